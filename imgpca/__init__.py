@@ -1,0 +1,6 @@
+"""Denoise and compress images with principal component analysis."""
+
+import lazy_loader
+
+# The public names stand in __init__.pyi; each is imported when it is first used.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

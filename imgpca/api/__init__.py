@@ -1,0 +1,1 @@
+"""The public functions: they take any input, check it once, do the job and report."""

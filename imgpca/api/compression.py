@@ -1,0 +1,187 @@
+"""`compress`, `decompress` and `info`."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from imgpca.api.comparison import compare_stacks, peak_of
+from imgpca.arrays import Array, Floats
+from imgpca.codec import container
+from imgpca.codec.decoder import Packed
+from imgpca.codec.encoder import encode
+from imgpca.codec.header import CODECS
+from imgpca.codec.members import Member
+from imgpca.errors import InputError
+from imgpca.options import CompressOptions, JobOptions
+from imgpca.picture import Metadata
+from imgpca.runtime.threads import single_threaded_blas
+from imgpca.vectorize.axes import ORDER
+from imgpca.vectorize.stack import ImageLike, Stack, as_picture, as_stack
+from imgpca.vectorize.windows import textbook_mode
+
+
+@dataclass(frozen=True, eq=False)
+class CompressReport:
+    """The bytes of an `.ipca` file, and what they cost. Errors come from decoding them.
+
+    Attributes
+    ----------
+    data : the file's bytes.
+    image : the array that `decompress` gives for them.
+    mode : the mode that was used.
+    ratio, bits_per_pixel : raw pixel bytes over the file's, and the file's bits for each pixel.
+    k, n_components, variance_kept, variances, value_ratio : as in `DenoiseReport`.
+    psnr, ssim, rmse, max_error, peak : as from `compare`.
+    """
+
+    data: bytes = field(repr=False)
+    image: Array = field(repr=False)
+    mode: str
+    ratio: float
+    bits_per_pixel: float
+    k: float
+    n_components: int
+    variance_kept: float
+    variances: Floats = field(repr=False)
+    value_ratio: float | None
+    psnr: float
+    ssim: float | None
+    rmse: float
+    max_error: float
+    peak: float
+
+
+@dataclass(frozen=True)
+class Info:
+    """What an `.ipca` file holds. `names` lists the files in an archive."""
+
+    version: int
+    codec: str
+    mode: str
+    k: int
+    shape: tuple[int, ...]
+    axes: str
+    dtype: str
+    alpha: bool
+    nodata: float | None
+    bytes: int
+    ratio: float
+    names: tuple[str, ...]
+
+
+def compress(
+    image: ImageLike,
+    *,
+    psnr: float | None = None,
+    ratio: float | None = None,
+    max_bytes: int | None = None,
+    peak: float | None = None,
+    mode: str = "auto",
+    k: int | None = None,
+    keep_variance: float | None = None,
+    patch_size: int = 8,
+    axes: str | None = None,
+    channel_axis: int | None = None,
+    alpha: bool | None = None,
+    nodata: float | None = None,
+    workers: int | None = None,
+) -> CompressReport:
+    """Compress an image, a set of images or a cube into the bytes of an `.ipca` file.
+
+    Give at most one target. With none, the RMS error is 1% of the range that the data uses,
+    which is 40 dB for a full-range photo. Alpha, NaN and nodata are stored exactly.
+
+    Parameters
+    ----------
+    k, keep_variance : store the top components, quantised at a cost of under 0.1 dB.
+    psnr : the least PSNR, in decibels relative to `peak`.
+    ratio, max_bytes : the least ratio of raw bytes to stored bytes, or the most bytes.
+    mode, patch_size, axes, channel_axis, alpha, nodata, workers : as in `denoise`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> ramp = np.add.outer(np.arange(96), np.arange(128)).astype(np.uint8)
+    >>> packed = compress(ramp, psnr=45)
+    >>> packed.ratio > 20, packed.psnr >= 45, decompress(packed.data).shape
+    (True, True, (96, 128))
+    """
+    options = CompressOptions(
+        psnr=psnr,
+        ratio=ratio,
+        max_bytes=max_bytes,
+        peak=peak,
+        mode=mode,
+        k=k,
+        keep_variance=keep_variance,
+        patch_size=patch_size,
+        axes=axes,
+        channel_axis=channel_axis,
+        alpha=alpha,
+        nodata=nodata,
+        workers=workers,
+    )
+    picture = as_picture(image, options)
+    stack = as_stack(picture, options)
+    source = Member("", len(stack.pixels), picture.metadata)
+    return report_compression(stack, options, [] if source.metadata == Metadata() else [source])[1]
+
+
+def report_compression(
+    stack: Stack, options: CompressOptions, sources: Sequence[Member]
+) -> tuple[Stack, CompressReport]:
+    mode = textbook_mode(options.mode, stack.pixels.shape)
+    peak = peak_of(stack, options.peak)
+    with single_threaded_blas():
+        data, spectrum = encode(stack, mode, options, peak, sources)
+    decoded = Packed(data).decode(options.workers)
+    quality = compare_stacks(stack, decoded, peak)
+    return decoded, CompressReport(
+        data=data,
+        image=decoded.to_array(),
+        mode=mode,
+        ratio=stack.nbytes / len(data),
+        bits_per_pixel=8 * len(data) / math.prod(stack.pixels.shape[:3]),
+        psnr=quality.psnr,
+        ssim=quality.ssim,
+        rmse=quality.rmse,
+        max_error=quality.max_error,
+        peak=peak,
+        **vars(spectrum),
+    )
+
+
+def decompress(data: bytes, *, workers: int | None = None) -> Array:
+    """The array that the bytes of an `.ipca` file hold. Raises `FormatError` for any others."""
+    return _open(data).decode(JobOptions(workers=workers).workers).to_array()
+
+
+def info(data: bytes) -> Info:
+    """Describe the bytes of an `.ipca` file, checking their checksum but decoding no pixels."""
+    packed = _open(data)
+    head = packed.header
+    lengths = dict(zip(ORDER, head.shape, strict=True))
+    lengths["C"] += head.alpha
+    return Info(
+        version=container.VERSION,
+        codec=str(CODECS[head.codec]),
+        mode=head.mode,
+        k=packed.k,
+        shape=tuple(lengths[axis] for axis in head.axes),
+        axes=head.axes,
+        dtype=head.dtype.name,
+        alpha=head.alpha,
+        nodata=head.nodata,
+        bytes=len(data),
+        ratio=math.prod(lengths.values()) * head.dtype.itemsize / len(data),
+        names=tuple(member.name for member in packed.members if member.name),
+    )
+
+
+def _open(data: object) -> Packed:
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise InputError(
+            f"a {type(data).__name__} is not the bytes of a file; pass compress(...).data, or "
+            "open a path with imgpca.read"
+        )
+    return Packed(bytes(data))

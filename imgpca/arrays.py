@@ -1,0 +1,29 @@
+"""Array types, and the one way in which computed values return to an image's dtype."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+Floats = NDArray[np.floating[Any]]
+Mask = NDArray[np.bool_]
+
+
+def to_dtype(values: Array, wanted: DTypeLike) -> Array:
+    """Round and clip to an integer type; floats are only kept from overflowing."""
+    dtype: np.dtype[Any] = np.dtype(wanted)
+    if values.dtype == dtype:
+        return values
+    if dtype.kind == "b":
+        return values > 0.5
+    if dtype.kind == "f":
+        if dtype.itemsize < values.dtype.itemsize:
+            largest = float(np.finfo(dtype).max)
+            values = np.where(np.isfinite(values), np.clip(values, -largest, largest), values)
+        return values.astype(dtype)
+    limits = np.iinfo(dtype)
+    rounded: Array = np.rint(values, dtype=np.result_type(values, dtype, np.float32))
+    # As a float, the largest 64-bit integer rounds up and would wrap around.
+    highest = np.nextafter(float(limits.max), 0) if limits.bits == 64 else limits.max
+    return np.clip(rounded, limits.min, highest, out=rounded).astype(dtype)

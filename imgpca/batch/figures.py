@@ -1,0 +1,45 @@
+"""Draw and save the figure of a job."""
+
+import warnings
+from pathlib import Path
+
+from imgpca.api.compression import CompressReport
+from imgpca.api.denoising import DenoiseReport
+from imgpca.files.atomic import atomic_file
+from imgpca.plot import before_after
+from imgpca.text import printable
+from imgpca.vectorize.stack import Stack
+
+
+def save_figure(
+    folder: Path, name: Path, before: Stack, after: Stack, report: DenoiseReport | CompressReport
+) -> Path:
+    quality = ""
+    if report.psnr is not None:
+        quality = f"PSNR {report.psnr:.2f} dB"
+        quality += "" if report.ssim is None else f", SSIM {report.ssim:.3f}"
+    if isinstance(report, CompressReport):
+        labels = (
+            f"original\n{before.nbytes:,} bytes of pixels",
+            f"compressed: {len(report.data):,} bytes, ratio {report.ratio:.1f}\n{quality}",
+        )
+    else:
+        given = "" if report.input_psnr is None else f", PSNR {report.input_psnr:.2f} dB"
+        labels = (
+            f"noisy\nsigma {report.sigma:.3g}{given}",
+            f"denoised\n{quality or f'RMS removed {report.removed_rms:.3g}'}",
+        )
+    figure = before_after(
+        before.to_picture(),
+        after.to_picture(),
+        title=f"{printable(str(name))}: mode {report.mode}, k = {round(report.k, 1):g} of "
+        f"{report.n_components}, {report.variance_kept:.1%} of the variance kept",
+        labels=labels,
+        variances=report.variances,
+        k=report.k,
+    )
+    path = folder / f"{name}.png"
+    with atomic_file(path) as file, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in another script
+        figure.savefig(file, format="png", dpi=100)
+    return path

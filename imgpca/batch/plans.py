@@ -1,0 +1,84 @@
+"""From a command's arguments to a run. Wrong usage is found here, before any work."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from imgpca.batch.destination import Destination
+from imgpca.batch.jobs import CompareJob, CompressJob, DecompressJob, DenoiseJob, info_job
+from imgpca.batch.records import Run
+from imgpca.batch.sources import Source, find_sources, group_sources
+from imgpca.errors import OptionError
+from imgpca.files.suffixes import IMAGE_FORMATS, PACKED_SUFFIX
+from imgpca.options import CompressOptions, DenoiseOptions, ImageOptions
+
+PACKED = (PACKED_SUFFIX,)
+
+
+@dataclass(frozen=True)
+class Files:
+    """The arguments that say what to read and what to write."""
+
+    inputs: Sequence[Path]
+    out: Path
+    overwrite: bool
+    together: bool = False
+    figure: bool = False
+    format: str | None = None
+
+    @property
+    def suffix(self) -> str | None:
+        if self.format is None:
+            return None
+        suffix = "." + self.format.lower().lstrip(".")
+        if suffix not in IMAGE_FORMATS:
+            known = ", ".join(name[1:] for name in IMAGE_FORMATS)
+            raise OptionError(f"format={self.format!r} is unknown; use one of {known}")
+        return suffix
+
+    def locate(
+        self, reads: Collection[str], writes: Collection[str]
+    ) -> tuple[list[Source], Destination]:
+        destination = Destination(self.out, writes, self.overwrite)
+        if (
+            self.out.suffix.lower() in {*IMAGE_FORMATS, *PACKED} - {*writes}
+            and not self.out.is_dir()
+        ):
+            raise OptionError(f"{self.out} has the wrong extension; use {', '.join(writes)}")
+        sources = find_sources(self.inputs, reads, [self.out, destination.figures])
+        destination.protect(source.path for source in sources)
+        return sources, destination
+
+
+def plan_denoise(files: Files, options: DenoiseOptions, reference: Path | None) -> Run:
+    sources, destination = files.locate(IMAGE_FORMATS, IMAGE_FORMATS)
+    destination.expect(len(sources))
+    if reference is not None:
+        if options.add_noise is not None:
+            raise OptionError("add_noise and reference cannot be combined; give one of them")
+        destination.protect(one.path for one in find_sources([reference], IMAGE_FORMATS))
+    job = DenoiseJob(options, destination, files.figure, files.suffix, reference)
+    return Run(job, group_sources(sources, files.together or options.mode == "image"))
+
+
+def plan_compress(files: Files, options: CompressOptions) -> Run:
+    sources, destination = files.locate(IMAGE_FORMATS, PACKED)
+    groups = group_sources(sources, files.together or options.mode == "image")
+    destination.expect(len(groups))
+    return Run(CompressJob(options, destination, files.figure), groups)
+
+
+def plan_decompress(files: Files, workers: int | None) -> Run:
+    sources, destination = files.locate(PACKED, IMAGE_FORMATS)
+    destination.expect(len(sources))
+    return Run(DecompressJob(destination, files.suffix, workers), group_sources(sources, False))
+
+
+def plan_compare(reference: Path, images: Path, options: ImageOptions) -> Run:
+    find_sources([reference], [*IMAGE_FORMATS, *PACKED])
+    sources = find_sources([images], [*IMAGE_FORMATS, *PACKED])
+    return Run(CompareJob(options, reference), group_sources(sources, False))
+
+
+def plan_info(inputs: Sequence[Path]) -> Run:
+    return Run(info_job, group_sources(find_sources(inputs, PACKED), False))

@@ -1,0 +1,83 @@
+"""Find the files that a command is to work on."""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from imgpca.errors import InputError, OptionError
+
+
+class Source(NamedTuple):
+    path: Path
+    inner: Path  # below the folder that was given; a file's own name
+    mirrored: Path  # below OUT
+    folder: Path | None
+
+
+def find_sources(
+    inputs: Sequence[Path], suffixes: Collection[str], outputs: Sequence[Path] = ()
+) -> list[Source]:
+    """The given files, and those with `suffixes` in the given folders, bar hidden and outputs."""
+    excluded = {path.resolve() for path in outputs}
+    sources = []
+    for given in inputs:
+        if not given.exists():
+            raise OptionError(f"{given} does not exist; check the path")
+        if not given.is_dir():
+            sources.append(Source(given, Path(given.name), Path(given.name), None))
+            continue
+        prefix = Path(given.resolve().name if len(inputs) > 1 else "")
+        for path in _walk(given, suffixes, excluded):
+            inner = path.relative_to(given)
+            sources.append(Source(path, inner, prefix / inner, given))
+    if not sources:
+        raise OptionError(
+            f"nothing to do in {', '.join(map(str, inputs))}; give a folder with files that end "
+            f"in {', '.join(suffixes)}"
+        )
+    return sources
+
+
+def _walk(folder: Path, suffixes: Collection[str], excluded: set[Path]) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise error
+
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = sorted(
+            name
+            for name in folders
+            if not name.startswith(".") and Path(parent, name).resolve() not in excluded
+        )
+        for name in sorted(names):
+            if not name.startswith(".") and Path(name).suffix.lower() in suffixes:
+                yield Path(parent, name)
+
+
+def group_sources(sources: Sequence[Source], together: bool) -> list[list[Source]]:
+    """Each file alone; or each folder as one set, and the loose files as another."""
+    if not together:
+        return [[source] for source in sources]
+    groups: dict[Path | None, list[Source]] = {}
+    for source in sources:
+        groups.setdefault(source.folder, []).append(source)
+    return list(groups.values())
+
+
+def find_reference(source: Source, reference: Path, suffixes: Collection[str]) -> Path:
+    """The file at the source's place under a reference folder, whatever its extension."""
+    if not reference.is_dir():
+        return reference
+    names = [source.mirrored, source.inner]
+    names += [name.with_suffix("") for name in names]  # photo.png.ipca stands for photo.png
+    for name in names:
+        if (reference / name).is_file():
+            return reference / name
+    for name in names[:2]:
+        others = [reference / name.with_suffix(suffix) for suffix in suffixes]
+        found = [path for path in others if path.is_file()]
+        if len(found) == 1:
+            return found[0]
+    raise InputError(
+        f"there is no reference {reference / source.inner}; give each clean image its input's name"
+    )

@@ -1,0 +1,1 @@
+"""The `imgpca` command: it parses, calls and prints."""

@@ -1,0 +1,59 @@
+"""The flags that several commands share, each with its help."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from imgpca.errors import OptionError
+from imgpca.options import AXES, MODES
+
+METHOD, INPUT, OUTPUT = "Method", "Input", "Output"
+
+
+def flag(panel: str, text: str, *names: str, **settings: Any) -> Any:
+    return Option(*names, help=text, rich_help_panel=panel, **settings)
+
+
+Inputs = Annotated[
+    list[Path], Argument(metavar="INPUT...", help="Files, or folders to search to any depth.")
+]
+Out = Annotated[
+    Path, flag(OUTPUT, "The output folder; for one input, a file if you like.", "--out", "-o")
+]
+Mode = Annotated[str, flag(METHOD, f"What one sample is: {', '.join(MODES)}.")]
+K = Annotated[int | None, flag(METHOD, "Rebuild from the top k components.", "-k", "--k")]
+KeepVariance = Annotated[
+    float | None,
+    flag(METHOD, "Rebuild from the fewest components with this share of the variance."),
+]
+PatchSize = Annotated[int, flag(METHOD, "The side of a patch in mode patch.")]
+Workers = Annotated[int | None, flag(METHOD, "Threads to use.", show_default="one for each core")]
+Together = Annotated[bool, flag(INPUT, "Take each folder as one set.", "--together")]
+Axes = Annotated[str | None, flag(INPUT, f"What a file's axes are: {', '.join(AXES)}.")]
+Alpha = Annotated[
+    bool | None,
+    flag(INPUT, "Whether the last channel is opacity.", show_default="as the file says"),
+]
+Nodata = Annotated[float | None, flag(INPUT, "The value that marks a missing pixel.")]
+Peak = Annotated[
+    float | None,
+    flag(INPUT, "The peak of PSNR.", show_default="255 for 8 bits, else the largest value"),
+]
+Format = Annotated[str | None, flag(OUTPUT, "Write this format, such as png or tif.")]
+Figure = Annotated[bool, flag(OUTPUT, "Draw before/after figures into OUT-figures.", "--figure")]
+Overwrite = Annotated[bool, flag(OUTPUT, "Replace outputs that exist.", "--overwrite")]
+Json = Annotated[bool, flag(OUTPUT, "Print one JSON object for each input.", "--json")]
+Quiet = Annotated[bool, flag(OUTPUT, "Print errors only.", "--quiet", "-q")]
+
+
+def in_flag_words(error: OptionError) -> str:
+    """Spell the keywords that open a message as the flags that the user typed."""
+
+    def as_flags(match: re.Match[str]) -> str:
+        names = match[1].replace("_", "-").split(" and ")
+        flags = " and ".join("-k" if name == "k" else f"--{name}" for name in names)
+        return flags + match[2].replace("=", " ")
+
+    return re.sub(r"^([a-z_]+(?: and [a-z_]+)*)(=| cannot be combined)", as_flags, str(error))

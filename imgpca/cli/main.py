@@ -1,0 +1,191 @@
+"""The commands. They import the machinery only once their options are known to be sound."""
+
+import io
+import logging
+import re
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from imgpca.batch.records import explain
+from imgpca.cli import flags, output
+from imgpca.cli.flags import INPUT, METHOD, flag
+from imgpca.errors import OptionError
+from imgpca.options import CompressOptions, DenoiseOptions, ImageOptions, JobOptions
+
+app = typer.Typer(
+    help="Denoise and compress images with principal component analysis.",
+    add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+@app.command()
+def denoise(
+    inputs: flags.Inputs,
+    out: flags.Out = Path("denoised"),
+    mode: flags.Mode = "auto",
+    k: flags.K = None,
+    keep_variance: flags.KeepVariance = None,
+    sigma: Annotated[
+        float | None, flag(METHOD, "White noise, in the image's units.", show_default="estimated")
+    ] = None,
+    patch_size: flags.PatchSize = 8,
+    workers: flags.Workers = None,
+    reference: Annotated[
+        Path | None, flag(INPUT, "The clean file or folder to measure against.")
+    ] = None,
+    add_noise: Annotated[
+        float | None, flag(INPUT, "Add white noise of this sigma to a clean input first.")
+    ] = None,
+    seed: Annotated[int, flag(INPUT, "The seed of --add-noise.")] = 0,
+    together: flags.Together = False,
+    axes: flags.Axes = None,
+    alpha: flags.Alpha = None,
+    nodata: flags.Nodata = None,
+    peak: flags.Peak = None,
+    format: flags.Format = None,
+    figure: flags.Figure = False,
+    overwrite: flags.Overwrite = False,
+    json: flags.Json = False,
+    quiet: flags.Quiet = False,
+) -> int:
+    """Remove noise. Each output keeps its input's name and format."""
+    options = DenoiseOptions(
+        mode=mode,
+        k=k,
+        keep_variance=keep_variance,
+        sigma=sigma,
+        patch_size=patch_size,
+        workers=workers,
+        add_noise=add_noise,
+        seed=seed,
+        axes=axes,
+        alpha=alpha,
+        nodata=nodata,
+        peak=peak,
+    )
+    from imgpca.batch.plans import Files, plan_denoise
+
+    run = plan_denoise(Files(inputs, out, overwrite, together, figure, format), options, reference)
+    return output.show(run, output.DENOISE, json, quiet, out)
+
+
+@app.command()
+def compress(
+    inputs: flags.Inputs,
+    out: flags.Out = Path("compressed"),
+    mode: flags.Mode = "auto",
+    k: flags.K = None,
+    keep_variance: flags.KeepVariance = None,
+    psnr: Annotated[float | None, flag(METHOD, "The least PSNR, in decibels.")] = None,
+    ratio: Annotated[float | None, flag(METHOD, "The least ratio of raw to stored bytes.")] = None,
+    max_bytes: Annotated[str | None, flag(METHOD, "The largest file, such as 200kB.")] = None,
+    patch_size: flags.PatchSize = 8,
+    workers: flags.Workers = None,
+    together: flags.Together = False,
+    axes: flags.Axes = None,
+    alpha: flags.Alpha = None,
+    nodata: flags.Nodata = None,
+    peak: flags.Peak = None,
+    figure: flags.Figure = False,
+    overwrite: flags.Overwrite = False,
+    json: flags.Json = False,
+    quiet: flags.Quiet = False,
+) -> int:
+    """Write .ipca files. With no target, the RMS error is 1% of the data's range."""
+    options = CompressOptions(
+        mode=mode,
+        k=k,
+        keep_variance=keep_variance,
+        psnr=psnr,
+        ratio=ratio,
+        max_bytes=None if max_bytes is None else _parse_size(max_bytes),
+        patch_size=patch_size,
+        workers=workers,
+        axes=axes,
+        alpha=alpha,
+        nodata=nodata,
+        peak=peak,
+    )
+    from imgpca.batch.plans import Files, plan_compress
+
+    run = plan_compress(Files(inputs, out, overwrite, together, figure), options)
+    return output.show(run, output.COMPRESS, json, quiet, out)
+
+
+@app.command()
+def decompress(
+    inputs: flags.Inputs,
+    out: flags.Out = Path("decompressed"),
+    workers: flags.Workers = None,
+    format: flags.Format = None,
+    overwrite: flags.Overwrite = False,
+    json: flags.Json = False,
+    quiet: flags.Quiet = False,
+) -> int:
+    """Turn .ipca files back into images."""
+    options = JobOptions(workers=workers)
+    from imgpca.batch.plans import Files, plan_decompress
+
+    run = plan_decompress(Files(inputs, out, overwrite, format=format), options.workers)
+    return output.show(run, output.DECOMPRESS, json, quiet, out)
+
+
+@app.command()
+def info(inputs: flags.Inputs, json: flags.Json = False) -> int:
+    """Say what .ipca files hold."""
+    from imgpca.batch.plans import plan_info
+
+    return output.show(plan_info(inputs), output.INFO, json, quiet=False, out=None)
+
+
+@app.command()
+def compare(
+    reference: Annotated[Path, typer.Argument(help="The clean file or folder.")],
+    images: Annotated[Path, typer.Argument(help="The file or folder to measure; may be .ipca.")],
+    axes: flags.Axes = None,
+    alpha: flags.Alpha = None,
+    nodata: flags.Nodata = None,
+    peak: flags.Peak = None,
+    json: flags.Json = False,
+) -> int:
+    """Measure PSNR, SSIM and RMSE against a reference."""
+    options = ImageOptions(axes=axes, alpha=alpha, nodata=nodata, peak=peak)
+    from imgpca.batch.plans import plan_compare
+
+    run = plan_compare(reference, images, options)
+    return output.show(run, output.COMPARE, json, quiet=False, out=None)
+
+
+def _parse_size(text: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmg])(i?))?b?", text.strip().lower())
+    if not match:
+        raise OptionError(f"max_bytes={text!r} is no size; write it like 9000, 200kB or 1.5MiB")
+    power = " kmg".index(match[2] or " ")
+    unit: int = (1024 if match[3] else 1000) ** power
+    return round(float(match[1]) * unit)
+
+
+def run(arguments: list[str]) -> int:
+    """The exit status: 0 if nothing failed, 1 if an input did, 2 for wrong usage."""
+    try:
+        return int(app(arguments or ["--help"], "imgpca", standalone_mode=False))
+    except typer.TyperException as error:
+        output.complain(f"{error.format_message().rstrip('.')}; see --help")
+        return 2
+    except OptionError as error:
+        output.complain(flags.in_flag_words(error))
+        return 2
+    except OSError as error:
+        output.complain(explain(error))
+        return 1
+
+
+def main() -> None:
+    logging.disable(logging.ERROR)  # decoders log their own version of errors that we report
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,1 @@
+"""The `.ipca` format. docs/format.md specifies it."""

@@ -1,0 +1,1 @@
+"""The denoisers. They take and give arrays of frames x height x width x channels."""

@@ -1,0 +1,17 @@
+"""The errors that imgpca raises. Each message is one line: the cause, then the remedy."""
+
+
+class ImgpcaError(ValueError):
+    """Base of every error that a user can mend."""
+
+
+class OptionError(ImgpcaError):
+    """An option is out of range, or contradicts another."""
+
+
+class InputError(ImgpcaError):
+    """An array or file cannot be used as given."""
+
+
+class FormatError(ImgpcaError):
+    """Bytes are no `.ipca` file, or a damaged one, or one from a newer version."""

@@ -1,0 +1,1 @@
+"""A PCA together with the vectorization that it was fitted on."""

@@ -1,0 +1,131 @@
+"""Fit one PCA to the windows of a stack, choose k, and rebuild from it."""
+
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from imgpca.arrays import Array, Floats, Mask
+from imgpca.errors import InputError, OptionError
+from imgpca.options import JobOptions
+from imgpca.pca.decomposition import Decomposition, decompose_moments, decompose_samples
+from imgpca.pca.moments import Moments
+from imgpca.pca.rank import count_for_share
+from imgpca.runtime.threads import ordered_map
+from imgpca.vectorize.stack import Stack
+from imgpca.vectorize.windows import Block, Piece, Windows
+
+MAX_PATCH_VALUES = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """What a report says of the PCA behind a result."""
+
+    k: float
+    n_components: int
+    variance_kept: float
+    variances: Floats
+    value_ratio: float | None = None
+
+
+def windows_for(mode: str, shape: tuple[int, ...], options: JobOptions, overlap: bool) -> Windows:
+    """The windows of a textbook mode, once it is clear that the mode and k suit the shape."""
+    windows = Windows.for_mode(mode, shape, options.patch_size, overlap)
+    if mode == "image" and shape[0] < 2:
+        raise InputError(
+            "mode 'image' needs a set or stack, but this is one image; use mode 'patch' or 'rows'"
+        )
+    if mode == "spectral" and shape[3] < 2:
+        raise InputError("mode 'spectral' needs several bands, but there is one; use mode 'patch'")
+    if mode == "patch" and windows.n_features > MAX_PATCH_VALUES:
+        raise OptionError(
+            f"a patch would hold {windows.n_features} values, over the limit of "
+            f"{MAX_PATCH_VALUES}; lower patch_size or use mode 'spectral'"
+        )
+    # A small image has few patches or pixels, yet one k should serve a whole folder.
+    most = windows.n_features
+    if mode in ("rows", "image"):
+        most = min(most, windows.n_samples)
+    if options.k is not None and options.k > most:
+        raise OptionError(
+            f"k={options.k} is out of range: mode '{mode}' gives {windows.n_samples} samples of "
+            f"{windows.n_features} values; use k from 1 to {most}"
+        )
+    return windows
+
+
+def fit_windows(
+    pixels: Array, missing: Mask | None, windows: Windows, workers: int | None
+) -> Decomposition:
+    """All components of the windows of `pixels`, in which any gaps are filled already."""
+    chosen = None if missing is None else _fullest_samples(missing, windows)
+    if windows.n_samples < windows.n_features:
+        samples = windows.gather_all(pixels)
+        return decompose_samples(samples if chosen is None else samples[chosen], "gram")
+
+    def moments_of(block: Block) -> Moments:
+        samples = windows.gather(pixels, block)
+        return Moments.of(samples if chosen is None else samples[chosen[block.samples]])
+
+    blocks = [block for block in windows.blocks() if chosen is None or chosen[block.samples].any()]
+    return decompose_moments(reduce(Moments.merge, ordered_map(moments_of, blocks, workers)))
+
+
+def fit_top_k(stack: Stack, windows: Windows, options: JobOptions) -> tuple[Decomposition, int]:
+    """The fit, and the k that `options.k` or `options.keep_variance` stands for."""
+    fit = fit_windows(stack.filled, stack.missing, windows, options.workers)
+    if options.keep_variance is not None:
+        return fit, count_for_share(fit, options.keep_variance)
+    assert options.k is not None
+    return fit, min(int(options.k), available_components(fit))
+
+
+def rebuild(
+    pixels: Array,
+    windows: Windows,
+    fit: Decomposition,
+    gains: Floats,
+    dtype: DTypeLike,
+    workers: int | None,
+) -> Array:
+    """Rebuild every window from the first `len(gains)` components, each score times its gain."""
+    basis = fit.components[: len(gains)]
+    weighted = basis * gains[:, None]
+
+    def rebuild_block(block: Block) -> Piece:
+        samples = (windows.gather(pixels, block) - fit.mean) @ basis.T @ weighted
+        samples += fit.mean
+        return windows.scatter(samples, block)
+
+    return windows.assemble(ordered_map(rebuild_block, windows.blocks(), workers), dtype)
+
+
+def available_components(fit: Decomposition) -> int:
+    return min(fit.n_samples - 1, len(fit.mean))
+
+
+def describe(fit: Decomposition, k: int, windows: Windows) -> Spectrum:
+    """Count the numbers that k components take, with patches tiled as they would be stored."""
+    scores = Windows(windows.shape, windows.size).n_samples * k
+    available = available_components(fit)
+    return Spectrum(
+        k=k,
+        n_components=available,
+        variance_kept=min(float(fit.variance_ratios[:k].sum()), 1) if fit.total_variance else 1,
+        variances=fit.variances[:available],
+        value_ratio=float(np.prod(windows.shape)) / ((k + 1) * windows.n_features + scores),
+    )
+
+
+def _fullest_samples(missing: Mask, windows: Windows) -> Mask | None:
+    """The samples to fit: the complete ones, or where they are few, those with fewest gaps."""
+    gaps = np.concatenate([windows.gather(missing, block).sum(1) for block in windows.blocks()])
+    present = gaps < windows.n_features
+    if not present.any():
+        return None
+    # With few samples, one that is left out would lie far from the span of the others.
+    enough = min(4 * windows.n_features, int(present.sum()))
+    chosen: Mask = gaps <= max(np.median(gaps[present]), np.partition(gaps, enough - 1)[enough - 1])
+    return chosen

@@ -1,0 +1,115 @@
+"""The options of each job, checked once. Nothing heavy is imported, so usage errors are quick."""
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+from imgpca.errors import OptionError
+
+MODES = ("auto", "patch", "rows", "image", "spectral")
+AXES = ("YX", "YXC", "CYX", "NYX", "NYXC", "NCYX")
+MAX_PATCH_SIZE = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageOptions:
+    """What an array is, and how it becomes vectors."""
+
+    mode: str = "auto"
+    axes: str | None = None
+    channel_axis: int | None = None
+    alpha: bool | None = None
+    nodata: float | None = None
+    patch_size: int = 8
+    peak: float | None = None
+
+    def __post_init__(self) -> None:
+        self._check_choice("mode", MODES)
+        if self.axes is not None:
+            self._check_choice("axes", AXES)
+        self._check_count("channel_axis", -4, 3)
+        self._check_count("patch_size", 1, MAX_PATCH_SIZE)
+        self._check_positive("peak")
+        if self.nodata is not None and not isinstance(self.nodata, Real):
+            raise OptionError(f"nodata={self.nodata!r} is no number; give the missing value")
+        self._check_at_most_one("axes", "channel_axis")
+
+    def _check_choice(self, name: str, choices: Collection[str]) -> None:
+        value = getattr(self, name)
+        if value not in choices:
+            raise OptionError(f"{name}={value!r} is unknown; use one of {', '.join(choices)}")
+
+    def _check_number(self, name: str, wanted: str, accepts: Callable[[float], bool]) -> None:
+        value = getattr(self, name)
+        if value is None:
+            return
+        is_number = isinstance(value, Real) and not isinstance(value, bool)
+        if not (is_number and math.isfinite(value) and accepts(value)):
+            raise OptionError(f"{name}={value!r} is out of range; give {wanted}")
+
+    def _check_positive(self, name: str) -> None:
+        self._check_number(name, "a number above 0", lambda value: value > 0)
+
+    def _check_count(self, name: str, least: int, most: float = math.inf) -> None:
+        span = f"from {least} " + ("up" if most == math.inf else f"to {most}")
+        self._check_number(
+            name,
+            f"a whole number {span}",
+            lambda value: isinstance(value, Integral) and least <= value <= most,
+        )
+
+    def _check_at_most_one(self, *names: str) -> None:
+        given = [name for name in names if getattr(self, name) is not None]
+        if len(given) > 1:
+            raise OptionError(f"{' and '.join(given)} cannot be combined; give one of them")
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobOptions(ImageOptions):
+    """What denoising and compression share."""
+
+    k: int | None = None
+    keep_variance: float | None = None
+    workers: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_count("k", 1)
+        self._check_number(
+            "keep_variance", "a share above 0 and up to 1, such as 0.95", lambda x: 0 < x <= 1
+        )
+        self._check_count("workers", 1)
+
+    @property
+    def top_k(self) -> bool:
+        """Whether the plain reconstruction from the top components was asked for."""
+        return self.k is not None or self.keep_variance is not None
+
+
+@dataclass(frozen=True, kw_only=True)
+class DenoiseOptions(JobOptions):
+    sigma: float | None = None
+    add_noise: float | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("sigma", "add_noise"):
+            self._check_number(name, "a number from 0 up", lambda value: value >= 0)
+        self._check_count("seed", 0)
+        self._check_at_most_one("k", "keep_variance", "sigma")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompressOptions(JobOptions):
+    psnr: float | None = None
+    ratio: float | None = None
+    max_bytes: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_number("psnr", "decibels above 0 and up to 300", lambda x: 0 < x <= 300)
+        self._check_positive("ratio")
+        self._check_count("max_bytes", 1)
+        self._check_at_most_one("k", "keep_variance", "psnr", "ratio", "max_bytes")

@@ -1,0 +1,266 @@
+"""The PCA estimator, with scikit-learn's names and signs."""
+
+from numbers import Integral, Real
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from imgpca.arrays import Array, Floats
+from imgpca.errors import ImgpcaError, InputError, OptionError
+from imgpca.pca.decomposition import Decomposition, decompose_moments, decompose_samples
+from imgpca.pca.moments import Moments
+from imgpca.pca.rank import count_for_share, find_noise_floor, numerical_rank
+from imgpca.pca.solvers import choose_solver
+
+SOLVERS = ("auto", "covariance", "svd", "gram", "randomized")
+
+
+class NotFittedError(ImgpcaError, AttributeError):
+    """An AttributeError too, so that `hasattr(pca, "components_")` tells whether it is fitted."""
+
+
+class PCA:
+    """Principal component analysis of a matrix with one sample a row.
+
+    Parameters
+    ----------
+    n_components : a count; a share of the variance above 0 and up to 1.0; "auto" for those above
+        the noise edge; or None for all.
+    standardize : divide each feature by its sample standard deviation, which analyses the
+        correlation matrix. Use it when features have different units.
+    whiten : scale the scores to unit variance.
+    solver : "covariance" suits tall data and "gram" wide data. "svd" is slower, and resolves
+        variances under 1e-16 of the largest. "randomized" approximates a few components of a
+        large matrix. "auto" chooses by shape.
+    random_state : the seed of the randomized solver.
+
+    Examples
+    --------
+    >>> pca = PCA(1).fit([[0, 0], [3, 4], [6, 8]])
+    >>> pca.components_.round(3), pca.explained_variance_.round(3)
+    (array([[0.6, 0.8]]), array([25.]))
+    """
+
+    _moments: Moments | None = None
+    _decomposition: Decomposition | None = None
+
+    def __init__(
+        self,
+        n_components: int | float | Literal["auto"] | None = None,
+        *,
+        standardize: bool = False,
+        whiten: bool = False,
+        solver: str = "auto",
+        random_state: int | None = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.standardize = standardize
+        self.whiten = whiten
+        self.solver = solver
+        self.random_state = random_state
+
+    def __repr__(self) -> str:
+        return (
+            f"PCA({self.n_components!r}, standardize={self.standardize}, whiten={self.whiten}, "
+            f"solver={self.solver!r}, random_state={self.random_state})"
+        )
+
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Find the components of `X`, forgetting any earlier fit. `y` is ignored."""
+        samples = _as_matrix(X)
+        rows, columns = samples.shape
+        count = self._checked_count(min(rows, columns))
+        solver = choose_solver(rows, columns, count) if self.solver == "auto" else self.solver
+        if solver == "covariance":
+            moments = _finite_moments(samples)
+            fit = decompose_moments(moments, count, self.standardize)
+        else:
+            _require_finite(samples)
+            moments = None
+            fit = decompose_samples(samples, solver, count, self.standardize, self.random_state)
+        self._moments, self._decomposition = moments, self._keep_top(fit)
+        return self
+
+    def partial_fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Add samples. Batches of any sizes give what one `fit` on all of them would.
+
+        Memory is one features x features matrix, which is decomposed when a result is next read.
+        """
+        if self._decomposition is not None and self._moments is None:
+            raise OptionError(
+                "this fit kept no moments to add to; fit with solver='covariance', or use "
+                "partial_fit from the first batch"
+            )
+        samples = _as_matrix(X, len(self._moments.mean) if self._moments else None)
+        self._checked_count(samples.shape[1])
+        moments = _finite_moments(samples)
+        self._moments = self._moments.merge(moments) if self._moments else moments
+        self._decomposition = None
+        return self
+
+    def transform(self, X: ArrayLike, k: int | None = None) -> Floats:
+        """The scores of `X`: its coordinates along the first `k` components, or all kept."""
+        fit = self._fit
+        samples = _as_matrix(X, len(fit.mean))
+        _require_finite(samples)
+        k = self._checked_k(k)
+        scores: Floats = (samples - fit.mean) @ (fit.components[:k] / fit.scale).T
+        return scores / self._score_scales(k)
+
+    def fit_transform(self, X: ArrayLike, y: object = None) -> Floats:
+        """Fit to `X` and return its scores."""
+        return self.fit(X).transform(X)
+
+    def inverse_transform(self, X: ArrayLike) -> Floats:
+        """Samples from scores. Fewer columns than components stand for the first ones."""
+        fit = self._fit
+        scores = _as_matrix(X, least_columns=0)
+        _require_finite(scores)
+        k = self._checked_k(scores.shape[1])
+        samples: Floats = (scores * self._score_scales(k)) @ (fit.components[:k] * fit.scale)
+        return samples + fit.mean
+
+    def reconstruct(self, X: ArrayLike, k: int | None = None) -> Floats:
+        """`X` rebuilt from the first `k` components, without refitting."""
+        return self.inverse_transform(self.transform(X, k))
+
+    @property
+    def components_(self) -> Floats:
+        """The unit eigenvectors as rows, by falling variance."""
+        return self._fit.components
+
+    @property
+    def loadings_(self) -> Floats:
+        """The unit eigenvectors as columns: one row for each feature."""
+        return self._fit.components.T
+
+    @property
+    def explained_variance_(self) -> Floats:
+        """The sample variance (n - 1) along each component."""
+        return self._fit.variances
+
+    @property
+    def explained_variance_ratio_(self) -> Floats:
+        """Each variance as a share of the total, dropped components included."""
+        return self._fit.variance_ratios
+
+    @property
+    def singular_values_(self) -> Floats:
+        return np.sqrt(self._fit.variances * (self.n_samples_ - 1))
+
+    @property
+    def noise_variance_(self) -> float:
+        """The mean variance of the dropped components."""
+        dropped = min(self.n_samples_, self.n_features_in_) - self.n_components_
+        rest = max(self._fit.total_variance - float(self._fit.variances.sum()), 0)
+        return rest / dropped if dropped else 0.0
+
+    @property
+    def mean_(self) -> Floats:
+        return self._fit.mean
+
+    @property
+    def scale_(self) -> Floats:
+        """What each feature was divided by: 1 without `standardize`, and for a constant one."""
+        return self._fit.scale
+
+    @property
+    def n_components_(self) -> int:
+        return len(self._fit.variances)
+
+    @property
+    def n_samples_(self) -> int:
+        return self._fit.n_samples
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self._fit.mean)
+
+    @property
+    def _fit(self) -> Decomposition:
+        if self._decomposition is None:
+            if self._moments is None:
+                raise NotFittedError("this PCA is not fitted yet; call fit or partial_fit first")
+            count = self._checked_count(len(self._moments.mean))
+            fit = decompose_moments(self._moments, count, self.standardize)
+            self._decomposition = self._keep_top(fit)
+        return self._decomposition
+
+    def _checked_count(self, most: int) -> int | None:
+        """Validate the parameters; return k where it is known before the spectrum is."""
+        if self.solver not in SOLVERS:
+            raise OptionError(f"solver={self.solver!r} is unknown; use one of {', '.join(SOLVERS)}")
+        wanted: object = self.n_components
+        if isinstance(wanted, Integral):
+            if not isinstance(wanted, bool) and 0 <= int(wanted) <= most:
+                return int(wanted)
+        elif wanted in (None, "auto") or (isinstance(wanted, Real) and 0 < float(wanted) <= 1):
+            return None
+        raise OptionError(
+            f"n_components={wanted!r} is out of range; give a count from 0 to {most}, a share of "
+            "the variance above 0 and up to 1.0, or 'auto'"
+        )
+
+    def _keep_top(self, fit: Decomposition) -> Decomposition:
+        if self.n_components is None:
+            return fit
+        if self.n_components == "auto":
+            return fit.top(find_noise_floor(fit).k)
+        if isinstance(self.n_components, Integral):
+            return fit.top(int(self.n_components))
+        return fit.top(count_for_share(fit, self.n_components))
+
+    def _checked_k(self, k: int | None) -> int:
+        if k is None:
+            return self.n_components_
+        if not isinstance(k, int | np.integer) or not 0 <= k <= self.n_components_:
+            raise OptionError(
+                f"k={k!r} is out of range; use 0 to the {self.n_components_} fitted components"
+            )
+        return k
+
+    def _score_scales(self, k: int) -> Floats:
+        scales = np.ones(k)
+        if self.whiten:
+            rank = min(k, numerical_rank(self._fit))  # dividing by no variance would blow up
+            scales[:rank] = np.sqrt(self._fit.variances[:rank])
+        return scales
+
+
+def _as_matrix(data: ArrayLike, n_features: int | None = None, least_columns: int = 1) -> Array:
+    try:
+        matrix = np.asarray(data)
+        if matrix.dtype.kind not in "biufc":
+            matrix = matrix.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the samples are no table of numbers ({error})") from error
+    if matrix.dtype.kind == "c":
+        raise InputError("complex samples are not supported; pass real values")
+    if matrix.ndim != 2 or not len(matrix) or matrix.shape[1] < least_columns:
+        raise InputError(
+            f"the samples have shape {matrix.shape}; pass a 2-D array with one sample a row "
+            "(imgpca.to_vectors makes one from an image)"
+        )
+    if n_features not in (None, matrix.shape[1]):
+        raise InputError(
+            f"the samples have {matrix.shape[1]} features; pass the {n_features} that were fitted"
+        )
+    return matrix
+
+
+def _finite_moments(samples: Array) -> Moments:
+    moments = Moments.of(samples, workers=None)
+    if not np.isfinite(moments.scatter.diagonal()).all():  # spares a pass over good data
+        _require_finite(samples)
+        raise InputError("the samples are too large to square in float64; scale them down")
+    return moments
+
+
+def _require_finite(samples: Array) -> None:
+    if samples.dtype.kind == "f" and not np.isfinite(samples).all():
+        row, column = np.argwhere(~np.isfinite(samples))[0]
+        raise InputError(
+            f"the samples hold NaN or infinity, first at row {row}, column {column}; "
+            "drop or fill those values"
+        )

@@ -1,0 +1,63 @@
+"""How many components to keep, and how much of each, given the whole spectrum."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from imgpca.arrays import Floats
+from imgpca.pca.decomposition import EPSILON, Decomposition
+
+# Pure noise passes the edge by three Tracy-Widom units about twice in a thousand times.
+EDGE_MARGIN = 3.0
+
+
+class NoiseFloor(NamedTuple):
+    k: int  # components that stand above the noise
+    sigma: float
+
+
+def numerical_rank(fit: Decomposition) -> int:
+    """The number of variances that are more than rounding error."""
+    tolerance = EPSILON * max(len(fit.mean), 64) * fit.variances.max(initial=0)
+    return int((fit.variances > tolerance).sum())
+
+
+def count_for_share(fit: Decomposition, share: float) -> int:
+    """The fewest components that together hold `share` of the variance."""
+    short = int((np.cumsum(fit.variance_ratios) < share - 1e-12).sum())
+    rank = numerical_rank(fit)
+    return rank if share >= 1 else min(short + 1, rank)
+
+
+def find_noise_floor(fit: Decomposition) -> NoiseFloor:
+    """Peel off components until the rest fit under the Marchenko-Pastur edge of their own mean."""
+    short, long = sorted((fit.n_samples - 1, fit.n_varying))
+    rank = numerical_rank(fit)
+    if 2 * rank <= short or rank <= 1:  # noise would have filled every direction
+        return NoiseFloor(rank, 0.0)
+    energies = fit.variances[:rank] * (fit.n_samples - 1)
+    rows, columns = long - np.arange(rank), rank - np.arange(rank)
+    noise = np.cumsum(energies[::-1])[::-1] / (rows * columns)
+    root_edge = np.sqrt(rows) + np.sqrt(columns)
+    spread = root_edge * (rows**-0.5 + columns**-0.5) ** (1 / 3)
+    k = int(np.argmax(energies <= noise * (root_edge**2 + EDGE_MARGIN * spread)))
+    return NoiseFloor(k, float(np.sqrt(noise[k])))
+
+
+def shrinkage_gains(fit: Decomposition, sigma: float) -> Floats:
+    """The factor for each component's scores that leaves the least squared error.
+
+    This is Gavish and Donoho's optimal shrinker of singular values (2017). It is zero under the
+    noise edge, and tends to the Wiener gain 1 - sigma²/variance when samples far outnumber
+    features.
+    """
+    short, long = sorted((fit.n_samples - 1, fit.n_varying))
+    if not short or not sigma:
+        return np.ones_like(fit.variances)
+    aspect = short / long
+    energy = fit.variances * (fit.n_samples - 1) / (long * sigma**2)
+    above = energy > (1 + np.sqrt(aspect)) ** 2
+    gains = np.zeros_like(energy)
+    gains[above] = np.sqrt(np.maximum((energy[above] - aspect - 1) ** 2 - 4 * aspect, 0))
+    gains[above] /= energy[above]
+    return gains

@@ -1,0 +1,102 @@
+"""Before, after and their difference, side by side."""
+
+import math
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from numpy.typing import ArrayLike
+
+from imgpca.arrays import Floats
+from imgpca.options import ImageOptions
+from imgpca.plot.display import mosaic, reduced, to_screen, value_range, view
+from imgpca.plot.scree import MARK, draw_scree
+from imgpca.vectorize.stack import ImageLike, Stack, as_stack, require_same_shape
+
+PANEL_INCHES = 4
+OVERVIEW_SIDE = 800
+CROP_SIDE = 96
+GRID_FRAMES = 36
+
+
+def before_after(
+    before: ImageLike,
+    after: ImageLike,
+    *,
+    title: str = "",
+    labels: tuple[str, str] = ("before", "after"),
+    variances: ArrayLike | None = None,
+    k: float | None = None,
+    axes: str | None = None,
+) -> Figure:
+    """Draw both images on one scale, and their difference, each above a zoomed crop.
+
+    A set is drawn as a grid, above one of its images. With `variances` the scree curve is added,
+    with `k` marked. `title` and `labels` are shown as plain text.
+    """
+    old, new = (as_stack(image, ImageOptions(axes=axes)) for image in (before, after))
+    require_same_shape(old, new)
+    frames = len(old.pixels)
+    if frames > 1:
+        wholes = [_grid(stack) for stack in (old, new)]
+    else:
+        wholes = [reduced(stack, 0, OVERVIEW_SIDE) for stack in (old, new)]
+    rows, columns = _busiest_crop(new)
+    crops = [view(stack, (slice(1), rows, columns))[0] for stack in (old, new)]
+
+    low, high = value_range(new.pixels.dtype, wholes[1])
+    difference = np.abs(wholes[0] - wholes[1])
+    finite = difference[np.isfinite(difference)]
+    reach = float(np.quantile(finite, 0.995) or finite.max() or 1) if finite.size else 1
+
+    heights = [min(max(part.shape[0] / part.shape[1], 0.3), 1.5) for part in (wholes[0], crops[0])]
+    panels = 3 if variances is None else 4
+    figure = Figure(
+        (PANEL_INCHES * panels, PANEL_INCHES * sum(heights) + 1.1), layout="constrained"
+    )
+    figure.suptitle(title, parse_math=False)
+    grid = figure.add_gridspec(2, panels, height_ratios=heights)
+    titles = (*labels, f"difference\nblack to white is ±{reach:.3g}")
+    for row, (first, second) in enumerate((wholes, crops)):
+        screens = [to_screen(part, low, high) for part in (first, second)]
+        for column, screen in enumerate([*screens, to_screen(first - second, -reach, reach)]):
+            panel = figure.add_subplot(grid[row, column])
+            panel.set(xticks=[], yticks=[])
+            if row:
+                panel.imshow(screen, interpolation="nearest")
+                panel.set_title("first image, zoomed" if frames > 1 else "zoomed", fontsize=9)
+                continue
+            panel.set_title(titles[column], parse_math=False)
+            if frames > 1:
+                panel.imshow(screen)
+                continue
+            panel.imshow(screen, extent=(0, old.pixels.shape[2], old.pixels.shape[1], 0))
+            size = columns.stop - columns.start, rows.stop - rows.start
+            panel.add_patch(Rectangle((columns.start, rows.start), *size, fill=False, color=MARK))
+    if variances is not None:
+        draw_scree(figure.add_subplot(grid[:, 3]), variances, k)
+    return figure
+
+
+def _grid(stack: Stack) -> Floats:
+    """Frames from all through the set, fewer of them if they are large."""
+    frames, height, width, _ = stack.pixels.shape
+    count = min(frames, GRID_FRAMES if max(height, width) <= 128 else 9)
+    columns = math.ceil(math.sqrt(count))
+    chosen = np.linspace(0, frames - 1, count).astype(int)
+    return mosaic(np.stack([reduced(stack, n, OVERVIEW_SIDE // columns) for n in chosen]), columns)
+
+
+def _busiest_crop(stack: Stack) -> tuple[slice, slice]:
+    """Of some crops near the middle of the first frame, the one with the most contrast."""
+
+    def candidates(length: int) -> list[slice]:
+        side = min(CROP_SIDE, length, max(32, min(stack.pixels.shape[1:3]) // 3))
+        starts = (np.linspace(0.2, 0.8, 5) * (length - side)).astype(int)
+        return [slice(start, start + side) for start in starts]
+
+    def contrast(crop: tuple[slice, slice]) -> float:
+        return float(np.nansum(np.abs(np.diff(view(stack, (slice(1), *crop)), axis=2))))
+
+    _, height, width, _ = stack.pixels.shape
+    return max(((y, x) for y in candidates(height) for x in candidates(width)), key=contrast)

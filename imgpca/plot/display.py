@@ -1,0 +1,60 @@
+"""From pixels of any type and depth to something that a screen can show."""
+
+import numpy as np
+
+from imgpca.arrays import Array, Floats
+from imgpca.vectorize.stack import Stack
+
+SAMPLED_VALUES = 2**20
+
+
+def shown_channels(stack: Stack) -> list[int]:
+    """Gray and colour as they are; of more bands, three from across the spectrum."""
+    channels = stack.pixels.shape[3]
+    if channels <= 3:
+        return [0, 1, 2] if channels == 3 else [0]
+    return [channels * 3 // 4, channels // 2, channels // 4]
+
+
+def view(stack: Stack, index: tuple[slice | Array, slice, slice]) -> Floats:
+    """The shown channels of part of a stack, as floats with NaN in the gaps."""
+    channels = shown_channels(stack)
+    values = stack.pixels[index][..., channels].astype(np.float64)
+    if stack.missing is not None:
+        values[stack.missing[index][..., channels]] = np.nan
+    return values
+
+
+def reduced(stack: Stack, frame: int, side: int) -> Floats:
+    """A frame thinned to about `side` pixels, so that a huge one is not copied."""
+    step = slice(None, None, max(1, max(stack.pixels.shape[1:3]) // side))
+    frames: Floats = view(stack, (slice(frame, frame + 1), step, step))[0]
+    return frames
+
+
+def value_range(dtype: np.dtype[np.generic], values: Floats) -> tuple[float, float]:
+    """Black and white: the whole range of 8 bits, and otherwise what the values use."""
+    finite = values[np.isfinite(values)]
+    if dtype == np.uint8 or not finite.size:
+        return 0, 255
+    low, high = np.quantile(finite[:: finite.size // SAMPLED_VALUES | 1], [0.001, 0.999])
+    if low == high:
+        low, high = finite.min(), finite.max()
+    return float(low), float(high if high > low else low + max(1, abs(low)))
+
+
+def to_screen(values: Floats, low: float, high: float) -> Floats:
+    """YXC values as RGBA from 0 to 1, clear in the gaps."""
+    scaled = np.clip((values - low) / (high - low), 0, 1)
+    rgb = np.broadcast_to(np.nan_to_num(scaled), (*values.shape[:2], 3))
+    return np.dstack([rgb, np.isfinite(values).all(axis=-1)]).astype(np.float32)
+
+
+def mosaic(frames: Floats, columns: int) -> Floats:
+    """NYXC frames in a grid with thin gaps."""
+    count, height, width, channels = frames.shape
+    rows, gap = -(-count // columns), max(1, width // 40)
+    padding = ((0, rows * columns - count), (0, gap), (0, gap), (0, 0))
+    cells = np.pad(frames, padding, constant_values=np.nan)
+    grid = cells.reshape(rows, columns, height + gap, width + gap, channels).swapaxes(1, 2)
+    return grid.reshape(rows * (height + gap), -1, channels)[:-gap, :-gap]

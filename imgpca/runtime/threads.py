@@ -1,0 +1,86 @@
+"""Thread pools whose results do not depend on the number of threads."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import scipy.linalg  # noqa: F401  (loads its own BLAS, which the guard must see)
+from threadpoolctl import ThreadpoolController
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+def available_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def ordered_map(
+    function: Callable[[Task], Result], tasks: Sequence[Task], workers: int | None
+) -> Iterator[Result]:
+    """Yield `function(task)` in the order of `tasks`, holding only a few results at a time.
+
+    The pool lives for this call alone, so that a forked child inherits no dead threads.
+    """
+    workers = min(workers or available_cores(), len(tasks))
+    with single_threaded_blas():
+        if workers <= 1:
+            yield from map(function, tasks)
+            return
+        pool = ThreadPoolExecutor(workers)
+        pending: deque[Future[Result]] = deque()
+        try:
+            for task in tasks:
+                pending.append(pool.submit(function, task))
+                if len(pending) > 2 * workers:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _BlasGuard:
+    """Counts its users, as overlapping threadpoolctl scopes can leave BLAS on one thread."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.users = 0
+        self.limiter: Any = None
+
+    @contextmanager
+    def hold(self) -> Iterator[None]:
+        with self.lock:
+            if not self.users:
+                self.limiter = _blas().limit(limits=1)
+            self.users += 1
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.users -= 1
+                if not self.users:
+                    self.limiter.restore_original_limits()
+
+    def renew_lock(self) -> None:
+        self.lock = threading.Lock()
+
+
+_guard = _BlasGuard()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_guard.renew_lock)
+
+# LAPACK gives other bits on two threads than on one, so repeatable work runs under this.
+single_threaded_blas = _guard.hold

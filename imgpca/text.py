@@ -1,0 +1,6 @@
+"""Users' text, made safe to show."""
+
+
+def printable(text: str) -> str:
+    """Spell out control characters and undecodable bytes, which a terminal would act on."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -1,0 +1,1 @@
+"""From arrays to matrices with one sample a row, and back."""

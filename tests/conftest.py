@@ -1,0 +1,63 @@
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import imgpca
+from imgpca.cli.main import run
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+SAMPLES = Path(__file__).parent.parent / "sample_images"
+
+
+def sample(name):
+    pixels = imgpca.read(SAMPLES / "clean" / name).pixels
+    pixels.flags.writeable = False  # so that every test checks that inputs are left alone
+    return pixels
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def photo():
+    return sample("astronaut.png")[40:171, 90:243]
+
+
+@pytest.fixture(scope="session")
+def gray():
+    return sample("camera.png")[20:220, 80:290]
+
+
+@pytest.fixture(scope="session")
+def digits():
+    return sample("digits.tif")
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def records(self):
+        return [json.loads(line, parse_constant=pytest.fail) for line in self.out.splitlines()]
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Run a command in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        code = run([str(argument) for argument in arguments])
+        return Outcome(code, *capsys.readouterr())
+
+    return call

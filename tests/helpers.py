@@ -1,0 +1,23 @@
+"""Plain versions of what the tests measure with."""
+
+import numpy as np
+from sklearn.decomposition import PCA
+
+
+def psnr(truth, estimate, peak=255):
+    error = np.mean((np.asarray(truth, float) - np.asarray(estimate, float)) ** 2)
+    return 10 * np.log10(float(peak) ** 2 / error) if error else np.inf
+
+
+def with_noise(clean, sigma, seed=0):
+    noise = np.random.default_rng(seed).standard_normal(clean.shape)
+    return (clean + sigma * noise).astype(np.float32)
+
+
+def as_uint8(values):
+    return values.round().clip(0, 255).astype(np.uint8)
+
+
+def textbook(samples, k):
+    pca = PCA(k, svd_solver="full").fit(samples.astype(float))
+    return pca.inverse_transform(pca.transform(samples.astype(float)))
