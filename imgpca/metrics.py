@@ -62,6 +62,13 @@ def mean_squared_error(reference: Array, image: Array, missing: Mask | None) -> 
     return total / max(count, 1)
 
 
+def variance(pixels: Array, missing: Mask | None) -> float:
+    valid = True if missing is None else ~missing
+    count = pixels.size if missing is None else pixels.size - int(missing.sum())
+    mean = pixels.sum(where=valid, dtype=np.float64) / max(count, 1)
+    return mean_squared_error(np.broadcast_to(mean, pixels.shape), pixels, missing)
+
+
 def structural_similarity(
     reference: Array, image: Array, peak: float, missing: Mask | None
 ) -> float | None:

@@ -4,10 +4,15 @@ import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from numbers import Integral, Real
+from typing import TYPE_CHECKING
 
 from imgpca.errors import OptionError
 
-MODES = ("auto", "patch", "rows", "image", "spectral")
+if TYPE_CHECKING:
+    from imgpca.noise.model import NoiseModel
+
+MODES = ("auto", "patch", "rows", "image", "spectral", "adaptive")
+EFFORTS = ("fast", "normal", "best")
 AXES = ("YX", "YXC", "CYX", "NYX", "NYXC", "NCYX")
 MAX_PATCH_SIZE = 64
 
@@ -38,7 +43,7 @@ class ImageOptions:
     def _check_choice(self, name: str, choices: Collection[str]) -> None:
         value = getattr(self, name)
         if value not in choices:
-            raise OptionError(f"{name}={value!r} is unknown; use one of {', '.join(choices)}")
+            raise OptionError(f"{name}={value!r} is not on offer; use one of {', '.join(choices)}")
 
     def _check_number(self, name: str, wanted: str, accepts: Callable[[float], bool]) -> None:
         value = getattr(self, name)
@@ -90,15 +95,34 @@ class JobOptions(ImageOptions):
 @dataclass(frozen=True, kw_only=True)
 class DenoiseOptions(JobOptions):
     sigma: float | None = None
+    noise: "NoiseModel | None" = None
+    strength: float = 1.0
+    effort: str = "normal"
     add_noise: float | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._check_choice("effort", EFFORTS)
+        self._check_number("strength", "a factor from 0 to 100", lambda value: 0 <= value <= 100)
         for name in ("sigma", "add_noise"):
             self._check_number(name, "a number from 0 up", lambda value: value >= 0)
         self._check_count("seed", 0)
-        self._check_at_most_one("k", "keep_variance", "sigma")
+        self._check_at_most_one("k", "keep_variance", "sigma", "noise")
+        if self.top_k and (self.mode == "adaptive" or self.strength != 1):
+            name = "mode" if self.mode == "adaptive" else "strength"
+            raise OptionError(
+                f"{name}={getattr(self, name)!r} lets the noise choose the components; leave it "
+                "out, or leave out k and keep_variance"
+            )
+        if self.noise is not None:
+            from imgpca.noise.model import NoiseModel
+
+            if not isinstance(self.noise, NoiseModel):
+                raise OptionError(
+                    f"noise={self.noise!r} is no noise model; pass a result of estimate_noise, "
+                    "or a number as sigma"
+                )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,6 +134,7 @@ class CompressOptions(JobOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check_number("psnr", "decibels above 0 and up to 300", lambda x: 0 < x <= 300)
+        self._check_choice("mode", [mode for mode in MODES if mode != "adaptive"])
         self._check_positive("ratio")
         self._check_count("max_bytes", 1)
         self._check_at_most_one("k", "keep_variance", "psnr", "ratio", "max_bytes")

@@ -9,14 +9,17 @@ from PIL import Image
 
 from imgpca.api.comparison import compare_stacks, either_missing, peak_of
 from imgpca.arrays import Array, Floats, to_dtype
-from imgpca.denoising.textbook import Denoised, denoise_textbook
+from imgpca.denoising.inspection import typical_variances
+from imgpca.denoising.methods import denoise_stack
+from imgpca.denoising.result import Denoised
 from imgpca.errors import OptionError
-from imgpca.metrics import mean_squared_error, psnr_of
+from imgpca.metrics import mean_squared_error, psnr_of, variance
+from imgpca.models.fitting import Spectrum
+from imgpca.noise.model import NoiseModel
 from imgpca.options import DenoiseOptions
 from imgpca.picture import Picture
 from imgpca.runtime.threads import single_threaded_blas
 from imgpca.vectorize.stack import ImageLike, Stack, as_stack, require_same_shape
-from imgpca.vectorize.windows import textbook_mode
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,11 +31,12 @@ class DenoiseReport:
     image : the result, of the same kind as the input.
     noisy : the array that was denoised: the input, with any noise that `add_noise` asked for.
     mode : the mode that was used.
-    sigma : the standard deviation of the noise, as given or estimated.
-    k, n_components : the components kept, and how many there were.
-    variance_kept : their share of the variance.
-    variances : the variance along every component, for a scree plot.
-    value_ratio : the input's count of numbers over that of mean, basis and scores.
+    noise, sigma : the noise model as given or estimated, and its RMS.
+    k, n_components : the components kept, and how many there were. In adaptive mode k is a mean
+        over the groups. Both are None where there was no noise to remove.
+    variance_kept : their share of the variance; in adaptive mode, the result's over the input's.
+    variances : the variance along every component (of a typical group), for a scree plot.
+    value_ratio : the input's count of numbers over that of mean, basis and scores, for one PCA.
     removed_rms : the RMS difference between `noisy` and `image`.
     psnr, ssim, rmse, input_psnr : against the reference, if there is one.
     peak : the value that PSNR and SSIM are relative to.
@@ -41,9 +45,10 @@ class DenoiseReport:
     image: Any = field(repr=False)
     noisy: Array = field(repr=False)
     mode: str
+    noise: NoiseModel = field(repr=False)
     sigma: float
-    k: float
-    n_components: int
+    k: float | None
+    n_components: int | None
     variance_kept: float
     variances: Floats = field(repr=False)
     value_ratio: float | None
@@ -65,6 +70,9 @@ def denoise(  # type: ignore[misc]
     image: ImageLike,
     *,
     sigma: float | None = None,
+    noise: NoiseModel | None = None,
+    strength: float = 1.0,
+    effort: str = "normal",
     mode: str = "auto",
     k: int | None = None,
     keep_variance: float | None = None,
@@ -83,8 +91,14 @@ def denoise(  # type: ignore[misc]
     Parameters
     ----------
     image : an array, a list of images, a `Picture` or a Pillow image.
-    sigma : the standard deviation of white noise, in the image's units. None estimates it.
-    mode : what one sample is: "patch", "rows", "image" or "spectral". "auto" chooses.
+    sigma : the standard deviation of white noise, in the image's units. By default the noise
+        is estimated, whether it is white, grows with the signal or is spatially correlated.
+    noise : a model from `estimate_noise`, to treat several frames alike.
+    strength : a factor on the noise. Below 1 keeps more grain; above 1 smooths more.
+    effort : "fast", "normal" or "best"; each takes several times as long as the one before.
+    mode : "adaptive" makes a PCA for each group of similar patches. "patch", "rows", "image" and
+        "spectral" make one PCA of such samples. "auto" is "spectral" above four channels, and
+        otherwise "adaptive".
     k, keep_variance : rebuild from the top k components, or from the fewest that hold this share
         of the variance. Without them, the components above the noise are kept.
     patch_size : the side of a patch in mode "patch".
@@ -102,6 +116,9 @@ def denoise(  # type: ignore[misc]
     """
     options = DenoiseOptions(
         sigma=sigma,
+        noise=noise,
+        strength=strength,
+        effort=effort,
         mode=mode,
         k=k,
         keep_variance=keep_variance,
@@ -157,10 +174,11 @@ def report_denoising(
         image=result.to_array(),
         noisy=noisy.to_array(),
         mode=mode,
-        sigma=float(denoised.sigma),
+        noise=denoised.noise,
+        sigma=denoised.noise.sigma,
         removed_rms=math.sqrt(mean_squared_error(noisy.pixels, result.pixels, stack.missing)),
         peak=peak_of(clean or stack, options.peak),
-        **vars(denoised.spectrum),
+        **_component_fields(denoised, noisy),
     )
     if clean is not None:
         after = compare_stacks(clean, result, report.peak)
@@ -176,9 +194,22 @@ def report_denoising(
 
 
 def _denoise_stack(stack: Stack, options: DenoiseOptions) -> tuple[str, Denoised]:
-    mode = textbook_mode(options.mode, stack.pixels.shape)
     with single_threaded_blas():
-        return mode, denoise_textbook(stack, mode, options)
+        return denoise_stack(stack, options)
+
+
+def _component_fields(denoised: Denoised, noisy: Stack) -> dict[str, Any]:
+    if isinstance(denoised.components, Spectrum):
+        return vars(denoised.components)
+    k, n_components = denoised.components or (None, None)
+    before = variance(noisy.pixels, noisy.missing)
+    return {
+        "k": k,
+        "n_components": n_components,
+        "variance_kept": variance(denoised.pixels, noisy.missing) / before if before else 1.0,
+        "variances": np.zeros(0) if k is None else typical_variances(noisy.filled, denoised.pixels),
+        "value_ratio": None,
+    }
 
 
 def _with_noise(stack: Stack, sigma: float, seed: int) -> Stack:

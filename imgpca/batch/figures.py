@@ -26,16 +26,20 @@ def save_figure(
     else:
         given = "" if report.input_psnr is None else f", PSNR {report.input_psnr:.2f} dB"
         labels = (
-            f"noisy\nsigma {report.sigma:.3g}{given}",
+            f"noisy: {report.noise.kind}\nsigma {report.sigma:.3g}{given}",
             f"denoised\n{quality or f'RMS removed {report.removed_rms:.3g}'}",
         )
+    kept = "no noise removed"
+    if report.k is not None:
+        kept = f"k = {round(report.k, 1):g} of {report.n_components}"
+        kept += " on average" * (report.mode == "adaptive")
+        kept += f", {report.variance_kept:.1%} of the variance kept"
     figure = before_after(
         before.to_picture(),
         after.to_picture(),
-        title=f"{printable(str(name))}: mode {report.mode}, k = {round(report.k, 1):g} of "
-        f"{report.n_components}, {report.variance_kept:.1%} of the variance kept",
+        title=f"{printable(str(name))}: mode {report.mode}, {kept}",
         labels=labels,
-        variances=report.variances,
+        variances=report.variances if report.variances.size else None,
         k=report.k,
     )
     path = folder / f"{name}.png"

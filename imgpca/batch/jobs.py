@@ -55,6 +55,7 @@ class DenoiseJob:
         shared = fields_of(
             report, *PCA_FIELDS, "sigma", "removed_rms", "input_psnr", *QUALITY_FIELDS
         )
+        shared |= {"noise": report.noise.kind, "noise_gains": report.noise.gains}
         shared |= _figure(self, group, noisy, result, report)
         if self.options.add_noise is not None:
             clean = loaded.stack

@@ -1,12 +1,14 @@
 """From a command's arguments to a run. Wrong usage is found here, before any work."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from imgpca.api.noise import estimate_noise
 from imgpca.batch.destination import Destination
 from imgpca.batch.jobs import CompareJob, CompressJob, DecompressJob, DenoiseJob, info_job
 from imgpca.batch.records import Run
+from imgpca.batch.sets import load_set
 from imgpca.batch.sources import Source, find_sources, group_sources
 from imgpca.errors import OptionError
 from imgpca.files.suffixes import IMAGE_FORMATS, PACKED_SUFFIX
@@ -50,13 +52,19 @@ class Files:
         return sources, destination
 
 
-def plan_denoise(files: Files, options: DenoiseOptions, reference: Path | None) -> Run:
+def plan_denoise(
+    files: Files, options: DenoiseOptions, reference: Path | None, noise_image: Path | None
+) -> Run:
     sources, destination = files.locate(IMAGE_FORMATS, IMAGE_FORMATS)
     destination.expect(len(sources))
     if reference is not None:
         if options.add_noise is not None:
             raise OptionError("add_noise and reference cannot be combined; give one of them")
         destination.protect(one.path for one in find_sources([reference], IMAGE_FORMATS))
+    if noise_image is not None:
+        destination.protect([noise_image])
+        example = load_set([noise_image], options, name_errors=True).stack.to_picture()
+        options = replace(options, noise=estimate_noise(example))
     job = DenoiseJob(options, destination, files.figure, files.suffix, reference)
     return Run(job, group_sources(sources, files.together or options.mode == "image"))
 

@@ -12,8 +12,8 @@ import typer
 from imgpca.batch.records import explain
 from imgpca.cli import flags, output
 from imgpca.cli.flags import INPUT, METHOD, flag
-from imgpca.errors import OptionError
-from imgpca.options import CompressOptions, DenoiseOptions, ImageOptions, JobOptions
+from imgpca.errors import ImgpcaError, OptionError
+from imgpca.options import EFFORTS, CompressOptions, DenoiseOptions, ImageOptions, JobOptions
 
 app = typer.Typer(
     help="Denoise and compress images with principal component analysis.",
@@ -32,6 +32,11 @@ def denoise(
     sigma: Annotated[
         float | None, flag(METHOD, "White noise, in the image's units.", show_default="estimated")
     ] = None,
+    noise: Annotated[
+        Path | None, flag(METHOD, "Estimate the noise from this image, and use it for all.")
+    ] = None,
+    strength: Annotated[float, flag(METHOD, "A factor on the noise: more is smoother.")] = 1.0,
+    effort: Annotated[str, flag(METHOD, f"Time against quality: {', '.join(EFFORTS)}.")] = "normal",
     patch_size: flags.PatchSize = 8,
     workers: flags.Workers = None,
     reference: Annotated[
@@ -58,6 +63,8 @@ def denoise(
         k=k,
         keep_variance=keep_variance,
         sigma=sigma,
+        strength=strength,
+        effort=effort,
         patch_size=patch_size,
         workers=workers,
         add_noise=add_noise,
@@ -69,7 +76,8 @@ def denoise(
     )
     from imgpca.batch.plans import Files, plan_denoise
 
-    run = plan_denoise(Files(inputs, out, overwrite, together, figure, format), options, reference)
+    files = Files(inputs, out, overwrite, together, figure, format)
+    run = plan_denoise(files, options, reference, noise)
     return output.show(run, output.DENOISE, json, quiet, out)
 
 
@@ -179,7 +187,7 @@ def run(arguments: list[str]) -> int:
     except OptionError as error:
         output.complain(flags.in_flag_words(error))
         return 2
-    except OSError as error:
+    except (ImgpcaError, OSError) as error:
         output.complain(explain(error))
         return 1
 

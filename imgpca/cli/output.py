@@ -28,7 +28,7 @@ class Column(NamedTuple):
 
 
 MODE = Column("mode", "{mode}")
-K = Column("k", "{k:.4g} of {n_components}")
+K = Column("k", "{k:.0f} of {n_components}")
 VARIANCE = Column("variance", "{variance_kept:.1%}")
 RATIO = Column("ratio", "{ratio:.1f}")
 BYTES = Column("bytes", "{bytes:,}")
@@ -37,6 +37,7 @@ PEAK = Column("peak", "{peak:g}")
 
 DENOISE = (
     MODE,
+    Column("noise", "{noise}"),
     Column("sigma", "{sigma:.3g}"),
     K,
     VARIANCE,
@@ -97,7 +98,10 @@ def _table(rows: Sequence[Record], columns: Sequence[Column]) -> list[str]:
     padded = []
     for column in cells:
         if any(column[1:]):
-            width, left = max(map(cell_len, column)), column[0] in ("input", "output", "mode")
+            width, left = (
+                max(map(cell_len, column)),
+                column[0] in ("input", "output", "mode", "noise"),
+            )
             gaps = [(cell, " " * (width - cell_len(cell))) for cell in column]
             padded.append([cell + gap if left else gap + cell for cell, gap in gaps])
     return ["  ".join(line).rstrip() for line in zip(*padded, strict=True)]

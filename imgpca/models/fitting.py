@@ -1,6 +1,6 @@
 """Fit one PCA to the windows of a stack, choose k, and rebuild from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -28,6 +28,10 @@ class Spectrum:
     variance_kept: float
     variances: Floats
     value_ratio: float | None = None
+
+    def scaled(self, unit: float) -> "Spectrum":
+        """In the image's units, for a PCA of values that were divided by `unit`."""
+        return replace(self, variances=self.variances * unit**2)
 
 
 def windows_for(mode: str, shape: tuple[int, ...], options: JobOptions, overlap: bool) -> Windows:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from imgpca.arrays import Array, Mask
+from imgpca.arrays import Array, Mask, to_dtype
 from imgpca.errors import InputError
 from imgpca.options import ImageOptions
 from imgpca.picture import Picture, from_pillow
@@ -40,11 +40,9 @@ class Stack:
 
     @cached_property
     def filled(self) -> Array:
-        """The pixels, each gap taking the nearest valid value of its plane."""
+        """The pixels, each gap taking the mean of the valid values nearest to it."""
         if self.missing is None:
             return self.pixels
-        from scipy.ndimage import distance_transform_edt
-
         filled = self.pixels.copy()
         for frame, channel in np.argwhere(self.missing.any(axis=(1, 2))):
             plane, gaps = filled[frame, ..., channel], self.missing[frame, ..., channel]
@@ -52,8 +50,7 @@ class Stack:
                 others = self.pixels[..., channel][~self.missing[..., channel]]
                 plane[:] = np.median(others.astype(float)) if others.size else 0
             else:
-                nearest = distance_transform_edt(gaps, return_distances=False, return_indices=True)
-                plane[:] = plane[tuple(nearest)]
+                plane[gaps] = to_dtype(_nearby_means(plane, gaps), plane.dtype)
         return filled
 
     @property
@@ -87,6 +84,20 @@ class Stack:
 
     def to_picture(self) -> Picture:
         return Picture(self.to_array(), self.axes, self.alpha is not None, self.nodata, self.colour)
+
+
+def _nearby_means(plane: Array, gaps: Mask) -> Array:
+    """A mean for each gap; copying the nearest value would draw its noise out into streaks."""
+    from scipy.ndimage import correlate, distance_transform_edt
+
+    window = np.outer([1.0, 3, 4, 3, 1], [1.0, 3, 4, 3, 1])
+    sums = correlate(np.where(gaps, 0, plane).astype(float), window)
+    weights = correlate((~gaps).astype(float), window)
+    sparse = weights < min(16, weights.max())
+    nearest = distance_transform_edt(sparse, return_distances=False, return_indices=True)
+    places = tuple(nearest[:, gaps])
+    means: Array = sums[places] / weights[places]
+    return means
 
 
 def avoid_nodata(pixels: Array, nodata: float) -> None:

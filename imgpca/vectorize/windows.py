@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import DTypeLike
 
 from imgpca.arrays import Array, to_dtype
+from imgpca.errors import OptionError
 from imgpca.vectorize.axes import MOST_COLOUR_CHANNELS
 
 BLOCK_VALUES = 2**20
@@ -32,6 +33,8 @@ class Piece(NamedTuple):
 
 def textbook_mode(mode: str, shape: tuple[int, ...]) -> str:
     """What "auto" means for a single PCA of an NYXC shape."""
+    if mode == "adaptive":
+        raise OptionError("mode='adaptive' only denoises; use patch, rows, image or spectral")
     if mode != "auto":
         return mode
     if shape[0] > 1:

@@ -1,0 +1,121 @@
+"""Adaptive PCA on frames of gray, colour or separate bands, under any noise model."""
+
+import math
+from collections.abc import Iterator
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from imgpca.arrays import Array, Floats, to_dtype
+from imgpca.denoising.pooling import denoise_pooled
+from imgpca.denoising.result import Denoised, Tuning
+from imgpca.groups.pyramid import NoiseSpectrum, denoise_planes
+from imgpca.groups.settings import Kept
+from imgpca.noise.model import OPPONENT, NoiseModel
+from imgpca.noise.stabilising import restore, stabilise
+from imgpca.runtime.threads import ordered_map
+
+REGION_SIDE = 1536  # bounds the memory, whatever the frame's size
+MARGIN = 64  # context around a region; a multiple of the coarsest scale
+FARTHEST = 1e5  # in sigmas from the median; float32 would resolve no noise beyond it
+POOLED_PIXELS = 64 * 64  # frames up to this size hold too few patches of their own
+LEAST_POOLED_FRAMES = 8
+SHARED_PIXELS = 512 * 512  # frames up to this size are too small to share between threads
+
+
+class Span(NamedTuple):
+    """Along one axis: what a region reads, what it writes, and where that lies in what it read."""
+
+    read: slice
+    write: slice
+    within: slice
+
+
+class Planes:
+    """Pixels as float32 planes in units of their noise, with colour as luma and two chromas."""
+
+    def __init__(self, pixels: Array, noise: NoiseModel) -> None:
+        self._noise = noise
+        self._stable = stabilise(pixels, noise)
+        self._rotation = OPPONENT if pixels.shape[-1] == 3 else np.eye(1)
+        samples = self._stable.reshape(-1, pixels.shape[-1])
+        centred = samples - np.median(samples[:: len(samples) // 4096 | 1], axis=0)
+        centred = np.clip(centred, -FARTHEST, FARTHEST, out=centred)
+        planes = np.dot(self._rotation, centred.T).astype(np.float32)
+        self.values = planes.reshape(-1, *pixels.shape[:-1])
+
+    def to_pixels(self, denoised: Array) -> Floats:
+        """Only what was removed passes through float32, so the pixels keep their precision."""
+        removed = np.dot((self.values - denoised).reshape(len(denoised), -1).T, self._rotation)
+        return restore(self._stable - removed.reshape(self._stable.shape), self._noise)
+
+
+def denoise_adaptive(pixels: Array, colour: bool, noise: NoiseModel, tuning: Tuning) -> Denoised:
+    """Denoise NYXC pixels. No frame is averaged with another, so brief events survive."""
+    frames, height, width, channels = pixels.shape
+    pooled = frames >= LEAST_POOLED_FRAMES and height * width <= POOLED_PIXELS
+    result, kept = pixels.copy(), []
+    for first in range(1 if colour else channels):
+        part, model = (
+            (..., noise) if colour else (np.s_[..., first : first + 1], noise.channel(first))
+        )
+        if any(model.gains) or any(model.variances):
+            method = _denoise_set if pooled else denoise_frames
+            result[part], part_kept = method(pixels[part], model, tuning)
+            kept.append(part_kept)
+    return Denoised(result, noise, Kept.mean(kept) if kept else None)
+
+
+def denoise_frames(pixels: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Array, Kept]:
+    """Denoise each gray or colour frame alone, a region at a time."""
+    frames, height, width, channels = pixels.shape
+    across_frames = frames > 1 and height * width <= SHARED_PIXELS
+    result = np.empty(pixels.shape, pixels.dtype)
+
+    def denoise_region(region: tuple[int, Span, Span]) -> Kept:
+        frame, rows, columns = region
+        planes = Planes(pixels[frame, rows.read, columns.read], noise)
+        denoised, kept = denoise_planes(
+            planes.values,
+            NoiseSpectrum(lambda at: tuning.strength * noise.amplitudes(at), noise.correlated),
+            tuning.passes(channels),
+            1 if across_frames else tuning.workers,
+            (rows.read.start, columns.read.start),
+        )
+        values = planes.to_pixels(denoised)[rows.within, columns.within]
+        result[frame, rows.write, columns.write] = to_dtype(values, pixels.dtype)
+        return kept
+
+    regions = list(product(range(frames), _spans(height), _spans(width)))
+    kept = list(ordered_map(denoise_region, regions, tuning.workers if across_frames else 1))
+    return result, Kept.mean(kept)
+
+
+def _denoise_set(pixels: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Array, Kept]:
+    """Classes from the whole set suit repeated shapes; groups in a mosaic suit the rest."""
+    frames, height, width, channels = pixels.shape
+    columns = math.ceil(math.sqrt(frames * height / width))
+    # Spare cells hold images turned upside down, as exact copies would pass their noise for signal.
+    spare = pixels[np.arange(-frames % columns) % frames, ::-1, ::-1]
+    cells = np.concatenate([pixels, spare], dtype=float).reshape(-1, columns, *pixels.shape[1:])
+    mosaic = cells.swapaxes(1, 2).reshape(1, -1, columns * width, channels)
+    mosaic, kept = denoise_frames(mosaic, noise, tuning)
+    cells = mosaic.reshape(-1, height, columns, width, channels).swapaxes(1, 2)
+    result = cells.reshape(-1, *pixels.shape[1:])[:frames]
+    if not noise.correlated:
+        planes = Planes(pixels, noise)
+        levels = (tuning.strength * noise.amplitudes(np.zeros((1, 1, 1)))).astype(np.float32)
+        classed = denoise_pooled(planes.values / levels, tuning.effort, tuning.workers) * levels
+        result = (result + planes.to_pixels(classed)) / 2
+    return to_dtype(result, pixels.dtype), kept
+
+
+def _spans(length: int) -> Iterator[Span]:
+    count = -(-length // REGION_SIDE)
+    side = -(-length // (count * MARGIN)) * MARGIN
+    for start in range(0, length, side):
+        stop, first = min(start + side, length), max(start - MARGIN, 0)
+        yield Span(
+            slice(first, stop + MARGIN), slice(start, stop), slice(start - first, stop - first)
+        )

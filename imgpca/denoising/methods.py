@@ -1,0 +1,88 @@
+"""Choose the noise model and the denoiser for an input."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from imgpca.denoising.adaptive import denoise_adaptive
+from imgpca.denoising.cubes import denoise_cube
+from imgpca.denoising.result import Denoised, Tuning
+from imgpca.denoising.textbook import keep_top, shrink
+from imgpca.errors import InputError
+from imgpca.models.fitting import windows_for
+from imgpca.noise.bands import estimate_bands
+from imgpca.noise.clipping import find_clip
+from imgpca.noise.estimation import estimate_model
+from imgpca.noise.model import NoiseModel
+from imgpca.options import DenoiseOptions
+from imgpca.vectorize.axes import MOST_COLOUR_CHANNELS
+from imgpca.vectorize.stack import Stack
+from imgpca.vectorize.windows import textbook_mode
+
+
+def denoise_stack(stack: Stack, options: DenoiseOptions) -> tuple[str, Denoised]:
+    """The mode that was used, and its result."""
+    shape = stack.pixels.shape
+    if options.top_k:
+        mode = textbook_mode(options.mode, shape)
+        return mode, keep_top(stack, windows_for(mode, shape, options, overlap=True), options)
+    mode = options.mode
+    if mode == "auto":
+        mode = "spectral" if shape[3] > MOST_COLOUR_CHANNELS else "adaptive"
+    if mode != "spectral" and not (options.noise and options.noise.colour):
+        gray = _without_copies(stack)
+        if gray is not stack:
+            _, denoised = denoise_stack(gray, options)
+            return mode, denoised._replace(pixels=denoised.pixels.repeat(3, axis=-1))
+
+    windows = None if mode == "adaptive" else windows_for(mode, shape, options, overlap=True)
+    given = _given_noise(stack, options)
+    noise = given or estimate_stack_noise(stack)
+    # Rows and whole images show their noise best in their own spectrum, as signal may look white.
+    measure_level = mode in ("rows", "image") and not given
+    if measure_level and not any(noise.gains):
+        noise = NoiseModel.white(noise.sigma or 1, noise.clip)
+    tuning = Tuning(options.effort, options.strength, options.workers)
+    if not (noise.sigma and options.strength):
+        return mode, Denoised(stack.pixels.copy(), noise, None)
+    if windows is None:
+        return mode, denoise_adaptive(stack.filled, stack.colour, noise, tuning)
+    if mode == "spectral":
+        return mode, denoise_cube(stack, windows, noise, tuning)
+    return mode, shrink(stack, windows, noise, tuning, measure_level)
+
+
+def estimate_stack_noise(stack: Stack) -> NoiseModel:
+    stack = _without_copies(stack)
+    if stack.colour or stack.pixels.shape[3] == 1:
+        return estimate_model(stack.filled, stack.missing)
+    return estimate_bands(stack.filled, stack.missing)
+
+
+def _without_copies(stack: Stack) -> Stack:
+    """Gray that was saved as colour, as one channel: its noise is not three independent ones."""
+    if not stack.colour:
+        return stack
+    for rows in (slice(None, None, 32), slice(None)):  # real colour shows in a few rows
+        red, green, blue = np.moveaxis(stack.pixels[:, rows], -1, 0)
+        if not all(np.array_equal(red, other, equal_nan=True) for other in (green, blue)):
+            return stack
+    return replace(stack, pixels=stack.pixels[..., :1], colour=False)
+
+
+def _given_noise(stack: Stack, options: DenoiseOptions) -> NoiseModel | None:
+    if options.sigma is not None:
+        return NoiseModel.white(options.sigma, find_clip(stack.filled))
+    noise, channels = options.noise, stack.pixels.shape[3]
+    if (
+        noise
+        and len(noise.gains) > 1
+        and (len(noise.gains), noise.colour) != (channels, stack.colour)
+    ):
+        theirs = "colour" if noise.colour else f"{len(noise.gains)} bands"
+        ours = "colour" if stack.colour else f"{channels} band(s)"
+        raise InputError(
+            f"the noise model is of {theirs}, but the image has {ours}; estimate it from an "
+            "image of the same kind"
+        )
+    return noise

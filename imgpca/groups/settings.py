@@ -1,0 +1,98 @@
+"""The passes that each effort makes. They were tuned on crops of the training photos."""
+
+from functools import partial
+from typing import NamedTuple
+
+
+class Pass(NamedTuple):
+    """One sweep of groups over the image.
+
+    With G the covariance of a group's pilot patches and B = ridge / (G + ridge), the filter is
+    1 - cut[0] B - cut[1] B² - cut[2] B³. That scales each principal component by a function of
+    its variance without computing the components. The default is the Wiener gain.
+    """
+
+    patch: int  # the side of a patch, at most 16
+    members: int  # patches in a group, a multiple of 16
+    step: int  # between reference patches, at most `patch`
+    radius: int  # of the search
+    ridge: float
+    cut: tuple[float, float, float] = (1.0, 0.0, 0.0)
+    across_patches: bool = True  # G is members x members, or else pixels x pixels
+    joint: bool = False  # a vector holds all channels, or else each is filtered alone
+    piloted: bool = True  # the pilot is the estimate so far, or else the noisy image
+    nearness: float = 0.0006  # added to the mean squared difference for each pixel of distance
+    pilot_mean: float = 0.0  # the share of a group's mean patch that comes from the pilot
+    feedback: float = 1.0  # the input is the estimate plus this share of what it removed
+    blend: float = 1.0  # the estimate moves this far towards the pass's result
+
+
+class Kept(NamedTuple):
+    """The mean sum of a group's gains, which is how many components it keeps, and of how many."""
+
+    k: float
+    n_components: int
+
+    @classmethod
+    def mean(cls, parts: "list[Kept]") -> "Kept":
+        return cls(sum(part.k for part in parts) / len(parts), parts[0].n_components)
+
+
+class Schedule(NamedTuple):
+    gray: tuple[Pass, ...]
+    colour: tuple[Pass, ...]
+
+
+# The first passes have only noisy patches, so they drop what lies under the noise edge: this
+# gain is about 0 up to twice the noise's variance, and near the Wiener gain from four times.
+_threshold = partial(Pass, ridge=2.2, cut=(0.89, 3.08, -2.8), piloted=False, nearness=0.003)
+_quick_threshold = partial(_threshold, ridge=1.93, cut=(2.53, -1.2, 0.0))
+# The two sides of a group's matrix have different components, and their errors partly cancel.
+_across_patches = partial(Pass, pilot_mean=1.0)
+_across_pixels = partial(Pass, across_patches=False, pilot_mean=0.15, feedback=0.91)
+_across_colours = partial(Pass, across_patches=False, joint=True, pilot_mean=0.3)
+
+# The four numbers are patch, members, step and radius.
+SCHEDULES = {
+    "fast": Schedule(
+        gray=(
+            _quick_threshold(10, 16, 10, 8),
+            _across_pixels(8, 32, 8, 8, ridge=0.35),
+        ),
+        colour=(
+            _quick_threshold(10, 16, 10, 16),
+            _across_pixels(8, 32, 8, 8, ridge=0.35),
+        ),
+    ),
+    "normal": Schedule(
+        gray=(
+            _threshold(9, 32, 9, 24),
+            _across_pixels(8, 48, 8, 24, ridge=0.17),
+            _across_patches(7, 48, 7, 16, ridge=0.49, feedback=0.6, blend=1.1),
+        ),
+        colour=(
+            _threshold(9, 32, 9, 24),
+            _across_pixels(8, 32, 8, 8, ridge=0.22),
+            _across_colours(5, 64, 5, 16, ridge=0.325, feedback=0.75, blend=1.36),
+            _across_patches(7, 32, 7, 24, ridge=0.64, feedback=0.4, blend=0.86),
+        ),
+    ),
+    "best": Schedule(
+        gray=(
+            _threshold(11, 32, 5, 32, cut=(0.81, 3.08, -2.8)),
+            _threshold(7, 16, 5, 24, blend=0.26),
+            _across_pixels(9, 64, 5, 32, ridge=0.17),
+            _across_patches(7, 48, 5, 32, ridge=0.38, feedback=0.6, blend=1.46),
+            _across_pixels(6, 48, 4, 32, ridge=0.13, feedback=0.5),
+            _across_patches(5, 32, 4, 32, ridge=0.22, feedback=0.0, blend=1.22),
+        ),
+        colour=(
+            _threshold(11, 32, 5, 32, cut=(0.81, 3.08, -2.8)),
+            _threshold(7, 16, 5, 24, blend=0.26),
+            _across_pixels(9, 64, 6, 32, ridge=0.17),
+            _across_patches(7, 48, 5, 32, ridge=0.38, feedback=0.6, blend=1.46),
+            _across_colours(5, 64, 3, 32, ridge=0.16, feedback=0.5),
+            _across_patches(5, 32, 4, 32, ridge=0.22, feedback=0.0, blend=1.0),
+        ),
+    ),
+}

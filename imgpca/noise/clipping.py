@@ -1,0 +1,54 @@
+"""Gaussian noise that was cut off at the ends of the range."""
+
+import math
+
+import numpy as np
+from scipy.special import ndtr
+
+from imgpca.arrays import Array, Floats
+
+LEAST_PILE_SHARE = 5e-4
+SAMPLED_VALUES = 2**20
+REACH = np.linspace(0, 6, 49)  # in sigmas; further from a bound, clipping changes nothing
+
+
+def find_clip(pixels: Array) -> tuple[float, float]:
+    """The extremes at which many values pile up, or infinities."""
+    values = (
+        pixels.flat[:: pixels.size // SAMPLED_VALUES | 1]
+        if pixels.size > 2 * SAMPLED_VALUES
+        else pixels
+    )
+    low, high = (
+        float(extreme) if (values == extreme).sum() > LEAST_PILE_SHARE * values.size + 4 else side
+        for extreme, side in ((values.min(), -math.inf), (values.max(), math.inf))
+    )
+    return (low, high) if low < high else (-math.inf, math.inf)
+
+
+def clipped_moments(sigma: float, clip: tuple[float, float]) -> tuple[Floats, Floats, Floats]:
+    """True values near the bounds, and the mean and variance observed for each after clipping."""
+    low, high = clip
+    truths = np.concatenate([low + sigma * REACH, high - sigma * REACH])
+    truths = np.unique(truths[np.isfinite(truths) & (low <= truths) & (truths <= high)])
+    under, over = (np.clip((bound - truths) / sigma, -40, 40) for bound in clip)
+    density_under, density_over = (
+        np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi) for z in (under, over)
+    )
+    mean = under * ndtr(under) + over * ndtr(-over) + density_under - density_over
+    inside = ndtr(over) - ndtr(under) + under * density_under - over * density_over
+    square = under**2 * ndtr(under) + over**2 * ndtr(-over) + inside
+    return truths, truths + sigma * mean, sigma**2 * (square - mean**2)
+
+
+def observed_variance(means: Floats, sigma: float, clip: tuple[float, float]) -> Floats:
+    _, observed, variances = clipped_moments(sigma, clip)
+    return np.interp(means, observed, variances) if observed.size else np.full_like(means, sigma**2)
+
+
+def unclip(means: Floats, sigma: float, clip: tuple[float, float]) -> Floats:
+    """The true values whose clipped noisy values have these means."""
+    truths, observed, _ = clipped_moments(sigma, clip)
+    if not truths.size:
+        return means
+    return np.clip(means + np.interp(means, observed, truths - observed), *clip)

@@ -1,0 +1,105 @@
+"""Estimate a noise model from the noisy pixels alone."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from imgpca.arrays import Array, Floats, Mask
+from imgpca.noise import spectrum
+from imgpca.noise.blocks import Blocks, cut_blocks, transform_blocks
+from imgpca.noise.clipping import find_clip
+from imgpca.noise.level import LEAST_BLOCKS, Curve, band_energies, fit_curve, white_variance
+from imgpca.noise.model import FREQUENCIES, OPPONENT, UNCLIPPED, NoiseModel
+
+SMALL_SIDE, SMALLEST_SIDE = 8, 4
+SMALL_BLOCKS, LARGE_BLOCKS = 8_000, 2_500
+
+
+def estimate_model(pixels: Array, missing: Mask | None) -> NoiseModel:
+    """One model for all frames of NYXC pixels, gray or colour, whose gaps are filled."""
+    side = min(SMALL_SIDE, *pixels.shape[1:3])
+    values = cut_blocks(pixels, missing, side, SMALL_BLOCKS)
+    if side < SMALLEST_SIDE or not values.size:
+        return NoiseModel.white(0)
+    clip = find_clip(pixels)
+    small = transform_blocks(values, clip)
+    fitted = [fit_curve(small, channel, clip) for channel in range(len(values))]
+    if not any(fitted):
+        return NoiseModel.white(0)
+    curves = _agreed(fitted)
+
+    coefficients, _ = _in_noise_units(small, curves)
+    variances, coarseness = np.transpose(
+        [white_variance(band_energies(c, small)) for c in coefficients]
+    )
+    levels = _agreed_levels(np.sqrt(variances))
+    spectra = np.repeat(levels[:, None], len(FREQUENCIES), axis=1)
+    large = transform_blocks(cut_blocks(pixels, missing, spectrum.SIDE, LARGE_BLOCKS), clip)
+    coefficients, brightness = _in_noise_units(large, curves)
+    lively = (large.still < 0.2).any(axis=0).sum()
+    if (
+        min(lively, len(brightness)) >= max(spectrum.LEAST_BLOCKS, large.still.shape[1] / 10)
+        and levels.all()
+    ):
+        floors = [spectrum.measure_floor(channel, brightness, large) for channel in coefficients]
+        spectra = spectrum.noise_spectra(floors, levels)
+
+    # Graphics: parts are perfectly smooth, and the flattest of the rest looks like no noise.
+    graphic = small.blank.all(axis=0).mean() > 0.02 and coarseness[0] > 2
+    if not spectra.any() or (graphic and np.ptp(spectra[0]) == 0):
+        return NoiseModel.white(0)
+    return _assemble(curves, spectra, small.means)
+
+
+def _agreed(fitted: list[Curve | None]) -> list[Curve]:
+    """Colour channels of nearly equal noise share a curve, which keeps luma and chroma apart."""
+    known = [curve for curve in fitted if curve]
+    variances = [curve.variance for curve in known]
+    if not any(curve.gain for curve in known) and max(variances) < 1.4 * min(variances):
+        return [replace(known[0], variance=float(np.mean(variances)))] * len(fitted)
+    return [curve or known[0] for curve in fitted]
+
+
+def _agreed_levels(levels: Floats) -> Floats:
+    """Independent noise is as strong in luma as in chroma, where texture disturbs it less."""
+    if len(levels) == 1:
+        return levels
+    chroma = np.sqrt(np.mean(levels[1:] ** 2))
+    if levels.max() < 1.3 * levels.min():
+        return np.full(3, chroma)
+    return np.maximum(levels, levels.max() / 10)
+
+
+def _in_noise_units(blocks: Blocks, curves: list[Curve]) -> tuple[Floats, Floats]:
+    """The coefficients of the trustworthy blocks, as luma and chroma, and their brightness."""
+    variances = np.array([curve(means) for curve, means in zip(curves, blocks.means, strict=True)])
+    usable = ~blocks.blank.all(axis=0) & (blocks.clipped.min(axis=0) < 0.9)
+    # Clipped noise and single photons are far from Gaussian, so do without them if possible.
+    gains = np.array([[curve.gain] for curve in curves])
+    ordinary = usable & ((blocks.clipped < 0.1) & (variances > gains**2)).all(axis=0)
+    if ordinary.sum() >= max(usable.sum() // 8, LEAST_BLOCKS):
+        usable = ordinary
+    coefficients = blocks.coefficients[:, usable] / np.sqrt(variances[:, usable, None])
+    if len(curves) == 3:
+        coefficients = np.tensordot(OPPONENT, coefficients, 1)
+    return coefficients, blocks.means[:, usable].mean(axis=0)
+
+
+def _assemble(curves: list[Curve], spectra: Floats, means: Floats) -> NoiseModel:
+    """Move the spectra's mean power into the curves, which then give the whole variance."""
+    axis = (np.arange(32) + 0.5) / 64
+    radii = np.hypot(axis[:, None], axis)
+    power = float(np.mean([np.interp(radii, FREQUENCIES, row) ** 2 for row in spectra]))
+    relative = tuple(tuple(row) for row in (spectra / np.sqrt(power)).tolist())
+    unclipped = [replace(curve, clip=UNCLIPPED) for curve in curves]
+    mean_variance = np.mean([curve(mean) for curve, mean in zip(unclipped, means, strict=True)])
+    model = NoiseModel(
+        sigma=float(np.sqrt(power * mean_variance)),
+        gains=tuple(float(power * curve.gain) for curve in curves),
+        variances=tuple(float(power * curve.variance) for curve in curves),
+        clip=curves[0].clip,
+        spectrum=relative if np.ptp(spectra) else None,
+        colour=len(curves) == 3,
+    )
+    # A camera clips before it smooths, so undoing the cut of its finished noise would mislead.
+    return replace(model, clip=UNCLIPPED) if model.correlated else model

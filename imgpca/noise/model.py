@@ -1,0 +1,81 @@
+"""The noise model."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from imgpca.arrays import Floats
+
+UNCLIPPED = (-math.inf, math.inf)
+
+# Cycles per pixel: zero, then the middles of the rings in which the spectrum is measured.
+FREQUENCIES = (0.0, 0.06, 0.10, 0.155, 0.23, 0.33, 0.43, 0.56)
+
+# Rows: luma, red against blue, green against magenta. Orthonormal, so white noise stays white.
+OPPONENT = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])
+
+
+@dataclass(frozen=True)
+class NoiseModel:
+    """Noise whose variance at a true value x in channel c is `gains[c] * x + variances[c]`.
+
+    A model of one channel applies to any number of channels.
+
+    Attributes
+    ----------
+    sigma : the RMS of the noise over the image that it was estimated from, in that image's units.
+    gains, variances : as above. White noise has gains of zero.
+    clip : the values at which the noisy pixels were cut off, or infinities.
+    spectrum : the noise's amplitude at each of `FREQUENCIES`, relative to white noise of the same
+        variance; None if it is white. For colour the rows are luma and two chromas.
+    colour : whether the model is of red, green and blue.
+    """
+
+    sigma: float
+    gains: tuple[float, ...]
+    variances: tuple[float, ...]
+    clip: tuple[float, float] = UNCLIPPED
+    spectrum: tuple[tuple[float, ...], ...] | None = None
+    colour: bool = False
+
+    @classmethod
+    def white(cls, sigma: float, clip: tuple[float, float] = UNCLIPPED) -> Self:
+        """White Gaussian noise of one level in every channel."""
+        return cls(float(sigma), (0.0,), (float(sigma) ** 2,), clip)
+
+    @property
+    def kind(self) -> str:
+        """One of: none, white, poisson-gaussian, correlated, correlated poisson-gaussian."""
+        traits = ["correlated"] * self.correlated + ["poisson-gaussian"] * any(self.gains)
+        return " ".join(traits) or ("white" if self.sigma else "none")
+
+    @property
+    def correlated(self) -> bool:
+        """Whether neighbouring pixels share noise."""
+        return any(max(row) > min(row) for row in self.spectrum or ())
+
+    def channel(self, index: int) -> Self:
+        """The model of one band."""
+        if len(self.gains) == 1:
+            return self
+        one = slice(index, index + 1)
+        spectrum = self.spectrum and self.spectrum[one]
+        return replace(
+            self, gains=self.gains[one], variances=self.variances[one], spectrum=spectrum
+        )
+
+    def scaled(self, factor: float) -> Self:
+        """The same kind of noise with `factor` times the standard deviation."""
+        return replace(
+            self,
+            sigma=float(self.sigma * factor),
+            gains=tuple(float(gain * factor**2) for gain in self.gains),
+            variances=tuple(float(variance * factor**2) for variance in self.variances),
+        )
+
+    def amplitudes(self, frequencies: Floats) -> Floats:
+        """The spectrum at any frequencies, with a first axis for its rows."""
+        rows = self.spectrum or ((1.0,) * len(FREQUENCIES),)
+        return np.array([np.interp(frequencies, FREQUENCIES, row) for row in rows])
