@@ -10,8 +10,9 @@ import numpy as np
 from imgpca.arrays import Array, Floats, to_dtype
 from imgpca.denoising.pooling import denoise_pooled
 from imgpca.denoising.result import Denoised, Tuning
-from imgpca.groups.pyramid import NoiseSpectrum, denoise_planes
+from imgpca.groups.pyramid import denoise_planes
 from imgpca.groups.settings import Kept
+from imgpca.noise.local import local_levels
 from imgpca.noise.model import OPPONENT, NoiseModel
 from imgpca.noise.stabilising import restore, stabilise
 from imgpca.runtime.threads import ordered_map
@@ -76,13 +77,20 @@ def denoise_frames(pixels: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Ar
     def denoise_region(region: tuple[int, Span, Span]) -> Kept:
         frame, rows, columns = region
         planes = Planes(pixels[frame, rows.read, columns.read], noise)
+        noisy = planes.values
+        if noise.correlated:
+            levels, shading = local_levels(noisy, noise)
+            noisy = shading + (noisy - shading) / levels
         denoised, kept = denoise_planes(
-            planes.values,
-            NoiseSpectrum(lambda at: tuning.strength * noise.amplitudes(at), noise.correlated),
+            noisy,
+            noise,
+            tuning.strength,
             tuning.passes(channels),
             1 if across_frames else tuning.workers,
             (rows.read.start, columns.read.start),
         )
+        if noise.correlated:
+            denoised = shading + (denoised - shading) * levels
         values = planes.to_pixels(denoised)[rows.within, columns.within]
         result[frame, rows.write, columns.write] = to_dtype(values, pixels.dtype)
         return kept
@@ -105,7 +113,7 @@ def _denoise_set(pixels: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Arra
     result = cells.reshape(-1, *pixels.shape[1:])[:frames]
     if not noise.correlated:
         planes = Planes(pixels, noise)
-        levels = (tuning.strength * noise.amplitudes(np.zeros((1, 1, 1)))).astype(np.float32)
+        levels = np.float32(tuning.strength) * noise.amplitudes(np.zeros((1, 1, 1)))
         classed = denoise_pooled(planes.values / levels, tuning.effort, tuning.workers) * levels
         result = (result + planes.to_pixels(classed)) / 2
     return to_dtype(result, pixels.dtype), kept

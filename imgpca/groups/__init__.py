@@ -1,4 +1,4 @@
 """Adaptive PCA: each group of similar patches is filtered in its own principal components.
 
-Everything here works on float32 planes whose noise is white with variance 1.
+Below `pyramid`, everything works on float32 planes whose noise is white with variance 1.
 """

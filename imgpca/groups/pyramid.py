@@ -3,87 +3,52 @@
 Patches are too small to tell broad noise from shading, so alone they leave blotches.
 """
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
-from scipy.fft import dctn, idctn, next_fast_len
 
-from imgpca.arrays import Array, Floats
+from imgpca.arrays import Array
 from imgpca.groups.settings import Kept, Pass
 from imgpca.groups.sweep import LEAST_SIDE, run_passes
+from imgpca.noise.cosines import frequencies_of, from_cosines, pad_for_transform, to_cosines
+from imgpca.noise.model import NoiseModel
 
 SCALES = 3
 LEAST_COARSE_SIDE = 24
-TYPICAL_FREQUENCY = [0.06, 0.5]  # cycles per pixel, where a scale has most to decide
-# A coarser scale is trusted fully up to the first share of its band, and not past the second.
-WHITE_FADE, CORRELATED_FADE = (0.1, 0.6), (0.3, 0.8)
-
-
-class NoiseSpectrum(NamedTuple):
-    """The noise's amplitude in each channel (the first axis) at frequencies in cycles per pixel."""
-
-    amplitudes: Callable[[Floats], Floats]
-    correlated: bool
+# In cycles per pixel of a scale: where its patches have most to decide, and from where to where
+# it gives way to the next finer scale.
+TYPICAL_FREQUENCY = 0.06
+FADE = (0.03, 0.28)
 
 
 def denoise_planes(
     noisy: Array,
-    spectrum: NoiseSpectrum,
+    noise: NoiseModel,
+    strength: float,
     passes: Sequence[Pass],
     workers: int | None,
     origin: tuple[int, int] = (0, 0),
 ) -> tuple[Array, Kept]:
-    """Denoise float32 (channel, y, x) planes of any size."""
+    """Denoise float32 (channel, y, x) planes of any size, whose noise has `noise`'s spectrum."""
     _, height, width = noisy.shape
-    unit = 2 ** (SCALES - 1)
-    extra = [
-        (0, unit * next_fast_len(-(-max(side, LEAST_SIDE) // unit), real=True) - side)
-        for side in (height, width)
-    ]
-    padded = np.pad(noisy, [(0, 0), *extra], mode="symmetric")
-    coefficients = _cosine_transform(padded)
+    padded = pad_for_transform(noisy, 2 ** (SCALES - 1), LEAST_SIDE)
+    coefficients = to_cosines(padded)
 
     def denoise_scale(scale: int) -> tuple[Array, Kept]:
         band = coefficients[:, : padded.shape[1] >> scale, : padded.shape[2] >> scale]
-        levels = spectrum.amplitudes(np.array([[TYPICAL_FREQUENCY[0] / 2**scale]]))
-        if spectrum.correlated:
-            # Whitening halfway did better than fully, which magnifies the spectrum's errors.
-            levels = (
-                levels
-                * (spectrum.amplitudes(_radii(band) / 2 ** (scale + 1)) / levels)
-                ** TYPICAL_FREQUENCY[1]
-            )
-        levels = levels.astype(np.float32)
-        planes = (
-            _inverse_transform(band / levels) if scale or spectrum.correlated else padded / levels
-        )
+        levels = noise.amplitudes(np.array([[TYPICAL_FREQUENCY / 2**scale]]))
+        if noise.correlated:
+            # Whitening halfway does better than fully, which magnifies the spectrum's errors.
+            levels = np.sqrt(levels * noise.amplitudes(frequencies_of(band) / 2**scale))
+        levels = levels * np.float32(strength)
+        planes = from_cosines(band / levels) if scale or noise.correlated else padded / levels
         result, kept = run_passes(planes, passes, workers, (origin[0] >> scale, origin[1] >> scale))
-        return _cosine_transform(result) * levels, kept
+        return to_cosines(result) * levels, kept
 
     result, kept = denoise_scale(0)
-    fade = CORRELATED_FADE if spectrum.correlated else WHITE_FADE
     for scale in range(1, SCALES):
         if min(height, width) >> scale >= LEAST_COARSE_SIDE:
             coarse, _ = denoise_scale(scale)
             finer = result[:, : coarse.shape[1], : coarse.shape[2]]
-            finer += np.interp(_radii(coarse), fade, (1, 0)) * (coarse - finer)
-    return _inverse_transform(result)[:, :height, :width], kept
-
-
-def _radii(coefficients: Array) -> Floats:
-    """Each coefficient's frequency, as a share of the highest along an axis."""
-    down, across = (np.arange(side, dtype=np.float32) / side for side in coefficients.shape[1:])
-    radii: Floats = np.sqrt(down[:, None] ** 2 + across**2)
-    return radii
-
-
-def _cosine_transform(planes: Array) -> Array:
-    """Orthonormal, so cropping the coefficients shrinks the picture and keeps the noise's level."""
-    coefficients: Array = dctn(planes, axes=(1, 2), norm="ortho")
-    return coefficients
-
-
-def _inverse_transform(coefficients: Array) -> Array:
-    planes: Array = idctn(coefficients, axes=(1, 2), norm="ortho")
-    return planes
+            finer += np.interp(frequencies_of(coarse), FADE, (1, 0)) * (coarse - finer)
+    return from_cosines(result)[:, :height, :width], kept

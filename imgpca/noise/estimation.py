@@ -41,8 +41,11 @@ def estimate_model(pixels: Array, missing: Mask | None) -> NoiseModel:
         min(lively, len(brightness)) >= max(spectrum.LEAST_BLOCKS, large.still.shape[1] / 10)
         and levels.all()
     ):
-        floors = [spectrum.measure_floor(channel, brightness, large) for channel in coefficients]
-        spectra = spectrum.noise_spectra(floors, levels)
+        channels = [
+            spectrum.measure_rings(channel, brightness, large, chroma=index > 0)
+            for index, channel in enumerate(coefficients)
+        ]
+        spectra = spectrum.noise_spectra(channels, levels)
 
     # Graphics: parts are perfectly smooth, and the flattest of the rest looks like no noise.
     graphic = small.blank.all(axis=0).mean() > 0.02 and coarseness[0] > 2
@@ -67,7 +70,7 @@ def _agreed_levels(levels: Floats) -> Floats:
     chroma = np.sqrt(np.mean(levels[1:] ** 2))
     if levels.max() < 1.3 * levels.min():
         return np.full(3, chroma)
-    return np.maximum(levels, levels.max() / 10)
+    return levels.clip(min=levels.max() / 10)
 
 
 def _in_noise_units(blocks: Blocks, curves: list[Curve]) -> tuple[Floats, Floats]:

@@ -78,4 +78,4 @@ class NoiseModel:
     def amplitudes(self, frequencies: Floats) -> Floats:
         """The spectrum at any frequencies, with a first axis for its rows."""
         rows = self.spectrum or ((1.0,) * len(FREQUENCIES),)
-        return np.array([np.interp(frequencies, FREQUENCIES, row) for row in rows])
+        return np.array([np.interp(frequencies, FREQUENCIES, row) for row in rows], np.float32)

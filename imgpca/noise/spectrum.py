@@ -1,8 +1,8 @@
 """The spectrum of spatially correlated noise, and how to tell it from texture.
 
-In each ring of frequencies the flattest blocks give a ceiling on the noise. Three signs show
-that the ceiling is noise: it is even (the flattest blocks are hardly flatter than many others),
-it levels off towards low frequencies where texture keeps rising, and chroma has as much as luma.
+In each ring of frequencies the flattest blocks give a floor. Three signs show that the floor is
+noise: it is even (the flattest blocks are hardly flatter than many others), it levels off towards
+low frequencies where texture keeps rising, and chroma has about as much of it as luma.
 """
 
 from typing import NamedTuple
@@ -20,77 +20,97 @@ ANCHOR = 3  # the ring near a quarter of a cycle per pixel
 BRIGHTNESS_BINS = 4
 
 # The most that a camera's noise rises from each of the first rings to the one below it.
-LUMA_RISES = np.array([1.1, 1.2, 1.35])
-CHROMA_RISES = np.array([1.6, 2.2, 3.0])
-BOOST = [1.25, 1.25]
+LUMA_RISES = np.array([1.15, 1.25, 1.35])
+CHROMA_RISES = np.array([2.0, 2.6, 3.0])
+# The typical blocks may exceed the floor by this much before they are taken for texture.
+MOST_OVER_FLOOR = 2.2
+LUMA_BOOST = 1.15  # noise in detailed areas, which cannot be measured, is a little stronger
 
 
-class Floor(NamedTuple):
-    amplitudes: Floats  # in each ring
+class Rings(NamedTuple):
+    """One channel's amplitudes in each ring."""
+
+    floor: Floats  # of the flattest blocks, which are also those that a camera smoothed most
+    typical: Floats  # of the blocks with least coarse detail for their fine detail
     unevenness: float  # 1 for pure noise
 
 
-def measure_floor(coefficients: Floats, brightness: Floats, blocks: Blocks) -> Floor:
+def measure_rings(coefficients: Floats, brightness: Floats, blocks: Blocks, chroma: bool) -> Rings:
     down, across = blocks.frequencies
-    rings = np.digitize(np.hypot(down, across), RING_EDGES) - 1
-    # The black squares of a chessboard choose the blocks that the white ones measure, and back.
-    masks = np.array(
-        [[(rings == r) & ((down + across) % 2 == half) for r in range(7)] for half in (0, 1)]
-    )
+    ring = np.digitize(np.hypot(down, across), RING_EDGES) - 1
+    rings = np.arange(len(RING_EDGES))[:, None]
+    masks = np.array([(ring == rings) & ((down + across) % 2 == half) for half in (0, 1)])
     energies = (masks / masks.sum(axis=-1, keepdims=True)) @ (coefficients**2).T + 1e-12
 
     # Cameras leave less noise in shadows and highlights, so each brightness is taken alone.
-    bins = min(BRIGHTNESS_BINS, len(brightness) // LEAST_BLOCKS)
-    flattest: list[Floats] = []
-    flatter: list[Floats] = []
-    for members in np.array_split(np.argsort(brightness, kind="stable"), bins):
-        part = energies[..., members]
-        usual = np.quantile(part.mean(axis=0), 0.25, axis=-1)
-        ranks = np.argsort((RING_VOTES / usual) @ part, axis=-1, kind="stable")
-        for share, floors in ((0.05, flattest), (0.3, flatter)):
-            chosen = ranks[:, : max(8, int(share * len(members)))]
-            floors.append(
-                np.sqrt((part[0][:, chosen[1]] + part[1][:, chosen[0]]).mean(axis=-1) / 2)
-            )
-    unevenness = np.exp(np.log(np.divide(flatter, flattest))[:, ANCHOR].mean())
-    ordered = np.sort(flattest, axis=0)
-    return Floor(np.minimum(ordered[(bins - 1) // 2], 2 * ordered[0]), float(unevenness))
+    count = min(BRIGHTNESS_BINS, len(brightness) // LEAST_BLOCKS)
+    bins = np.array_split(np.argsort(brightness, kind="stable"), count)
+    flattest, flatter, typical = np.log([_measure_bin(energies[..., b]) for b in bins]).swapaxes(0, 1)
+    floor = np.minimum(np.quantile(flattest, 1 / 3, axis=0), flattest.min(axis=0) + np.log(2))
+    return Rings(
+        floor=np.exp(floor),
+        typical=np.exp(np.quantile(typical, 0.6 if chroma else 0.4, axis=0)),
+        unevenness=float(np.exp((flatter - flattest)[:, ANCHOR].mean())),
+    )
 
 
-def noise_spectra(floors: list[Floor], white_levels: Floats) -> Floats:
+def _measure_bin(energies: Floats) -> tuple[Floats, Floats, Floats]:
+    """`energies` is (half, ring, block), the halves being a chessboard's black and white squares."""
+
+    def amplitudes(scores: Floats, share: float) -> Floats:
+        """Each half chooses the blocks that the other measures."""
+        chosen = np.argsort(scores, kind="stable")[:, : max(8, int(share * scores.shape[1]))]
+        power: Floats = (energies[0][:, chosen[1]] + energies[1][:, chosen[0]]).mean(axis=-1) / 2
+        return np.sqrt(power)
+
+    relative = energies / np.quantile(energies.mean(axis=0), 0.25, axis=-1)[:, None]
+    detail = RING_VOTES @ relative
+    steepness = relative[:, :2].sum(axis=1) / relative[:, ANCHOR:-1].sum(axis=1) ** 0.7
+    return amplitudes(detail, 0.05), amplitudes(detail, 0.3), amplitudes(steepness, 0.2)
+
+
+def noise_spectra(channels: list[Rings], white_levels: Floats) -> Floats:
     """Amplitudes at `FREQUENCIES` for gray, or for luma and two chromas."""
-    luma, *chromas = floors
-    trusts = [_trust(floor, index > 0) for index, floor in enumerate(floors)]
+    luma, *chromas = channels
+    trust = _luma_trust(luma)
+    chroma_trusts = [_chroma_trust(chroma) for chroma in chromas]
     if chromas:
-        chroma = np.mean([floor.amplitudes[1] for floor in chromas])
-        strong = _ramp(chroma / luma.amplitudes[ANCHOR], 0.4, 0.7)
-        falling = _ramp(luma.amplitudes[ANCHOR] / luma.amplitudes[-1], 1.5, 2)
-        trusts[0] = max(
-            trusts[0], strong * falling * min(trusts[1:]) * _ramp(luma.unevenness, 1.9, 1.45)
-        )
-    spectra = []
-    for index, (floor, level, trust) in enumerate(zip(floors, white_levels, trusts, strict=True)):
-        shape = floor.amplitudes.copy()
-        rises = CHROMA_RISES if index else LUMA_RISES
-        for ring in range(ANCHOR - 1, -1, -1):
-            shape[ring] = np.clip(shape[ring], shape[ring + 1], shape[ring + 1] * rises[ring])
-        # The flattest blocks are also those where the camera smoothed most.
-        shape *= 1 + (BOOST[index > 0] - 1) * _ramp(shape[1] / shape[-1], 1.5, 4)
-        shape = np.append(shape[0] * (shape[0] / shape[1]) ** 0.7, shape)
-        spectra.append(level * (shape / level) ** trust)
-    return np.array(spectra)
+        strong = _ramp(np.mean([c.floor[1] for c in chromas]) / luma.floor[ANCHOR], 0.4, 0.7)
+        falling = _ramp(luma.floor[ANCHOR] / luma.floor[-1], 1.5, 2)
+        trust = max(trust, strong * falling * min(chroma_trusts) * _even(luma))
+    luma_shape = _shape(np.minimum(luma.typical, MOST_OVER_FLOOR * luma.floor) * LUMA_BOOST, LUMA_RISES)
+    shapes, trusts = [luma_shape], [trust]
+    for chroma, own_trust in zip(chromas, chroma_trusts, strict=True):
+        ceiling = MOST_OVER_FLOOR * np.maximum(chroma.floor, trust * luma_shape[1:] / 2)
+        shapes.append(_shape(np.minimum(chroma.typical, ceiling), CHROMA_RISES))
+        trusts.append(max(own_trust, trust))
+    levels = white_levels[:, None]
+    spectra: Floats = levels * (shapes / levels) ** np.array(trusts)[:, None]
+    return spectra
 
 
-def _trust(floor: Floor, chroma: bool) -> float:
-    """From 0 for a floor that is texture, or white, to 1 for one that is correlated noise."""
-    rings = floor.amplitudes
-    coloured = _ramp(rings[1 if chroma else ANCHOR] / rings[-1], 1.15, 1.3)
-    if chroma:
-        return coloured * _ramp(floor.unevenness, 1.9, 1.45) * _ramp(rings[1] / rings[-1], 1.5, 2.5)
-    bend = (rings[3] / rings[5]) / (rings[1] / rings[3])
-    levels_off = _ramp(bend, 1.25, 1.55) * _ramp(rings[0] / rings[2], 2.6, 2.0)
-    nearly_white = _ramp(floor.unevenness, 1.2, 1.1) * _ramp(rings[1] / rings[3], 1.35, 1.2)
-    return coloured * max(levels_off * _ramp(floor.unevenness, 1.8, 1.45), nearly_white)
+def _shape(rings: Floats, rises: Floats) -> Floats:
+    """Limit what texture adds to the coarse rings, and continue them to zero frequency."""
+    for ring in reversed(range(ANCHOR)):
+        rings[ring] = np.clip(rings[ring], rings[ring + 1], rings[ring + 1] * rises[ring])
+    return np.append(rings[0] * (rings[0] / rings[1]) ** 0.7, rings)
+
+
+def _luma_trust(rings: Rings) -> float:
+    """From 0 for a floor that is texture or white noise, to 1 for correlated noise."""
+    floor = rings.floor
+    bend = (floor[3] / floor[5]) / (floor[1] / floor[3])
+    levels_off = _ramp(bend, 1.25, 1.55) * _ramp(floor[0] / floor[2], 2.6, 2.0) * _even(rings)
+    nearly_white = _ramp(rings.unevenness, 1.2, 1.1) * _ramp(floor[1] / floor[3], 1.35, 1.2)
+    return _ramp(floor[ANCHOR] / floor[-1], 1.2, 1.4) * max(levels_off, nearly_white)
+
+
+def _chroma_trust(rings: Rings) -> float:
+    return _even(rings) * _ramp(rings.floor[1] / rings.floor[-1], 1.5, 2.5)
+
+
+def _even(rings: Rings) -> float:
+    return _ramp(rings.unevenness, 1.9, 1.45)
 
 
 def _ramp(value: float, zero_at: float, one_at: float) -> float:

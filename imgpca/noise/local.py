@@ -1,0 +1,41 @@
+"""Even out camera noise, whose strength follows the colour and the detail around it."""
+
+import numpy as np
+from scipy.ndimage import percentile_filter
+
+from imgpca.arrays import Array
+from imgpca.noise.cosines import frequencies_of, from_cosines, pad_for_transform, to_cosines
+from imgpca.noise.model import NoiseModel
+
+CELL, NEIGHBOURHOOD = 8, 5  # pixels, and cells
+# For luma and chroma: the middle and width of the band in which a camera's detail is mostly
+# noise, in cycles per pixel, and what makes up for taking the lower quartile of its energy.
+BANDS = np.array([[0.38, 0.12, 1.08], [0.14, 0.07, 1.26], [0.14, 0.07, 1.26]], np.float32)
+# Texture passes for noise too, so the measurement is bounded and only partly believed.
+BOUNDS, BELIEF = (0.35, 1.7), 0.6
+LEAST_FALL = 2  # of a spectrum that shows a camera's smoothing
+
+
+def local_levels(planes: Array, noise: NoiseModel) -> tuple[Array, Array]:
+    """Smooth `levels` and `shading` such that (planes - shading) / levels has even noise."""
+    channels, height, width = planes.shape
+    coefficients = to_cosines(pad_for_transform(planes, CELL))
+    frequencies = frequencies_of(coefficients)
+    middle, breadth, correction = BANDS[:channels].T[..., None, None]
+    band = np.exp(-(((frequencies - middle) / breadth) ** 2))
+    band *= correction / np.sqrt((band**2).mean(axis=(1, 2), keepdims=True))
+    energy = from_cosines(coefficients * band / noise.amplitudes(frequencies)) ** 2
+    cells = energy.reshape(channels, -1, CELL, energy.shape[2] // CELL, CELL).mean(axis=(2, 4))
+    if channels == 3:
+        cells[1:] = cells[1:].mean(axis=0)
+    quartiles = percentile_filter(cells, 25, (1, NEIGHBOURHOOD, NEIGHBOURHOOD))
+    smoothed = [[[max(row) > LEAST_FALL * min(row)]] for row in noise.spectrum or ()]
+    logs = BELIEF * np.log(np.sqrt(quartiles).clip(*BOUNDS)) * smoothed
+    levels = np.exp(CELL * from_cosines(_blurred(to_cosines(logs), 1), coefficients.shape[1:]))
+    shading = from_cosines(_blurred(coefficients, 1.5 * CELL))
+    return levels[:, :height, :width], shading[:, :height, :width]
+
+
+def _blurred(coefficients: Array, sigma: float) -> Array:
+    blurred: Array = coefficients * np.exp(-2 * (np.pi * sigma * frequencies_of(coefficients)) ** 2)
+    return blurred
