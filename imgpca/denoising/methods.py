@@ -1,5 +1,6 @@
 """Choose the noise model and the denoiser for an input."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from imgpca.denoising.cubes import denoise_cube
 from imgpca.denoising.result import Denoised, Tuning
 from imgpca.denoising.textbook import keep_top, shrink
 from imgpca.errors import InputError
+from imgpca.metrics import variance
 from imgpca.models.fitting import windows_for
 from imgpca.noise.bands import estimate_bands
 from imgpca.noise.clipping import find_clip
@@ -40,8 +42,8 @@ def denoise_stack(stack: Stack, options: DenoiseOptions) -> tuple[str, Denoised]
     noise = given or estimate_stack_noise(stack)
     # Rows and whole images show their noise best in their own spectrum, as signal may look white.
     measure_level = mode in ("rows", "image") and not given
-    if measure_level and not any(noise.gains):
-        noise = NoiseModel.white(noise.sigma or 1, noise.clip)
+    if measure_level and noise.kind in ("none", "correlated"):
+        noise = NoiseModel.white(2 * math.sqrt(variance(stack.pixels, stack.missing)))  # no ceiling
     tuning = Tuning(options.effort, options.strength, options.workers)
     if not (noise.sigma and options.strength):
         return mode, Denoised(stack.pixels.copy(), noise, None)

@@ -12,6 +12,8 @@ from imgpca.pca.rank import find_noise_floor, shrinkage_gains
 from imgpca.vectorize.stack import Stack
 from imgpca.vectorize.windows import Windows
 
+CLEARLY_LIFTED = 1.03
+
 
 def keep_top(stack: Stack, windows: Windows, options: DenoiseOptions) -> Denoised:
     """The plain reconstruction from the top k components."""
@@ -27,14 +29,16 @@ def shrink(
 ) -> Denoised:
     """Scale each component by the factor that leaves the least error.
 
-    With `measure_level`, the noise's strength is read from the PCA's own weakest components, and
-    `noise` only says how it varies.
+    With `measure_level`, `noise` is only a ceiling: the PCA's weakest components show the level.
     """
     stable = stabilise(stack.filled, noise)
     fit = fit_windows(stable, stack.missing, windows, tuning.workers)
-    most, level = find_noise_floor(fit) if measure_level else (fit.n_samples - 1, 1.0)
-    gains = shrinkage_gains(fit, level * tuning.strength)
-    gains = np.trim_zeros(gains[: most if tuning.strength >= 1 else fit.n_samples - 1], "b")
+    most, level = fit.n_samples - 1, 1.0
+    # Faint signal under the noise edge lifts the floor, which is otherwise the more precise.
+    if measure_level and (floor := find_noise_floor(fit)).sigma < CLEARLY_LIFTED:
+        level = floor.sigma
+        most = floor.k if tuning.strength >= 1 else most
+    gains = np.trim_zeros(shrinkage_gains(fit, level * tuning.strength)[:most], "b")
     spectrum = describe(fit, len(gains), windows).scaled(noise.sigma)
     if not level:
         return Denoised(stack.pixels.copy(), NoiseModel.white(0), spectrum)

@@ -33,25 +33,34 @@ def estimate_model(pixels: Array, missing: Mask | None) -> NoiseModel:
         [white_variance(band_energies(c, small)) for c in coefficients]
     )
     levels = _agreed_levels(np.sqrt(variances))
-    spectra = np.repeat(levels[:, None], len(FREQUENCIES), axis=1)
-    large = transform_blocks(cut_blocks(pixels, missing, spectrum.SIDE, LARGE_BLOCKS), clip)
-    coefficients, brightness = _in_noise_units(large, curves)
-    lively = (large.still < 0.2).any(axis=0).sum()
-    if (
-        min(lively, len(brightness)) >= max(spectrum.LEAST_BLOCKS, large.still.shape[1] / 10)
-        and levels.all()
-    ):
-        channels = [
-            spectrum.measure_rings(channel, brightness, large, chroma=index > 0)
-            for index, channel in enumerate(coefficients)
-        ]
-        spectra = spectrum.noise_spectra(channels, levels)
+    spectra = _correlated_spectra(pixels, missing, curves, levels)
+    if spectra is None:
+        spectra = np.repeat(levels[:, None], len(FREQUENCIES), axis=1)
 
     # Graphics: parts are perfectly smooth, and the flattest of the rest looks like no noise.
     graphic = small.blank.all(axis=0).mean() > 0.02 and coarseness[0] > 2
     if not spectra.any() or (graphic and np.ptp(spectra[0]) == 0):
         return NoiseModel.white(0)
     return _assemble(curves, spectra, small.means)
+
+
+def _correlated_spectra(
+    pixels: Array, missing: Mask | None, curves: list[Curve], white_levels: Floats
+) -> Floats | None:
+    """The spectra, if there are enough large blocks with something in every pixel."""
+    if min(pixels.shape[1:3]) < spectrum.LEAST_FRAME_SIDE or not white_levels.all():
+        return None
+    values = cut_blocks(pixels, missing, spectrum.SIDE, LARGE_BLOCKS)
+    blocks = transform_blocks(values, curves[0].clip)
+    coefficients, brightness = _in_noise_units(blocks, curves)
+    lively = (blocks.still < 0.2).any(axis=0).sum()
+    if min(lively, len(brightness)) < max(spectrum.LEAST_BLOCKS, values.shape[1] / 10):
+        return None
+    channels = [
+        spectrum.measure_rings(channel, brightness, blocks, chroma=index > 0)
+        for index, channel in enumerate(coefficients)
+    ]
+    return spectrum.noise_spectra(channels, white_levels)
 
 
 def _agreed(fitted: list[Curve | None]) -> list[Curve]:

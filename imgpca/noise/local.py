@@ -29,6 +29,8 @@ def local_levels(planes: Array, noise: NoiseModel) -> tuple[Array, Array]:
     if channels == 3:
         cells[1:] = cells[1:].mean(axis=0)
     quartiles = percentile_filter(cells, 25, (1, NEIGHBOURHOOD, NEIGHBOURHOOD))
+    # Where luma alone is busier, that is texture.
+    quartiles[0] = np.minimum(quartiles[0], 1.2 * (quartiles[1] if channels == 3 else 1))
     smoothed = [[[max(row) > LEAST_FALL * min(row)]] for row in noise.spectrum or ()]
     logs = BELIEF * np.log(np.sqrt(quartiles).clip(*BOUNDS)) * smoothed
     levels = np.exp(CELL * from_cosines(_blurred(to_cosines(logs), 1), coefficients.shape[1:]))

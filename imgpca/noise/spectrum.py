@@ -14,6 +14,7 @@ from imgpca.noise.blocks import Blocks
 
 SIDE = 16
 LEAST_BLOCKS = 64
+LEAST_FRAME_SIDE = 3 * SIDE  # smaller frames have no flat blocks
 RING_EDGES = (1.2, 2.5, 4, 6, 9, 12, 16)  # in coefficients; the two slopes are left out
 RING_VOTES = np.array([1, 1.5, 2, 3, 2, 1, 0.5])
 ANCHOR = 3  # the ring near a quarter of a cycle per pixel
@@ -22,8 +23,6 @@ BRIGHTNESS_BINS = 4
 # The most that a camera's noise rises from each of the first rings to the one below it.
 LUMA_RISES = np.array([1.15, 1.25, 1.35])
 CHROMA_RISES = np.array([2.0, 2.6, 3.0])
-# The typical blocks may exceed the floor by this much before they are taken for texture.
-MOST_OVER_FLOOR = 2.2
 LUMA_BOOST = 1.15  # noise in detailed areas, which cannot be measured, is a little stronger
 
 
@@ -45,8 +44,10 @@ def measure_rings(coefficients: Floats, brightness: Floats, blocks: Blocks, chro
     # Cameras leave less noise in shadows and highlights, so each brightness is taken alone.
     count = min(BRIGHTNESS_BINS, len(brightness) // LEAST_BLOCKS)
     bins = np.array_split(np.argsort(brightness, kind="stable"), count)
-    flattest, flatter, typical = np.log([_measure_bin(energies[..., b]) for b in bins]).swapaxes(0, 1)
-    floor = np.minimum(np.quantile(flattest, 1 / 3, axis=0), flattest.min(axis=0) + np.log(2))
+    flattest, flatter, typical = np.log([_measure_bin(energies[..., b]) for b in bins]).swapaxes(
+        0, 1
+    )
+    floor = np.minimum(np.quantile(flattest, 1 / 3, axis=0), flattest.min(axis=0) + np.log(1.5))
     return Rings(
         floor=np.exp(floor),
         typical=np.exp(np.quantile(typical, 0.6 if chroma else 0.4, axis=0)),
@@ -55,7 +56,7 @@ def measure_rings(coefficients: Floats, brightness: Floats, blocks: Blocks, chro
 
 
 def _measure_bin(energies: Floats) -> tuple[Floats, Floats, Floats]:
-    """`energies` is (half, ring, block), the halves being a chessboard's black and white squares."""
+    """`energies` is (half, ring, block); the halves are a chessboard's two colours."""
 
     def amplitudes(scores: Floats, share: float) -> Floats:
         """Each half chooses the blocks that the other measures."""
@@ -72,37 +73,62 @@ def _measure_bin(energies: Floats) -> tuple[Floats, Floats, Floats]:
 def noise_spectra(channels: list[Rings], white_levels: Floats) -> Floats:
     """Amplitudes at `FREQUENCIES` for gray, or for luma and two chromas."""
     luma, *chromas = channels
-    trust = _luma_trust(luma)
-    chroma_trusts = [_chroma_trust(chroma) for chroma in chromas]
-    if chromas:
-        strong = _ramp(np.mean([c.floor[1] for c in chromas]) / luma.floor[ANCHOR], 0.4, 0.7)
-        falling = _ramp(luma.floor[ANCHOR] / luma.floor[-1], 1.5, 2)
-        trust = max(trust, strong * falling * min(chroma_trusts) * _even(luma))
-    luma_shape = _shape(np.minimum(luma.typical, MOST_OVER_FLOOR * luma.floor) * LUMA_BOOST, LUMA_RISES)
-    shapes, trusts = [luma_shape], [trust]
-    for chroma, own_trust in zip(chromas, chroma_trusts, strict=True):
-        ceiling = MOST_OVER_FLOOR * np.maximum(chroma.floor, trust * luma_shape[1:] / 2)
-        shapes.append(_shape(np.minimum(chroma.typical, ceiling), CHROMA_RISES))
-        trusts.append(max(own_trust, trust))
-    levels = white_levels[:, None]
-    spectra: Floats = levels * (shapes / levels) ** np.array(trusts)[:, None]
-    return spectra
+    colourful = max([_ramp(c.floor[0] / luma.floor[0], 0.18, 0.32) for c in chromas] or [0])
+    trust = _luma_trust(luma, colourful)
+    # Noise that varies over the frame does so in chroma too; texture varies mostly in luma.
+    variation = 1.1 * max([chroma.typical[2] / chroma.floor[2] for chroma in chromas] or [1])
+    rings = np.minimum(_between(luma, ANCHOR), variation * luma.floor)
+    if not chromas:
+        return _trusted(rings, LUMA_RISES, white_levels[0], trust)[None]
+
+    fall = luma.floor[ANCHOR] / luma.floor[-1]
+    smoothed = _ramp(fall, 1.5, 2.5)  # as cameras do to noise
+    plain = _ramp(luma.typical[ANCHOR] / luma.floor[ANCHOR], 3, 2)  # not textured all over
+    rings *= 1 + (LUMA_BOOST - 1) * smoothed * plain
+    chroma_spectra = []
+    for chroma, white in zip(chromas, white_levels[1:], strict=True):
+        own_trust = _chroma_trust(chroma)
+        # Where a camera has wiped the colour noise from flat areas, luma's shows that it exists.
+        hidden = np.minimum(chroma.typical, trust * plain * (1 - own_trust) * rings)
+        measured = np.maximum(_between(chroma, 1), hidden)
+        chroma_spectra.append(_trusted(measured, CHROMA_RISES, white, max(own_trust, trust)))
+    # Colour noise vouches for nearly as much in luma, however textured that is.
+    vouched = (0.55 + 0.3 * _ramp(fall, 3, 5)) * np.mean(chroma_spectra, axis=0)[2]
+    backing = colourful * smoothed * _even(luma) * min(map(_chroma_trust, chromas))
+    luma_spectrum = np.maximum(
+        _trusted(rings, LUMA_RISES, white_levels[0], trust),
+        _trusted(rings * min(1, vouched / rings[ANCHOR]), LUMA_RISES, white_levels[0], backing),
+    )
+    return np.array([luma_spectrum, *chroma_spectra])
 
 
-def _shape(rings: Floats, rises: Floats) -> Floats:
-    """Limit what texture adds to the coarse rings, and continue them to zero frequency."""
-    for ring in reversed(range(ANCHOR)):
+def _between(rings: Rings, telling: int) -> Floats:
+    """The typical amplitudes; or the floor, if they exceed it by more than noise varies."""
+    ratios = rings.typical / rings.floor
+    amplitudes: Floats = rings.floor * np.minimum(ratios, 2.2) ** _ramp(ratios[telling], 2.2, 1.5)
+    return amplitudes
+
+
+def _trusted(rings: Floats, rises: Floats, white: float, trust: float) -> Floats:
+    """A spectrum between the white level and the rings, as far as they are trusted."""
+    rings = rings.copy()
+    for ring in reversed(range(ANCHOR)):  # texture adds most to the coarse rings
         rings[ring] = np.clip(rings[ring], rings[ring + 1], rings[ring + 1] * rises[ring])
-    return np.append(rings[0] * (rings[0] / rings[1]) ** 0.7, rings)
+    at_zero = rings[0] * (rings[0] / rings[1]) ** 0.7
+    amplitudes: Floats = white * (np.append(at_zero, rings) / white) ** _ramp(trust, 0.15, 0.95)
+    return amplitudes
 
 
-def _luma_trust(rings: Rings) -> float:
-    """From 0 for a floor that is texture or white noise, to 1 for correlated noise."""
+def _luma_trust(rings: Rings, colourful: float) -> float:
+    """From 0 for a floor that is texture or white noise, to 1 for correlated noise.
+
+    Sand and gravel can look much like noise, so without noise in chroma more is demanded.
+    """
     floor = rings.floor
-    bend = (floor[3] / floor[5]) / (floor[1] / floor[3])
+    bend = (floor[3] / floor[5]) / (floor[1] / floor[3]) - 0.35 * (1 - colourful)
     levels_off = _ramp(bend, 1.25, 1.55) * _ramp(floor[0] / floor[2], 2.6, 2.0) * _even(rings)
-    nearly_white = _ramp(rings.unevenness, 1.2, 1.1) * _ramp(floor[1] / floor[3], 1.35, 1.2)
-    return _ramp(floor[ANCHOR] / floor[-1], 1.2, 1.4) * max(levels_off, nearly_white)
+    very_even = _ramp(rings.unevenness, 1.15, 1.07) * _ramp(floor[0] / floor[2], 1.8, 1.5)
+    return _ramp(floor[ANCHOR] / floor[-1], 1.25, 1.5) * max(levels_off, very_even)
 
 
 def _chroma_trust(rings: Rings) -> float:
