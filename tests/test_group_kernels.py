@@ -1,0 +1,179 @@
+"""The kernels of adaptive PCA against plain numpy."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from imgpca.groups.algebra import invert, multiply, transpose, upper_gram
+from imgpca.groups.filtering import MEAN_NOISE
+from imgpca.groups.matching import distance_penalties, find_group
+from imgpca.groups.settings import SCHEDULES, Pass
+from imgpca.groups.sweep import LEAST_SIDE, reference_places, run_pass, run_passes, stack_planes
+from imgpca.runtime.lanes import LANES, lane_matrix
+from imgpca.vectorize.overlap import average_windows
+
+PASSES = sorted({step for schedule in SCHEDULES.values() for steps in schedule for step in steps})
+
+
+def in_lanes(values):
+    matrix = lane_matrix(*values.shape)
+    matrix[: values.shape[0], : values.shape[1]] = values
+    return matrix
+
+
+def plain_group(guide, y, x, patch, radius, per_pixel, count):
+    """The reference and its nearest patches."""
+    wanted, distances = guide[y : y + patch, x : x + patch].astype(float), {}
+    for top in range(max(0, y - radius), min(len(guide) - patch + 1, y + radius)):
+        for left in range(max(0, x - radius), min(guide.shape[1] - patch + 1, x + radius)):
+            difference = guide[top : top + patch, left : left + patch] - wanted
+            distances[top, left] = (difference**2).sum() + per_pixel * np.hypot(top - y, left - x)
+    nearest = sorted(distances, key=distances.get)[:count]
+    return nearest + [(y, x)] * (count - len(nearest))
+
+
+def plain_filter(noisy, pilot, step):
+    """Scale the group's principal components. Returns patches, weights and the sum of gains."""
+    members, values = noisy.shape
+    mean = noisy.mean(axis=0) + step.pilot_mean * (pilot.mean(axis=0) - noisy.mean(axis=0))
+    noisy, pilot = noisy - noisy.mean(axis=0), pilot - pilot.mean(axis=0)
+    covariance = pilot @ pilot.T / values if step.across_patches else pilot.T @ pilot / members
+    variances, components = np.linalg.eigh(covariance)
+    share = step.ridge / (variances + step.ridge)
+    gains = 1 - step.cut[0] * share - step.cut[1] * share**2 - step.cut[2] * share**3
+    matrix = components * gains @ components.T
+    if step.across_patches:
+        left = ((matrix - matrix.mean(axis=1, keepdims=True)) ** 2).sum(axis=1)
+        return matrix @ noisy + mean, 1 / (left + MEAN_NOISE / members), gains.sum()
+    left = np.full(members, (gains**2).mean())
+    return noisy @ matrix + mean, 1 / (left + 2 * MEAN_NOISE / members), gains.sum()
+
+
+def plain_pass(noisy, pilot, step):
+    sums, cover, kept = np.zeros(noisy.shape), np.zeros(noisy.shape), []
+    side = step.patch
+    parts = [slice(None)] if step.joint else [slice(c, c + 1) for c in range(len(noisy))]
+    for y, x in reference_places(noisy.shape[1:], step, (0, 0)):
+        group = plain_group(
+            pilot[0], y, x, side, step.radius, step.nearness * side**2, step.members
+        )
+        kept.append(0)
+        for part in parts:
+            places = [np.s_[part, top : top + side, left : left + side] for top, left in group]
+            noisy_rows, pilot_rows = (
+                np.array([planes[place].ravel() for place in places], float)
+                for planes in (noisy, pilot if step.piloted else noisy)
+            )
+            patches, weights, gains = plain_filter(noisy_rows, pilot_rows, step)
+            kept[-1] += gains
+            for place, patch, weight in zip(places, patches, weights, strict=True):
+                sums[place] += weight * patch.reshape(-1, side, side)
+                cover[place] += weight
+    return sums / cover, np.mean(kept)
+
+
+def noisy_and_pilot(rng, photo, channels, height, width):
+    clean = np.moveaxis(photo[40 : 40 + height, 50 : 50 + width, :channels], -1, 0) / 20 - 5
+    return [(clean + rng.normal(0, sigma, clean.shape)).astype(np.float32) for sigma in (1, 0.2)]
+
+
+@pytest.mark.parametrize("rows, columns, depth", [(4, 16, 1), (25, 49, 32), (48, 75, 50)])
+def test_products_and_transposes(rng, rows, columns, depth):
+    left, right = rng.standard_normal((depth, rows)), rng.standard_normal((depth, columns))
+    out = lane_matrix(rows, columns)
+    multiply(out, in_lanes(left), in_lanes(right), rows, columns, depth)
+    assert_allclose(out[:rows, :columns], left.T @ right, atol=1e-4)
+
+    out = lane_matrix(columns, columns)
+    upper_gram(out, in_lanes(right), columns, depth)
+    assert_allclose(np.triu(out[:columns, :columns]), np.triu(right.T @ right), atol=1e-4)
+
+    out = lane_matrix(columns, depth)
+    transpose(out, in_lanes(right), depth, columns)
+    assert_array_equal(out[:columns, :depth], right.T.astype(np.float32))
+
+
+@pytest.mark.parametrize("side", [4, 16, 28, 48, 76])
+def test_the_inverse_needs_only_the_upper_triangle_and_no_clean_workspace(rng, side):
+    samples = rng.standard_normal((side // 2, side))
+    matrix = samples.T @ samples + np.eye(side)
+    result, identity = in_lanes(np.triu(matrix)), in_lanes(np.eye(side))
+    work = in_lanes(rng.standard_normal((side, 2 * len(identity))))
+    invert(result, side, identity, work)
+    assert_allclose(result[:side, :side], np.linalg.inv(matrix), atol=2e-5)
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1, 1e4])
+@pytest.mark.parametrize("patch, radius, count", [(5, 8, 16), (8, 24, 48), (16, 3, 64)])
+def test_a_group_is_the_nearest_patches(rng, scale, patch, radius, count):
+    guide = (scale * rng.standard_normal((45, 61))).astype(np.float32)
+    penalties = distance_penalties(radius, 0.3 * scale**2)
+    for y, x in [(0, 0), (20, 27), (45 - patch, 61 - patch), (3, 61 - patch)]:
+        members = np.full((count, 2), (y, x))
+        distances = lane_matrix(*penalties.shape)
+        planes = stack_planes(guide[None])
+        find_group(planes, guide.shape, patch, radius, penalties, distances, members)
+        expected = plain_group(guide, y, x, patch, radius, 0.3 * scale**2, count)
+        assert tuple(members[0]) == (y, x)
+        assert sorted(map(tuple, members)) == sorted(expected)
+
+
+def test_equal_patches_make_a_group_of_distinct_places():
+    members, penalties = np.full((32, 2), 10), distance_penalties(8, 0)
+    planes = stack_planes(np.ones((1, 30, 30)))
+    find_group(planes, (30, 30), 6, 8, penalties, penalties.copy(), members)
+    assert len(np.unique(members, axis=0)) == 32
+    assert ((members >= 2) & (members < 18)).all()
+
+
+@pytest.mark.parametrize("step", PASSES, ids=lambda step: "-".join(map(str, step[:4])))
+def test_every_pass_is_a_pca_of_each_group(rng, photo, step):
+    assert step.step <= step.patch <= min(LANES, LEAST_SIDE) and step.members % LANES == 0
+    noisy, pilot = noisy_and_pilot(rng, photo, 3, 19, 23)
+    result, kept = run_pass(noisy, pilot, step, workers=1)
+    expected, expected_kept = plain_pass(noisy, pilot, step)
+    assert_allclose(result, expected, atol=2e-3)
+    assert kept.k == pytest.approx(expected_kept, abs=0.02)
+
+
+def test_tiles_add_up_to_one_sweep(rng, photo):
+    step = Pass(patch=4, members=16, step=2, radius=3, ridge=0.5)
+    noisy, pilot = noisy_and_pilot(rng, photo, 1, 61, 47)
+    assert_allclose(
+        run_pass(noisy, pilot, step, 2)[0], plain_pass(noisy, pilot, step)[0], atol=1e-3
+    )
+
+
+def test_passes_feed_back_and_blend(rng, photo):
+    first = Pass(6, 16, 5, 4, ridge=2.0, piloted=False)
+    second = Pass(5, 32, 4, 6, ridge=0.3, across_patches=False, feedback=0.6, blend=1.2)
+    noisy, _ = noisy_and_pilot(rng, photo, 1, 24, 30)
+    pilot, _ = plain_pass(noisy, noisy, first)
+    final, expected_kept = plain_pass(0.6 * noisy + 0.4 * pilot, pilot, second)
+    result, kept = run_passes(noisy, [first, second], workers=1)
+    assert_allclose(result, 1.2 * final - 0.2 * pilot, atol=1e-3)
+    assert kept == pytest.approx((expected_kept, 25), abs=0.01)
+
+
+@pytest.mark.parametrize("origin", [(0, 0), (64, 1472), (5, 3)])
+@pytest.mark.parametrize("shape", [(16, 16), (17, 50), (43, 29)])
+def test_references_cover_every_pixel(shape, origin):
+    for step in PASSES:
+        covered = np.zeros(shape, bool)
+        for y, x in reference_places(shape, step, origin):
+            assert 0 <= y <= shape[0] - step.patch and 0 <= x <= shape[1] - step.patch
+            covered[y : y + step.patch, x : x + step.patch] = True
+        assert covered.all()
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_overlapping_windows_are_averaged(rng, channels):
+    windows = rng.standard_normal((2, 5, 6, 3, 4 * channels))
+    sums, cover = np.zeros((2, 2, 7, 9 * channels))
+    for y, x in np.ndindex(5, 6):
+        place = np.s_[:, y : y + 3, x * channels : (x + 4) * channels]
+        sums[place] += windows[:, y, x]
+        cover[place] += 1
+    means, counts = average_windows(windows, channels)
+    assert_allclose(means, sums / cover)
+    assert_array_equal(counts, cover)
