@@ -169,6 +169,7 @@ def report_denoising(
     if clean is not None:
         require_same_shape(clean, stack)
     mode, denoised = _denoise_stack(noisy, options)
+    components = _component_fields(denoised, noisy)  # before the gaps return to the pixels
     result = stack.with_pixels(to_dtype(denoised.pixels, stack.pixels.dtype))
     report = DenoiseReport(
         image=result.to_array(),
@@ -178,7 +179,7 @@ def report_denoising(
         sigma=denoised.noise.sigma,
         removed_rms=math.sqrt(mean_squared_error(noisy.pixels, result.pixels, stack.missing)),
         peak=peak_of(clean or stack, options.peak),
-        **_component_fields(denoised, noisy),
+        **components,
     )
     if clean is not None:
         after = compare_stacks(clean, result, report.peak)

@@ -13,7 +13,7 @@ from imgpca.denoising.result import Denoised, Tuning
 from imgpca.groups.pyramid import denoise_planes
 from imgpca.groups.settings import Kept
 from imgpca.noise.local import local_levels
-from imgpca.noise.model import OPPONENT, NoiseModel
+from imgpca.noise.model import NoiseModel, opponent_rotation
 from imgpca.noise.stabilising import restore, stabilise
 from imgpca.runtime.threads import ordered_map
 
@@ -39,9 +39,10 @@ class Planes:
     def __init__(self, pixels: Array, noise: NoiseModel) -> None:
         self._noise = noise
         self._stable = stabilise(pixels, noise)
-        self._rotation = OPPONENT if pixels.shape[-1] == 3 else np.eye(1)
+        colour = pixels.shape[-1] == 3
+        self._rotation = opponent_rotation(noise.gains, noise.variances) if colour else np.eye(1)
         samples = self._stable.reshape(-1, pixels.shape[-1])
-        centred = samples - np.median(samples[:: len(samples) // 4096 | 1], axis=0)
+        centred = samples - _typical(samples)
         centred = np.clip(centred, -FARTHEST, FARTHEST, out=centred)
         planes = np.dot(self._rotation, centred.T).astype(np.float32)
         self.values = planes.reshape(-1, *pixels.shape[:-1])
@@ -50,6 +51,15 @@ class Planes:
         """Only what was removed passes through float32, so the pixels keep their precision."""
         removed = np.dot((self.values - denoised).reshape(len(denoised), -1).T, self._rotation)
         return restore(self._stable - removed.reshape(self._stable.shape), self._noise)
+
+
+def _typical(samples: Floats) -> Floats:
+    """The median pixel, leaving out constant areas, whose fill value may lie far from the data."""
+    stride = len(samples) // 4096 | 1
+    picks, neighbours = samples[1::stride], samples[:-1:stride]
+    varying = picks[(picks != neighbours).any(axis=1)]
+    typical: Floats = np.median(varying if len(varying) else samples[:1], axis=0)
+    return typical
 
 
 def denoise_adaptive(pixels: Array, colour: bool, noise: NoiseModel, tuning: Tuning) -> Denoised:

@@ -3,17 +3,17 @@
 import math
 from dataclasses import replace
 
-import numpy as np
-
 from imgpca.denoising.adaptive import denoise_adaptive
+from imgpca.denoising.channels import as_bands_unless_colour, without_copies
 from imgpca.denoising.cubes import denoise_cube
+from imgpca.denoising.noiseless import keep_noiseless
 from imgpca.denoising.result import Denoised, Tuning
 from imgpca.denoising.textbook import keep_top, shrink
 from imgpca.errors import InputError
 from imgpca.metrics import variance
 from imgpca.models.fitting import windows_for
 from imgpca.noise.bands import estimate_bands
-from imgpca.noise.clipping import find_clip
+from imgpca.noise.clipping import clip_within, find_clip
 from imgpca.noise.estimation import estimate_model
 from imgpca.noise.model import NoiseModel
 from imgpca.options import DenoiseOptions
@@ -32,11 +32,12 @@ def denoise_stack(stack: Stack, options: DenoiseOptions) -> tuple[str, Denoised]
     if mode == "auto":
         mode = "spectral" if shape[3] > MOST_COLOUR_CHANNELS else "adaptive"
     if mode != "spectral" and not (options.noise and options.noise.colour):
-        gray = _without_copies(stack)
+        gray = without_copies(stack)
         if gray is not stack:
             _, denoised = denoise_stack(gray, options)
             return mode, denoised._replace(pixels=denoised.pixels.repeat(3, axis=-1))
 
+    stack = as_bands_unless_colour(stack, options.noise)
     windows = None if mode == "adaptive" else windows_for(mode, shape, options, overlap=True)
     given = _given_noise(stack, options)
     noise = given or estimate_stack_noise(stack)
@@ -48,28 +49,20 @@ def denoise_stack(stack: Stack, options: DenoiseOptions) -> tuple[str, Denoised]
     if not (noise.sigma and options.strength):
         return mode, Denoised(stack.pixels.copy(), noise, None)
     if windows is None:
-        return mode, denoise_adaptive(stack.filled, stack.colour, noise, tuning)
-    if mode == "spectral":
-        return mode, denoise_cube(stack, windows, noise, tuning)
-    return mode, shrink(stack, windows, noise, tuning, measure_level)
+        denoised = denoise_adaptive(stack.filled, stack.colour, noise, tuning)
+    elif mode == "spectral":
+        denoised = denoise_cube(stack, windows, noise, tuning)
+    else:
+        denoised = shrink(stack, windows, noise, tuning, measure_level)
+    keep_noiseless(denoised.pixels, stack.filled, noise)
+    return mode, denoised
 
 
 def estimate_stack_noise(stack: Stack) -> NoiseModel:
-    stack = _without_copies(stack)
+    stack = as_bands_unless_colour(without_copies(stack))
     if stack.colour or stack.pixels.shape[3] == 1:
         return estimate_model(stack.filled, stack.missing)
     return estimate_bands(stack.filled, stack.missing)
-
-
-def _without_copies(stack: Stack) -> Stack:
-    """Gray that was saved as colour, as one channel: its noise is not three independent ones."""
-    if not stack.colour:
-        return stack
-    for rows in (slice(None, None, 32), slice(None)):  # real colour shows in a few rows
-        red, green, blue = np.moveaxis(stack.pixels[:, rows], -1, 0)
-        if not all(np.array_equal(red, other, equal_nan=True) for other in (green, blue)):
-            return stack
-    return replace(stack, pixels=stack.pixels[..., :1], colour=False)
 
 
 def _given_noise(stack: Stack, options: DenoiseOptions) -> NoiseModel | None:
@@ -87,4 +80,4 @@ def _given_noise(stack: Stack, options: DenoiseOptions) -> NoiseModel | None:
             f"the noise model is of {theirs}, but the image has {ours}; estimate it from an "
             "image of the same kind"
         )
-    return noise
+    return noise and replace(noise, clip=clip_within(noise.clip, stack.filled))

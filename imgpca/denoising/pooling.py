@@ -17,6 +17,7 @@ CLASSES = {"fast": 16, "normal": 64, "best": 128}
 ROUNDS = {"fast": 3, "normal": 6, "best": 10}
 TELLING_COMPONENTS = 12  # of each class, to tell where a patch belongs
 BATCH_PATCHES = 4096
+MISFIT_DEVIATIONS = 4  # of the energy of a patch of pure noise
 
 
 class Mixture(NamedTuple):
@@ -51,6 +52,7 @@ def denoise_pooled(planes: Array, effort: str, workers: int | None) -> Array:
         for label in np.unique(labels):
             chosen, mean = labels == label, mixture.means[label]
             estimates[chosen] = (patches[chosen] - mean) @ mixture.filters[label] + mean
+        _keep_misfits(estimates, patches)
         weights = mixture.weights[labels].reshape(batch.shape[:3])
         weighted = np.moveaxis(estimates.reshape(batch.shape), 3, 0) * weights[..., None, None]
         sums = np.zeros((channels, len(batch), height, width), np.float32)
@@ -63,6 +65,14 @@ def denoise_pooled(planes: Array, effort: str, workers: int | None) -> Array:
     step = max(1, BATCH_PATCHES // (down * across))
     batches = [windows[start : start + step] for start in range(0, len(windows), step)]
     return np.concatenate(list(ordered_map(denoise_batch, batches, workers)), axis=1)
+
+
+def _keep_misfits(estimates: Array, patches: Array) -> None:
+    """A rare event belongs to no class, so put back whatever is too strong to be noise."""
+    removed, values = patches - estimates, patches.shape[1]
+    most_noise = values + MISFIT_DEVIATIONS * (2 * values) ** 0.5
+    energies = np.maximum(np.einsum("pv,pv->p", removed, removed), most_noise)
+    estimates += removed * (1 - (most_noise / energies) ** 2)[:, None]
 
 
 def _fit_mixture(windows: Array, effort: str, workers: int | None) -> Mixture:

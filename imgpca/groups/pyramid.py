@@ -19,6 +19,7 @@ LEAST_COARSE_SIDE = 24
 # it gives way to the next finer scale.
 TYPICAL_FREQUENCY = 0.06
 FADE = (0.03, 0.28)
+THIN_SIDE, THIN_EXPONENT = 7, 0.8
 
 
 def denoise_planes(
@@ -33,6 +34,8 @@ def denoise_planes(
     _, height, width = noisy.shape
     padded = pad_for_transform(noisy, 2 ** (SCALES - 1), LEAST_SIDE)
     coefficients = to_cosines(padded)
+    # Mirroring a thin image repeats its noise within a patch, where that looks like signal.
+    strength *= (max(1, THIN_SIDE / height) * max(1, THIN_SIDE / width)) ** THIN_EXPONENT
 
     def denoise_scale(scale: int) -> tuple[Array, Kept]:
         band = coefficients[:, : padded.shape[1] >> scale, : padded.shape[2] >> scale]

@@ -9,6 +9,7 @@ from imgpca.arrays import Array, Floats
 
 LEAST_PILE_SHARE = 5e-4
 SAMPLED_VALUES = 2**20
+RESOLVED_SIGMAS = 1e14
 REACH = np.linspace(0, 6, 49)  # in sigmas; further from a bound, clipping changes nothing
 
 
@@ -26,11 +27,22 @@ def find_clip(pixels: Array) -> tuple[float, float]:
     return (low, high) if low < high else (-math.inf, math.inf)
 
 
+def clip_within(clip: tuple[float, float], pixels: Array) -> tuple[float, float]:
+    """Another image's bounds, without any that these pixels pass and so were not cut off at."""
+    low, high = clip
+    return (
+        low if float(pixels.min()) >= low else -math.inf,
+        high if float(pixels.max()) <= high else math.inf,
+    )
+
+
 def clipped_moments(sigma: float, clip: tuple[float, float]) -> tuple[Floats, Floats, Floats]:
     """True values near the bounds, and the mean and variance observed for each after clipping."""
     low, high = clip
     truths = np.concatenate([low + sigma * REACH, high - sigma * REACH])
-    truths = np.unique(truths[np.isfinite(truths) & (low <= truths) & (truths <= high)])
+    # A fill value such as -3.4e38 piles up too, but floats cannot resolve any noise beside it.
+    resolved = np.abs(truths) < RESOLVED_SIGMAS * sigma
+    truths = np.unique(truths[resolved & (low <= truths) & (truths <= high)])
     under, over = (np.clip((bound - truths) / sigma, -40, 40) for bound in clip)
     density_under, density_over = (
         np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi) for z in (under, over)

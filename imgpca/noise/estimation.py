@@ -6,20 +6,18 @@ import numpy as np
 
 from imgpca.arrays import Array, Floats, Mask
 from imgpca.noise import spectrum
-from imgpca.noise.blocks import Blocks, cut_blocks, transform_blocks
+from imgpca.noise.blocks import Blocks, cut_blocks, cut_small_blocks, transform_blocks
 from imgpca.noise.clipping import find_clip
 from imgpca.noise.level import LEAST_BLOCKS, Curve, band_energies, fit_curve, white_variance
-from imgpca.noise.model import FREQUENCIES, OPPONENT, UNCLIPPED, NoiseModel
+from imgpca.noise.model import FREQUENCIES, UNCLIPPED, NoiseModel, opponent_rotation
 
-SMALL_SIDE, SMALLEST_SIDE = 8, 4
 SMALL_BLOCKS, LARGE_BLOCKS = 8_000, 2_500
 
 
 def estimate_model(pixels: Array, missing: Mask | None) -> NoiseModel:
     """One model for all frames of NYXC pixels, gray or colour, whose gaps are filled."""
-    side = min(SMALL_SIDE, *pixels.shape[1:3])
-    values = cut_blocks(pixels, missing, side, SMALL_BLOCKS)
-    if side < SMALLEST_SIDE or not values.size:
+    values = cut_small_blocks(pixels, missing, SMALL_BLOCKS)
+    if not values.size:
         return NoiseModel.white(0)
     clip = find_clip(pixels)
     small = transform_blocks(values, clip)
@@ -93,7 +91,8 @@ def _in_noise_units(blocks: Blocks, curves: list[Curve]) -> tuple[Floats, Floats
         usable = ordinary
     coefficients = blocks.coefficients[:, usable] / np.sqrt(variances[:, usable, None])
     if len(curves) == 3:
-        coefficients = np.tensordot(OPPONENT, coefficients, 1)
+        rotation = opponent_rotation([c.gain for c in curves], [c.variance for c in curves])
+        coefficients = np.tensordot(rotation, coefficients, 1)
     return coefficients, blocks.means[:, usable].mean(axis=0)
 
 

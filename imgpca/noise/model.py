@@ -1,6 +1,7 @@
 """The noise model."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -14,7 +15,17 @@ UNCLIPPED = (-math.inf, math.inf)
 FREQUENCIES = (0.0, 0.06, 0.10, 0.155, 0.23, 0.33, 0.43, 0.56)
 
 # Rows: luma, red against blue, green against magenta. Orthonormal, so white noise stays white.
-OPPONENT = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])
+OPPONENT: Floats = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])
+
+
+def opponent_rotation(gains: Sequence[float], variances: Sequence[float]) -> Floats:
+    """From stabilised red, green and blue to luma and chroma, so that gray has no chroma."""
+    powers = np.array(gains if any(gains) else variances)
+    if powers.min() <= 0 or not np.ptp(powers):
+        return OPPONENT
+    axes, triangle = np.linalg.qr((OPPONENT * np.sqrt(powers.min() / powers)).T)
+    rotation: Floats = (axes * np.sign(triangle.diagonal())).T
+    return rotation
 
 
 @dataclass(frozen=True)
