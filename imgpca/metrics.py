@@ -7,9 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from imgpca.arrays import Array, Mask
+from imgpca.errors import InputError
 
-STRIP_VALUES = 2**20
+STRIP_VALUES = 2**17
 SSIM_WINDOW = 7
+LARGEST_MAGNITUDE = 1e100  # sums of squares must fit a float64
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ def measure(reference: Array, image: Array, peak: float, missing: Mask | None) -
         ssim=structural_similarity(reference, image, peak, missing),
         rmse=math.sqrt(mse),
         mse=mse,
-        max_error=max(float(np.abs(error).max(initial=0)) for error in errors),
+        max_error=max(float(error.max(initial=0)) for error in errors),
         peak=peak,
     )
 
@@ -50,6 +52,14 @@ def default_peak(reference: Array, missing: Mask | None) -> float:
     return max(float(highest), -float(lowest)) or 1.0
 
 
+def require_moderate(magnitude: float) -> None:
+    if magnitude and not 1 / LARGEST_MAGNITUDE <= magnitude <= LARGEST_MAGNITUDE:
+        raise InputError(
+            f"the values reach {magnitude:.3g}, outside the limits of {1 / LARGEST_MAGNITUDE:g} "
+            f"to {LARGEST_MAGNITUDE:g}; scale the image, or give a placeholder as nodata"
+        )
+
+
 def psnr_of(mse: float, peak: float) -> float:
     return 20 * math.log10(peak) - 10 * math.log10(mse) if mse else math.inf
 
@@ -57,7 +67,7 @@ def psnr_of(mse: float, peak: float) -> float:
 def mean_squared_error(reference: Array, image: Array, missing: Mask | None) -> float:
     total, count = 0.0, 0
     for error in _errors(reference, image, missing):
-        total += float(np.square(error).sum())
+        total += float(np.einsum("i,i", error, error, dtype=float))
         count += error.size
     return total / max(count, 1)
 
@@ -73,8 +83,7 @@ def structural_similarity(
     reference: Array, image: Array, peak: float, missing: Mask | None
 ) -> float | None:
     """scikit-image's SSIM with its defaults, averaged over the windows that miss no pixel."""
-    from scipy.ndimage import maximum_filter
-    from skimage.metrics import structural_similarity as ssim_of_plane
+    from imgpca.similarity import sum_similarity
 
     frames, height, width, channels = reference.shape
     window = min(SSIM_WINDOW, (min(height, width) - 1) | 1)
@@ -82,19 +91,20 @@ def structural_similarity(
         window -= 2
     if window < 3:
         return None
-    inner = (slice(window // 2, -(window // 2)),) * 2
-    rows = max(STRIP_VALUES // width, window)
+    rows = max(STRIP_VALUES // (width * channels), 8 * window)
+    together = max(1, STRIP_VALUES // (height * width * channels))
     total, count = 0.0, 0
-    for frame, channel in np.ndindex(frames, channels):
+    for first in range(0, frames, together):
         for top in range(0, height - window + 1, rows):
-            strip = np.s_[frame, top : top + rows + window - 1, :, channel]
-            gaps = np.False_ if missing is None else missing[strip]
-            planes = (np.where(gaps, 0, side[strip]).astype(float) for side in (reference, image))
-            scores = ssim_of_plane(*planes, win_size=window, data_range=peak, full=True)[1][inner]
-            if gaps.any():
-                scores = scores[~maximum_filter(gaps, window)[inner]]
-            total += float(scores.sum())
-            count += scores.size
+            strip = np.s_[first : first + together, top : top + rows + window - 1]
+            sides = [np.divide(side[strip], peak, dtype=float) for side in (reference, image)]
+            if missing is not None:
+                sides[0][missing[strip]] = np.nan
+            ours, theirs = (
+                np.ascontiguousarray(side).reshape(*side.shape[:2], -1) for side in sides
+            )
+            summed, counted = sum_similarity(ours, theirs, window, channels)
+            total, count = total + summed, count + counted
     return total / count if count else None
 
 
@@ -108,7 +118,16 @@ def strips(shape: tuple[int, ...]) -> Iterator[tuple[slice, slice]]:
             yield slice(first, first + step), slice(top, top + rows)
 
 
+def distances(first: Array, second: Array) -> Array:
+    """Absolute differences, exact for two arrays of one integer type."""
+    if first.dtype == second.dtype and first.dtype.kind in "iu":
+        apart: Array = np.maximum(first, second) - np.minimum(first, second)
+        return apart.view(f"u{apart.itemsize}")
+    apart = np.subtract(first, second, dtype=float)
+    return np.abs(apart, out=apart)
+
+
 def _errors(reference: Array, image: Array, missing: Mask | None) -> Iterator[Array]:
     for strip in strips(reference.shape):
         valid = ... if missing is None else ~missing[strip]
-        yield np.subtract(image[strip][valid], reference[strip][valid], dtype=np.float64)
+        yield distances(image[strip][valid], reference[strip][valid]).ravel()

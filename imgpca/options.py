@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from imgpca.errors import OptionError
 
@@ -21,6 +21,8 @@ MAX_PATCH_SIZE = 64
 class ImageOptions:
     """What an array is, and how it becomes vectors."""
 
+    modes: ClassVar[tuple[str, ...]] = MODES
+
     mode: str = "auto"
     axes: str | None = None
     channel_axis: int | None = None
@@ -30,7 +32,7 @@ class ImageOptions:
     peak: float | None = None
 
     def __post_init__(self) -> None:
-        self._check_choice("mode", MODES)
+        self._check_choice("mode", self.modes)
         if self.axes is not None:
             self._check_choice("axes", AXES)
         self._check_count("channel_axis", -4, 3)
@@ -127,14 +129,24 @@ class DenoiseOptions(JobOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class CompressOptions(JobOptions):
+    modes: ClassVar[tuple[str, ...]] = (*MODES, "pixel")
+
     psnr: float | None = None
     ratio: float | None = None
     max_bytes: int | None = None
+    max_error: float | None = None
+    effort: str = "normal"
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._check_choice("effort", EFFORTS)
         self._check_number("psnr", "decibels above 0 and up to 300", lambda x: 0 < x <= 300)
-        self._check_choice("mode", [mode for mode in MODES if mode != "adaptive"])
         self._check_positive("ratio")
         self._check_count("max_bytes", 1)
-        self._check_at_most_one("k", "keep_variance", "psnr", "ratio", "max_bytes")
+        self._check_number("max_error", "a number from 0 up", lambda value: value >= 0)
+        self._check_at_most_one("k", "keep_variance", "psnr", "ratio", "max_bytes", "max_error")
+        if self.top_k and self.mode in ("adaptive", "pixel"):
+            raise OptionError(
+                f"mode={self.mode!r} has no single k; leave it out, or leave out k and "
+                "keep_variance"
+            )

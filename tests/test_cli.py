@@ -11,7 +11,6 @@ from PIL import Image
 
 import imgpca
 from imgpca.codec import container, members
-from imgpca.codec.decoder import KNOWN_CHUNKS
 
 NAMES = ("a.png", "sub/b é 猫.PNG")
 
@@ -94,9 +93,11 @@ def test_a_set_of_unequal_sizes_gets_one_line(cli, digit_folder):
 
 @pytest.mark.parametrize("name", ["../out.png", "/out.png", "a\\..\\..\\out.png", "C:out.png"])
 def test_an_archive_cannot_write_outside(cli, digits, name):
-    chunks = container.unpack(imgpca.compress(list(digits[:2]), k=1).data, KNOWN_CHUNKS)
+    chunks = container.unpack(imgpca.compress(list(digits[:2]), k=1).data)
     stored = [members.Member(one, 1, imgpca.Metadata("PNG")) for one in ("fine.png", name)]
-    Path("a.ipca").write_bytes(container.pack({**chunks, b"srcs": members.write_members(stored)}))
+    Path("a.ipca").write_bytes(
+        container.pack([*chunks, container.Chunk(b"srcs", members.write_members(stored))])
+    )
     run = cli("decompress", "a.ipca")
     assert (run.code, files_in(".")) == (1, ["a.ipca"])
     assert "leads out of the output folder" in run.err

@@ -3,21 +3,31 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 from imgpca.api.comparison import compare_stacks, peak_of
 from imgpca.arrays import Array, Floats
 from imgpca.codec import container
 from imgpca.codec.decoder import Packed
-from imgpca.codec.encoder import encode
-from imgpca.codec.header import CODECS
 from imgpca.codec.members import Member
-from imgpca.errors import InputError
+from imgpca.codec.parts import CODERS
+from imgpca.errors import FormatError, InputError
+from imgpca.limits import MAX_PIXELS, check_pixels
 from imgpca.options import CompressOptions, JobOptions
 from imgpca.picture import Metadata
 from imgpca.runtime.threads import single_threaded_blas
 from imgpca.vectorize.axes import ORDER
 from imgpca.vectorize.stack import ImageLike, Stack, as_picture, as_stack
-from imgpca.vectorize.windows import textbook_mode
+
+NO_PCA: dict[str, Any] = {
+    "k": None,
+    "n_components": None,
+    "variance_kept": None,
+    "variances": np.zeros(0),
+    "value_ratio": None,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +40,8 @@ class CompressReport:
     image : the array that `decompress` gives for them.
     mode : the mode that was used.
     ratio, bits_per_pixel : raw pixel bytes over the file's, and the file's bits for each pixel.
-    k, n_components, variance_kept, variances, value_ratio : as in `DenoiseReport`.
+    k, n_components, variance_kept, variances, value_ratio : as in `DenoiseReport`. In mode
+        "adaptive", `k` is the mean number of scores for 64 values; mode "pixel" has no PCA.
     psnr, ssim, rmse, max_error, peak : as from `compare`.
     """
 
@@ -39,9 +50,9 @@ class CompressReport:
     mode: str
     ratio: float
     bits_per_pixel: float
-    k: float
-    n_components: int
-    variance_kept: float
+    k: float | None
+    n_components: int | None
+    variance_kept: float | None
     variances: Floats = field(repr=False)
     value_ratio: float | None
     psnr: float
@@ -58,7 +69,7 @@ class Info:
     version: int
     codec: str
     mode: str
-    k: int
+    k: int | None
     shape: tuple[int, ...]
     axes: str
     dtype: str
@@ -75,8 +86,10 @@ def compress(
     psnr: float | None = None,
     ratio: float | None = None,
     max_bytes: int | None = None,
+    max_error: float | None = None,
     peak: float | None = None,
     mode: str = "auto",
+    effort: str = "normal",
     k: int | None = None,
     keep_variance: float | None = None,
     patch_size: int = 8,
@@ -96,7 +109,11 @@ def compress(
     k, keep_variance : store the top components, quantised at a cost of under 0.1 dB.
     psnr : the least PSNR, in decibels relative to `peak`.
     ratio, max_bytes : the least ratio of raw bytes to stored bytes, or the most bytes.
-    mode, patch_size, axes, channel_axis, alpha, nodata, workers : as in `denoise`.
+    max_error : the most by which any value may change; 0 is lossless.
+    mode : "auto" takes "adaptive" for photos and sets and "spectral" for cubes, or "pixel" where
+        coding the values directly is smaller. "patch", "rows" and "image" are the textbook ways.
+    effort : "fast", "normal" or "best"; more time gives a smaller file.
+    patch_size, axes, channel_axis, alpha, nodata, workers : as in `denoise`.
 
     Examples
     --------
@@ -110,8 +127,10 @@ def compress(
         psnr=psnr,
         ratio=ratio,
         max_bytes=max_bytes,
+        max_error=max_error,
         peak=peak,
         mode=mode,
+        effort=effort,
         k=k,
         keep_variance=keep_variance,
         patch_size=patch_size,
@@ -130,16 +149,17 @@ def compress(
 def report_compression(
     stack: Stack, options: CompressOptions, sources: Sequence[Member]
 ) -> tuple[Stack, CompressReport]:
-    mode = textbook_mode(options.mode, stack.pixels.shape)
+    from imgpca.codec.encoder import encode_file
+
     peak = peak_of(stack, options.peak)
     with single_threaded_blas():
-        data, spectrum = encode(stack, mode, options, peak, sources)
+        data, encoded = encode_file(stack, options, peak, sources)
     decoded = Packed(data).decode(options.workers)
     quality = compare_stacks(stack, decoded, peak)
     return decoded, CompressReport(
         data=data,
         image=decoded.to_array(),
-        mode=mode,
+        mode=encoded.mode,
         ratio=stack.nbytes / len(data),
         bits_per_pixel=8 * len(data) / math.prod(stack.pixels.shape[:3]),
         psnr=quality.psnr,
@@ -147,13 +167,18 @@ def report_compression(
         rmse=quality.rmse,
         max_error=quality.max_error,
         peak=peak,
-        **vars(spectrum),
+        **(NO_PCA if encoded.spectrum is None else vars(encoded.spectrum)),
     )
 
 
-def decompress(data: bytes, *, workers: int | None = None) -> Array:
-    """The array that the bytes of an `.ipca` file hold. Raises `FormatError` for any others."""
-    return _open(data).decode(JobOptions(workers=workers).workers).to_array()
+def decompress(data: bytes, *, max_pixels: int = MAX_PIXELS, workers: int | None = None) -> Array:
+    """The array that the bytes of an `.ipca` file hold.
+
+    Raises `FormatError` for any other bytes, and for a file of more than `max_pixels` pixels.
+    """
+    packed = _open(data)
+    check_pixels(packed.header.shape, max_pixels, FormatError)
+    return packed.decode(JobOptions(workers=workers).workers).to_array()
 
 
 def info(data: bytes) -> Info:
@@ -164,9 +189,9 @@ def info(data: bytes) -> Info:
     lengths["C"] += head.alpha
     return Info(
         version=container.VERSION,
-        codec=str(CODECS[head.codec]),
+        codec=CODERS[packed.parts[0].coded.tag],
         mode=head.mode,
-        k=packed.k,
+        k=None if head.mode == "adaptive" else packed.parts[0].k,
         shape=tuple(lengths[axis] for axis in head.axes),
         axes=head.axes,
         dtype=head.dtype.name,

@@ -91,6 +91,10 @@ def compress(
     psnr: Annotated[float | None, flag(METHOD, "The least PSNR, in decibels.")] = None,
     ratio: Annotated[float | None, flag(METHOD, "The least ratio of raw to stored bytes.")] = None,
     max_bytes: Annotated[str | None, flag(METHOD, "The largest file, such as 200kB.")] = None,
+    max_error: Annotated[
+        float | None, flag(METHOD, "The most that any value may change; 0 is lossless.")
+    ] = None,
+    effort: Annotated[str, flag(METHOD, f"Time against size: {', '.join(EFFORTS)}.")] = "normal",
     patch_size: flags.PatchSize = 8,
     workers: flags.Workers = None,
     together: flags.Together = False,
@@ -111,6 +115,8 @@ def compress(
         psnr=psnr,
         ratio=ratio,
         max_bytes=None if max_bytes is None else _parse_size(max_bytes),
+        max_error=max_error,
+        effort=effort,
         patch_size=patch_size,
         workers=workers,
         axes=axes,

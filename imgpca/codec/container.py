@@ -2,7 +2,8 @@
 
 import struct
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from imgpca.errors import FormatError
 
@@ -11,39 +12,47 @@ VERSION = 1
 CHECKSUM = struct.Struct("<I")
 
 
-def pack(chunks: Mapping[bytes, bytes]) -> bytes:
-    parts = [MAGIC, bytes([VERSION])]
-    for tag, payload in chunks.items():
-        parts += [tag, sized(payload)]
-    body = b"".join(parts)
-    return body + CHECKSUM.pack(zlib.crc32(body))
+class Chunk(NamedTuple):
+    tag: bytes
+    payload: bytes
+
+    @property
+    def required(self) -> bool:
+        """A reader may skip a chunk that it does not know only if its tag starts small."""
+        return not self.tag[:1].islower()
+
+    def to_bytes(self) -> bytes:
+        return self.tag + sized(self.payload)
 
 
-def unpack(data: bytes, known: Collection[bytes]) -> dict[bytes, bytes]:
-    """The chunks by tag. An unknown one is skipped if its tag starts with a small letter."""
+def pack(chunks: Iterable[Chunk]) -> bytes:
+    return b"".join(pack_lazily(chunks))
+
+
+def pack_lazily(chunks: Iterable[Chunk]) -> Iterator[bytes]:
+    """The file in pieces, each as soon as its chunk is there."""
+    start = MAGIC + bytes([VERSION])
+    checksum = zlib.crc32(start)
+    yield start
+    for piece in map(Chunk.to_bytes, chunks):
+        checksum = zlib.crc32(piece, checksum)
+        yield piece
+    yield CHECKSUM.pack(checksum)
+
+
+def unpack(data: bytes) -> list[Chunk]:
     if data[: len(MAGIC)] != MAGIC:
         raise FormatError("this is no .ipca file; give one that imgpca compress wrote")
-    reader = Reader(data[len(MAGIC) : -CHECKSUM.size])
-    if (version := reader.take(1)[0]) > VERSION:
+    body = data[: -CHECKSUM.size]
+    reader = Reader(body)
+    if (version := reader.take(len(MAGIC) + 1)[-1]) > VERSION:
         raise newer(f"format version {version}")
-    if not version or data[-CHECKSUM.size :] != CHECKSUM.pack(zlib.crc32(data[: -CHECKSUM.size])):
+    if not version or data[-CHECKSUM.size :] != CHECKSUM.pack(zlib.crc32(body)):
         raise damaged("its checksum does not match")
-    chunks: dict[bytes, bytes] = {}
+    chunks = []
     while not reader.finished:
-        tag, payload = reader.take(4), reader.sized()
-        if tag in chunks:
-            raise damaged(f"chunk {tag!r} stands twice")
-        if tag in known:
-            chunks[tag] = payload
-        elif not tag[:1].islower():
-            raise newer(f"chunk {tag!r}")
+        chunks.append(Chunk(reader.take(4), reader.sized()))
     return chunks
-
-
-def required(chunks: Mapping[bytes, bytes], tag: bytes) -> bytes:
-    if tag not in chunks:
-        raise damaged(f"chunk {tag!r} is missing")
-    return chunks[tag]
 
 
 def damaged(cause: str) -> FormatError:

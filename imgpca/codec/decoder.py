@@ -1,30 +1,70 @@
 """From the bytes of a file to its pixels."""
 
-from imgpca.codec import container, exact, header, members, top_k_decoder
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from imgpca.codec import container, header, members
+from imgpca.codec.container import Reader, damaged
 from imgpca.codec.header import Header
 from imgpca.codec.members import Member
+from imgpca.codec.parts import ALPHA, BLOCKS, TOP_K, Part, group_parts
+from imgpca.errors import InputError
 from imgpca.picture import Metadata
 from imgpca.vectorize.stack import Stack
-
-KNOWN_CHUNKS = (header.TAG, top_k_decoder.TAG, exact.ALPHA_TAG, exact.GAPS_TAG, members.TAG)
 
 
 class Packed:
     """A file whose checksum and header are sound. Pixels are decoded only on request."""
 
     def __init__(self, data: bytes) -> None:
-        self._chunks = container.unpack(data, KNOWN_CHUNKS)
-        self.header = Header.from_bytes(container.required(self._chunks, header.TAG))
-        self._factors = container.required(self._chunks, top_k_decoder.TAG)
-        self.windows, self.k = top_k_decoder.read_windows_and_k(
-            container.Reader(self._factors), self.header.shape
-        )
-        frames = self.header.shape[0]
+        chunks = container.unpack(data)
+        if not chunks or chunks[0].tag != header.TAG:
+            raise damaged("it does not start with a header")
+        if any(chunk.tag == header.TAG for chunk in chunks[1:]):
+            raise InputError(
+                "the .ipca file holds pages of unequal size; use the command imgpca decompress"
+            )
+        self.header = Header.from_bytes(chunks[0].payload)
+        self.parts = group_parts(chunks[1:])
+        frames, counts = self.header.shape[0], [part.frames for part in self.parts]
+        if sum(counts) != frames or not all(counts):
+            raise damaged("its parts do not add up to its frames")
+        if any((ALPHA in part.finishes) != self.header.alpha for part in self.parts):
+            raise damaged("its alpha is not as its header says")
         self.members = [Member("", frames, Metadata())]
-        if members.TAG in self._chunks:
-            self.members = members.read_members(self._chunks[members.TAG], frames)
+        for chunk in chunks:
+            if chunk.tag == members.TAG:
+                self.members = members.read_members(chunk.payload, frames)
+                break
 
     def decode(self, workers: int | None) -> Stack:
-        factors = top_k_decoder.read_factors(self._factors, self.header.shape)
-        pixels = factors.to_pixels(self.header.dtype, workers)
-        return exact.complete(pixels, self.header, self._chunks)
+        runs = self.decode_parts(workers)
+        if len(self.parts) == 1:
+            return next(runs)
+        shape, dtype = self.header.shape, self.header.dtype
+        pixels = np.empty(shape, dtype)
+        alpha = np.empty((*shape[:3], 1), dtype) if self.header.alpha else None
+        first = 0
+        for run in runs:
+            place = slice(first, first := first + len(run.pixels))
+            pixels[place] = run.pixels
+            if alpha is not None:
+                alpha[place] = run.alpha
+        return replace(run, pixels=pixels, alpha=alpha)
+
+    def decode_parts(self, workers: int | None) -> Iterator[Stack]:
+        """Each run of frames in turn, for a stack too long to hold."""
+        return (decode_part(part, self.header, workers) for part in self.parts)
+
+
+def decode_part(part: Part, head: Header, workers: int | None) -> Stack:
+    # The kernels load here, so that a look at the header stays quick.
+    from imgpca.codec import adaptive_decoder, finishing, lossless, top_k_decoder
+
+    coders = {TOP_K: top_k_decoder.decode, BLOCKS: adaptive_decoder.decode}
+    reader = Reader(part.coded.payload)
+    shape = reader.varint(), *head.shape[1:]
+    pixels = coders.get(part.coded.tag, lossless.decode_array)(reader, shape, head.dtype, workers)
+    return finishing.finish(pixels, head, part.finishes, workers)

@@ -1,153 +1,224 @@
-"""From pixels and a target to the bytes of a file."""
+"""From pixels and a target to a part of a file: choose the coder, and keep the promise."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from imgpca.codec import container, exact, header, members, top_k_decoder
+from imgpca.arrays import Mask
+from imgpca.codec import container, header, members, pixel_encoder
+from imgpca.codec.adaptive_decoder import MOST_CHANNELS
+from imgpca.codec.adaptive_encoder import AdaptiveCoder
+from imgpca.codec.bounding import correction_width, with_corrections
+from imgpca.codec.container import Chunk
+from imgpca.codec.finishing import write_alpha, write_kept
 from imgpca.codec.header import Header
 from imgpca.codec.members import Member
-from imgpca.codec.rate import search_step
-from imgpca.codec.top_k_decoder import Factors
-from imgpca.codec.top_k_encoder import Quantiser, write_factors
+from imgpca.codec.parts import Part
+from imgpca.codec.pixel_encoder import PixelCoder
+from imgpca.codec.planes import repeats
+from imgpca.codec.rate import Attempt, Coder, meet_error, meet_size
+from imgpca.codec.source import Source
+from imgpca.codec.tiles import Tiling
+from imgpca.codec.top_k_encoder import TopKCoder
 from imgpca.errors import InputError, OptionError
-from imgpca.metrics import mean_squared_error, psnr_of
-from imgpca.models.fitting import Spectrum, describe, fit_top_k, fit_windows, rebuild, windows_for
+from imgpca.metrics import psnr_of, require_moderate
+from imgpca.models.fitting import Spectrum
 from imgpca.options import CompressOptions
+from imgpca.vectorize.axes import MOST_COLOUR_CHANNELS
 from imgpca.vectorize.stack import Stack
+from imgpca.vectorize.windows import textbook_mode
 
-TOP_K_LOSS_DB = 0.095
-PSNR_TOLERANCE_DB = 0.1
-SIZE_TOLERANCE_DB = 0.25  # 3% of the bytes
+PIXEL = pixel_encoder.MODE
+TOP_K_LOSS_DB, TOP_K_TOLERANCE_DB = 0.095, 0.05
 DEFAULT_ERROR_SHARE = 0.01
+BASE_STEP = 0.25  # of the width of the corrections that follow
+TRIAL_VALUES, GLANCE_VALUES, TINY_VALUES = 2**18, 2**16, 2**12
+LEAST_REPEATS, FEW_LEVELS = 0.3, 32
 
 
-def encode(
-    stack: Stack, mode: str, options: CompressOptions, peak: float, sources: Sequence[Member]
-) -> tuple[bytes, Spectrum]:
-    if stack.pixels.size > header.MAX_VALUES:
-        raise InputError(
-            f"{stack.pixels.size} values are over the limit of {header.MAX_VALUES} for one file; "
-            "compress the input in parts"
+@dataclass(frozen=True)
+class Encoded:
+    mode: str
+    part: Part
+    spectrum: Spectrum | None
+
+
+def opening_chunks(stack: Stack, frames: int, mode: str, sources: Sequence[Member]) -> list[Chunk]:
+    """What comes before the parts in a file of `frames` frames like those of `stack`."""
+    head = Header(
+        mode=mode,
+        dtype=stack.pixels.dtype,
+        axes=stack.axes,
+        shape=(frames, *stack.pixels.shape[1:]),
+        alpha=stack.alpha is not None,
+        colour=stack.colour,
+        nodata=stack.nodata,
+    )
+    named = [Chunk(members.TAG, members.write_members(sources))] if sources else []
+    return [Chunk(header.TAG, head.to_bytes()), *named]
+
+
+def encode_file(
+    stack: Stack, options: CompressOptions, peak: float, sources: Sequence[Member]
+) -> tuple[bytes, Encoded]:
+    frames = len(stack.pixels)
+    overhead = len(container.pack(opening_chunks(stack, frames, PIXEL, sources)))
+    encoded = encode_part(stack, options, peak, overhead)
+    opening = opening_chunks(stack, frames, encoded.mode, sources)
+    return container.pack(opening + encoded.part.chunks()), encoded
+
+
+def encode_part(stack: Stack, options: CompressOptions, peak: float, overhead: int) -> Encoded:
+    """`overhead` is the number of bytes that a size target must also cover."""
+    if not Tiling.of(stack.pixels.shape).fits:
+        raise InputError(f"{stack.pixels.shape[3]} channels are too many; compress them in parts")
+    source, workers = Source(stack, options.workers), options.workers
+    if options.max_error != 0 or options.mode not in ("auto", PIXEL):
+        require_moderate(max(source.highest, -source.lowest))
+    exact = [] if stack.alpha is None else [write_alpha(stack.alpha, workers)]
+    if options.max_error is not None:
+        encoded = _within_bound(source, options, options.max_error)
+        return replace(encoded, part=encoded.part.with_finishes(*exact))
+    if stack.missing is not None:
+        exact.append(write_kept(stack.pixels, stack.missing, workers))
+    if options.top_k:
+        attempt = _top_k(source, options)
+    elif options.max_bytes is not None or options.ratio is not None:
+        attempt = _within_size(source, options, overhead + sum(len(c.to_bytes()) for c in exact))
+    else:
+        attempt = _within_error(source, options, peak)
+    return Encoded(attempt.mode, attempt.part.with_finishes(*exact), attempt.spectrum)
+
+
+def _top_k(source: Source, options: CompressOptions) -> Attempt:
+    coder = TopKCoder(source, textbook_mode(options.mode, source.pixels.shape), options)
+    allowed = coder.unquantised_error() * 10 ** (TOP_K_LOSS_DB / 10)
+    return meet_error(coder, allowed, TOP_K_TOLERANCE_DB)
+
+
+def _within_error(source: Source, options: CompressOptions, peak: float) -> Attempt:
+    allowed = (
+        _default_error(source) if options.psnr is None else peak**2 / 10 ** (options.psnr / 10)
+    )
+
+    def encode(given: Source, mode: str) -> Attempt:
+        return meet_error(_coder(given, mode, options), allowed)
+
+    fine = allowed < 0.5 * source.resolution
+    best = _best_of(source, options, fine, encode, lambda one: (one.error > allowed, one.size))
+    if best.error > allowed and options.mode == "auto":
+        return encode(source, PIXEL)
+    if best.error > allowed and options.psnr is not None:
+        most = math.floor(100 * psnr_of(best.error, peak)) / 100
+        raise OptionError(
+            f"psnr={options.psnr:g} cannot be reached in mode {options.mode!r}; ask for at most "
+            f"{most:g}, or leave the mode out"
         )
-    return _Encoding(stack, mode, options, peak, sources).run()
+    return best
 
 
-class _Encoding:
-    def __init__(
-        self,
-        stack: Stack,
-        mode: str,
-        options: CompressOptions,
-        peak: float,
-        sources: Sequence[Member],
-    ) -> None:
-        self.stack, self.options, self.peak = stack, options, peak
-        self.windows = windows_for(mode, stack.pixels.shape, options, overlap=False)
-        self.k: int | None = None  # without a k, the step decides how many components pay
-        if options.top_k:
-            self.fit, self.k = fit_top_k(stack, self.windows, options)
+def _within_size(source: Source, options: CompressOptions, overhead: int) -> Attempt:
+    raw = source.stack.nbytes
+    total = int(raw / options.ratio) if options.ratio else int(options.max_bytes or 0)
+    allowed = total - overhead
+
+    def encode(given: Source, mode: str) -> Attempt:
+        share = allowed * given.pixels.size // source.pixels.size
+        attempt = meet_size(_coder(given, mode, options), share)
+        failed[attempt] = attempt.size if attempt.size > share else 0
+        return attempt
+
+    failed: dict[Attempt, int] = {}
+    fine = 4 * allowed > source.pixels.nbytes
+    best = _best_of(source, options, fine, encode, lambda one: (failed[one], one.error))
+    if failed[best] and options.mode == "auto":
+        best = min(best, encode(source, PIXEL), key=lambda attempt: attempt.size)
+    if failed[best]:
+        least = best.size + overhead
+        asked = f"ratio={options.ratio:g}" if options.ratio else f"max_bytes={total}"
+        raise OptionError(
+            f"{asked} cannot be reached; the smallest file takes {least} bytes, a ratio of "
+            f"{math.floor(raw / least * 100) / 100}"
+        )
+    return best
+
+
+def _within_bound(source: Source, options: CompressOptions, bound: float) -> Encoded:
+    lossless = bound < source.resolution or not bound
+
+    def encode(given: Source, mode: str) -> Attempt:
+        beyond, spectrum = None, None
+        if mode == PIXEL and lossless:
+            part = PixelCoder(given).lossless().part
+        elif mode == PIXEL:
+            part, beyond = with_corrections(PixelCoder(given).flat(), given, bound)
         else:
-            self.fit = fit_windows(stack.filled, stack.missing, self.windows, options.workers)
-        self.quantiser = Quantiser(stack.filled, self.windows, self.fit, options.workers)
-        head = Header(
-            codec=header.TOP_K_CODEC,
-            mode=mode,
-            dtype=stack.pixels.dtype,
-            axes=stack.axes,
-            shape=stack.pixels.shape,
-            alpha=stack.alpha is not None,
-            colour=stack.colour,
-            nodata=stack.nodata,
-        )
-        self.chunks = {header.TAG: head.to_bytes(), **exact.write_exact(stack)}
-        if sources:
-            self.chunks[members.TAG] = members.write_members(sources)
+            coder = _coder(given, mode, options)
+            step = max(BASE_STEP * correction_width(given, bound), 2 * given.resolution)
+            base = coder.attempt(min(max(step, coder.finest), coder.coarsest))
+            spectrum, (part, beyond) = base.spectrum, with_corrections(base.part, given, bound)
+        kept = _either(beyond, given.stack.missing)
+        if kept is not None:
+            part = part.with_finishes(write_kept(given.stack.pixels, kept, given.workers))
+        return Attempt(mode, spectrum, lambda: math.nan, lambda: part)
 
-    def run(self) -> tuple[bytes, Spectrum]:
-        factors = self._quantise(self._choose_step())
-        return self._pack(factors), describe(self.fit, len(factors.scores), self.windows)
+    is_cube = source.pixels.shape[3] > MOST_COLOUR_CHANNELS and source.resolution
+    if lossless and options.mode == "auto" and not is_cube:
+        best = encode(source, PIXEL)
+    else:
+        best = _best_of(source, options, True, encode, lambda one: (one.size, 0))
+    return Encoded(best.mode, best.part, best.spectrum)
 
-    def _choose_step(self) -> float:
-        options, finest = self.options, self.quantiser.finest_step
-        if options.max_bytes is not None:
-            return self._step_for_size(options.max_bytes)
-        if options.ratio is not None:
-            return self._step_for_size(int(self.stack.nbytes / options.ratio))
-        if self.k is not None:
-            return self._step_for_error(self._top_k_error(self.k), 0.05) or finest
-        if options.psnr is None:
-            return self._step_for_error(self._default_error(), PSNR_TOLERANCE_DB) or finest
-        step = self._step_for_error(self.peak**2 / 10 ** (options.psnr / 10), PSNR_TOLERANCE_DB)
-        if step is None:
-            best = math.floor(psnr_of(self._error(finest), self.peak))
-            raise OptionError(f"psnr={options.psnr:g} cannot be reached; ask for at most {best}")
-        return step
 
-    def _top_k_error(self, k: int) -> float:
-        """The error of the unquantised reconstruction, and the little that quantising may add."""
-        stack = self.stack
-        exact_pixels = rebuild(
-            stack.filled,
-            self.windows,
-            self.fit,
-            np.ones(k),
-            stack.pixels.dtype,
-            self.options.workers,
-        )
-        error = mean_squared_error(
-            stack.pixels, stack.with_pixels(exact_pixels).pixels, stack.missing
-        )
-        return float(error * 10 ** (TOP_K_LOSS_DB / 10))
+def _best_of(
+    source: Source,
+    options: CompressOptions,
+    fine: bool,
+    encode: Callable[[Source, str], Attempt],
+    cost: Callable[[Attempt], tuple[float, float]],
+) -> Attempt:
+    """Where the pixel coder has a chance, as at a `fine` target, a trial on a sample decides."""
+    if options.mode != "auto":
+        return encode(source, options.mode)
+    mode = "spectral" if source.pixels.shape[3] > MOST_COLOUR_CHANNELS else "adaptive"
+    if not (fine or _is_drawn(source)):
+        return encode(source, mode)
+    sample = source.sample(TRIAL_VALUES)
+    best = min((encode(sample, each) for each in (mode, PIXEL)), key=cost)
+    return best if sample is source else encode(source, best.mode)
 
-    def _default_error(self) -> float:
-        """An RMS error of 1% of the range that the data uses, which a few hot pixels do not set."""
-        values = self.stack.filled.flat[:: self.stack.pixels.size // 2**20 | 1].astype(float)
-        used = float(np.ptp(np.quantile(values, [0.001, 0.999]))) or self.quantiser.spread
-        return (DEFAULT_ERROR_SHARE * used) ** 2
 
-    def _step_for_error(self, allowed: float, tolerance: float) -> float | None:
-        def slack(step: float) -> float:
-            error = self._error(step)
-            if not error or not allowed:
-                return -math.inf if error else math.inf
-            return 10 * math.log10(allowed / error)
+def _is_drawn(source: Source) -> bool:
+    """Whether the image is tiny, or has the flat ground or few levels of text, masks and digits."""
+    if source.pixels.size <= TINY_VALUES:
+        return True
+    glance = source.sample(GLANCE_VALUES).pixels
+    return repeats(np.moveaxis(glance, 3, 1)) > LEAST_REPEATS or (
+        len(np.unique(glance.ravel()[::7])) <= FEW_LEVELS
+    )
 
-        guess = math.sqrt(12 * allowed) * (1 if self.k is None else 0.3) or 0.2
-        steps = self.quantiser.finest_step, self.quantiser.coarsest_step
-        return search_step(slack, guess, *steps, tolerance)
 
-    def _step_for_size(self, allowed: int) -> float:
-        def size(step: float) -> int:
-            return len(self._pack(self._quantise(step)))
+def _coder(source: Source, mode: str, options: CompressOptions) -> Coder:
+    channels = source.pixels.shape[3]
+    if mode == PIXEL:
+        return PixelCoder(source)
+    if mode == "adaptive" and channels > MOST_CHANNELS:
+        raise InputError(f"mode 'adaptive' takes up to {MOST_CHANNELS} channels; use 'spectral'")
+    if mode == "adaptive" or (mode == "spectral" and 1 < channels <= MOST_CHANNELS):
+        return AdaptiveCoder(source, mode, options.effort)
+    return TopKCoder(source, mode, options)
 
-        coarsest, finest = self.quantiser.coarsest_step, self.quantiser.finest_step
-        if self.stack.pixels.dtype.kind != "f":
-            finest = max(finest, 0.1)  # whole numbers are exact by then
-        step = search_step(
-            lambda step: 20 * math.log10(max(allowed, 1) / size(step)),
-            self.quantiser.spread / 16,
-            coarsest,
-            finest,
-            SIZE_TOLERANCE_DB,
-        )
-        if step is None:
-            least = size(coarsest)
-            raise OptionError(
-                f"{allowed} bytes cannot be reached; the smallest file takes {least} bytes, a "
-                f"ratio of {math.floor(self.stack.nbytes / least * 100) / 100}"
-            )
-        return step
 
-    def _quantise(self, step: float) -> Factors:
-        k = self.quantiser.worthwhile_components(step) if self.k is None else self.k
-        return self.quantiser.quantise(step, k)
+def _default_error(source: Source) -> float:
+    """An RMS error of 1% of the range that the data uses, which a few hot pixels do not set."""
+    values = source.pixels.flat[:: source.pixels.size // 2**18 | 1].astype(float)
+    used = float(np.ptp(np.quantile(values, [0.001, 0.999]))) or source.highest - source.lowest
+    return (DEFAULT_ERROR_SHARE * used) ** 2
 
-    def _error(self, step: float) -> float:
-        stack = self.stack
-        pixels = self._quantise(step).to_pixels(stack.pixels.dtype, self.options.workers)
-        return mean_squared_error(stack.pixels, stack.with_pixels(pixels).pixels, stack.missing)
 
-    def _pack(self, factors: Factors) -> bytes:
-        return container.pack({**self.chunks, top_k_decoder.TAG: write_factors(factors)})
+def _either(first: Mask | None, second: Mask | None) -> Mask | None:
+    if first is None or not first.any():
+        return second
+    return first if second is None else first | second

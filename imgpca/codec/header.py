@@ -1,31 +1,24 @@
-"""The HEAD chunk: which codec wrote the file, and what array it holds."""
+"""The HEAD chunk: what array the file holds."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from imgpca.codec.container import Reader, damaged, float64, newer, varint
-from imgpca.errors import FormatError
 
 TAG = b"HEAD"
-MAX_VALUES = 2**32
-
-TOP_K_CODEC = 1
 
 # Files store positions in these lists, so entries are only ever added at the end.
-CODECS = (None, "top-k")
 DTYPES = ("b1", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8")
 AXES = ("YX", "YXC", "CYX", "NYX", "NYXC", "NCYX")
-MODES = ("patch", "rows", "image", "spectral")
+MODES = ("patch", "rows", "image", "spectral", "adaptive", "pixel")
 
 HAS_ALPHA, IS_COLOUR, HAS_NODATA = 1, 2, 4
 
 
 @dataclass(frozen=True)
 class Header:
-    codec: int
     mode: str
     dtype: np.dtype[Any]
     axes: str
@@ -39,14 +32,13 @@ class Header:
         flags = self.alpha * HAS_ALPHA | self.colour * IS_COLOUR | has_nodata * HAS_NODATA
         kinds = MODES.index(self.mode), DTYPES.index(self.dtype.str[1:]), AXES.index(self.axes)
         nodata = b"" if self.nodata is None else float64(self.nodata)
-        return varint(self.codec, *kinds, flags, *self.shape) + nodata
+        return varint(*kinds, flags, *self.shape) + nodata
 
     @classmethod
     def from_bytes(cls, payload: bytes) -> "Header":
         reader = Reader(payload)
-        codec, mode, dtype, axes, flags, *shape = (reader.varint() for _ in range(9))
+        mode, dtype, axes, flags, *shape = (reader.varint() for _ in range(8))
         for name, number, count in (
-            ("codec", codec, len(CODECS)),
             ("mode", mode, len(MODES)),
             ("pixel type", dtype, len(DTYPES)),
             ("axis order", axes, len(AXES)),
@@ -57,14 +49,9 @@ class Header:
         alpha = bool(flags & HAS_ALPHA)
         lengths = {"N": shape[0], "C": shape[3] + alpha}
         fits_axes = all(axis in AXES[axes] or length == 1 for axis, length in lengths.items())
-        if not (codec and all(shape) and fits_axes):
+        if not (all(shape) and fits_axes):
             raise damaged("its header contradicts itself")
-        if math.prod(shape) > MAX_VALUES:
-            raise FormatError(
-                f"the .ipca file claims {math.prod(shape)} values, over the limit of {MAX_VALUES}"
-            )
         return cls(
-            codec=codec,
             mode=MODES[mode],
             dtype=np.dtype(DTYPES[dtype]),
             axes=AXES[axes],

@@ -1,101 +1,135 @@
 """A binary range coder with adaptive probabilities, in integers only.
 
-A coder's state is an int64 array. A context is one int32: the probability of a zero, out of
-65536, above eight bits that count its uses, so that it learns fast at first and then steadies.
+One set of functions writes and reads, so the two cannot disagree: each takes the value to write,
+which a decoder ignores, and returns the value written or read.
+
+A context is one int32: the probability of a zero, out of 2**22, above eight bits that count its
+uses, so that it learns fast at first and then steadies. Contexts come in rows of `ROW`.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 
 from imgpca.arrays import Array
-from imgpca.runtime.kernels import kernel
+from imgpca.codec.container import damaged
+from imgpca.runtime.integers import bit_length, item, wide
+from imgpca.runtime.kernels import Struct, inlined, new_struct, subroutine
 
-LOW, RANGE, POSITION = 0, 1, 2
-HALF = 1 << 15
-FRESH_CONTEXT = HALF << 8
-STEADY_COUNT = 250
-LEAST_PROBABILITY = 32
+ROW = 80
+SECOND_BITS = 40  # where in a row of `code_number` the contexts of the second bit start
+CERTAIN, MARGIN, MOST_USES = 1 << 22, 1 << 9, 255
+FRESH = CERTAIN // 2 << 8
+RATES = 65536 // np.arange(2, MOST_USES + 3)
+LOOKAHEAD = 3  # a decoder ends this many bytes past its stream
 
+CODER = np.dtype([(name, "i8") for name in ("low", "range", "position", "decoding")])
 
-@kernel
-def adapt(context: int, bit: int) -> int:
-    probability, count = context >> 8, context & 0xFF
-    if bit:
-        probability -= (probability - LEAST_PROBABILITY) // (count + 2)
-    else:
-        probability += (65536 - LEAST_PROBABILITY - probability) // (count + 2)
-    return probability << 8 | min(count + 1, STEADY_COUNT)
+Coding = Callable[[Struct, Array], object]
 
 
-@kernel
-def start_encoder() -> Array:
-    state = np.zeros(3, np.int64)
-    state[RANGE] = 0xFFFFFFFF
-    return state
+def write_stream(code: Coding, expected_bytes: int) -> bytes:
+    """Run `code(coder, data)` as an encoder, and again if it needs more room."""
+    while True:
+        coder, data = new_struct(CODER), np.empty(expected_bytes, np.uint8)
+        coder.range = 0xFFFFFFFF
+        code(coder, data)
+        # Whatever follows the last byte counts as zeros, and the range is at least 2**24.
+        last = int(coder.low) + 0xFFFFFF >> 24
+        if coder.position < len(data):
+            carried = int.from_bytes(data[: coder.position].tobytes()) * 256 + last
+            return carried.to_bytes(int(coder.position) + 1)
+        expected_bytes = int(coder.position) + 1
 
 
-@kernel
-def encode_bit(state: Array, output: Array, probability: int, bit: int) -> None:
-    """Past the end of `output` bytes are only counted, so the caller can retry with more room."""
-    bound = (state[RANGE] >> 16) * probability
-    if bit:
-        state[LOW] += bound
-        state[RANGE] -= bound
-    else:
-        state[RANGE] = bound
-    while state[RANGE] < 1 << 24:
-        _shift_out(state, output)
-        state[RANGE] <<= 8
+def read_stream(code: Coding, stream: bytes) -> None:
+    """Run `code(coder, data)` as a decoder, which must use up the stream exactly."""
+    coder = new_struct(CODER)
+    coder.low = int.from_bytes(stream[:4].ljust(4, b"\0"))
+    coder.range, coder.position, coder.decoding = 0xFFFFFFFF, 4, 1
+    code(coder, np.frombuffer(bytearray(stream), np.uint8))
+    if coder.position != len(stream) + LOOKAHEAD:
+        raise damaged("a stream does not decode")
 
 
-@kernel
-def finish_encoder(state: Array, output: Array) -> int:
-    """Write what is left, and return the length of the stream."""
-    for _ in range(4):
-        _shift_out(state, output)
-    return int(state[POSITION])
+@inlined
+def overrun(coder: Struct, data: Array) -> bool:
+    return coder.decoding != 0 and coder.position > len(data) + LOOKAHEAD
 
 
-@kernel
-def _shift_out(state: Array, output: Array) -> None:
-    position = state[POSITION]
-    if position < len(output):
-        if state[LOW] >> 32:  # carry into the bytes written
-            earlier = position - 1
-            while output[earlier] == 0xFF:
-                output[earlier] = 0
-                earlier -= 1
-            output[earlier] += 1
-        output[position] = state[LOW] >> 24 & 0xFF
-    state[LOW] = (state[LOW] & 0xFFFFFF) << 8
-    state[POSITION] += 1
-
-
-@kernel
-def start_decoder(data: Array) -> Array:
-    state = start_encoder()
-    for _ in range(4):
-        _shift_in(state, data)
-    return state
-
-
-@kernel
-def decode_bit(state: Array, data: Array, probability: int) -> int:
-    """Past the end of `data` zeros are read; `state[POSITION]` shows the overrun afterwards."""
-    bound = (state[RANGE] >> 16) * probability
-    bit = 1 if state[LOW] >= bound else 0
-    if bit:
-        state[LOW] -= bound
-        state[RANGE] -= bound
-    else:
-        state[RANGE] = bound
-    while state[RANGE] < 1 << 24:
-        _shift_in(state, data)
-        state[RANGE] <<= 8
+@inlined
+def code_bit(coder: Struct, data: Array, contexts: Array, row: int, column: int, bit: int) -> int:
+    context = item(contexts, row * ROW + column)
+    probability, uses = context >> 8, context & 0xFF
+    bit = _code_split(coder, data, (coder.range >> 16) * (probability >> 6), bit)
+    goal = MARGIN if bit else CERTAIN - MARGIN
+    probability += (goal - probability) * item(RATES, uses) >> 16
+    contexts[np.uint64(row), np.uint64(column)] = probability << 8 | min(uses + 1, MOST_USES)
     return bit
 
 
-@kernel
-def _shift_in(state: Array, data: Array) -> None:
-    byte = np.int64(data[state[POSITION]]) if state[POSITION] < len(data) else 0
-    state[LOW] = (state[LOW] << 8 | byte) & 0xFFFFFFFF
-    state[POSITION] += 1
+@subroutine
+def code_flag(coder: Struct, data: Array, contexts: Array, row: int, column: int, bit: int) -> int:
+    """`code_bit` for places that run seldom, and need not each compile their own copy."""
+    return code_bit(coder, data, contexts, row, column, bit)
+
+
+@subroutine
+def code_raw(coder: Struct, data: Array, count: int, number: int) -> int:
+    """The lowest `count` bits of `number`, highest first, each as likely 0 as 1."""
+    coded = 0
+    for place in range(count - 1, -1, -1):
+        coded = coded << 1 | _code_split(coder, data, coder.range >> 1, number >> place & 1)
+    return coded
+
+
+@subroutine
+def code_number(
+    coder: Struct, data: Array, contexts: Array, row: int, most_bits: int, number: int
+) -> int:
+    """A number under 2**most_bits: its bit length in unary, then its bits under the first."""
+    wanted, length = bit_length(number), 0
+    while length < most_bits and code_bit(coder, data, contexts, row, length, length < wanted):
+        length += 1
+    if length < 2:
+        return length
+    rest = length - 2
+    head = 2 | code_bit(coder, data, contexts, row, SECOND_BITS + length, number >> rest & 1)
+    return head << rest | code_raw(coder, data, rest, number) if rest else head
+
+
+@inlined
+def half_octave(value: int) -> int:
+    """0, 1, 2, 3, then two steps for each doubling: 4-5, 6-7, 8-11, 12-15 and so on."""
+    rest = max(bit_length(value) - 2, 0)
+    return 2 * rest + (value >> rest)
+
+
+@inlined
+def _code_split(coder: Struct, data: Array, bound: int, wanted: int) -> int:
+    bit = 1 if (coder.low >= bound if coder.decoding else wanted != 0) else 0
+    coder.low += (-bound if coder.decoding else bound) * bit
+    coder.range = coder.range - bound if bit else bound
+    if coder.range < 1 << 24:
+        _move_bytes(coder, data)
+    return bit
+
+
+@subroutine
+def _move_bytes(coder: Struct, data: Array) -> None:
+    """Past the end of `data`, bytes are only counted."""
+    while coder.range < 1 << 24:
+        position, inside = coder.position, coder.position < len(data)
+        if coder.decoding:
+            coder.low = (coder.low << 8 | (wide(data[position]) if inside else 0)) & 0xFFFFFFFF
+        else:
+            if inside:
+                earlier, carry = position, coder.low >> 24
+                data[position] = 0
+                while carry:
+                    carry += data[earlier]
+                    data[earlier] = carry & 0xFF
+                    earlier, carry = earlier - 1, carry >> 8
+            coder.low = (coder.low & 0xFFFFFF) << 8
+        coder.position += 1
+        coder.range <<= 8

@@ -2,44 +2,116 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+from imgpca.codec.parts import Part
+from imgpca.models.fitting import Spectrum
 
 MOST_TRIALS = 24
+PSNR_TOLERANCE_DB = 0.14
+SIZE_TOLERANCE_DB = 0.3  # 3.5% of the bytes
 
 
-def search_step(
-    slack: Callable[[float], float], guess: float, safest: float, boldest: float, tolerance: float
-) -> float | None:
-    """A step whose slack is from 0 to `tolerance`, or the boldest tried with slack to spare.
+class Attempt:
+    """The image at one step. Its error and its bytes are only worked out when they are needed."""
 
-    `slack` is what is left of the promise, in decibels; it falls from `safest` to `boldest`, by
-    roughly 20 for a factor of ten. Returns None if even the safest step breaks the promise.
-    """
+    def __init__(
+        self,
+        mode: str,
+        spectrum: Spectrum | None,
+        measure: Callable[[], float],
+        write: Callable[[], Part],
+    ) -> None:
+        self.mode, self.spectrum, self._measure, self._write = mode, spectrum, measure, write
 
-    def step_at(position: float) -> float:
-        return safest * 10 ** (direction * position / 20)
+    @cached_property
+    def error(self) -> float:
+        """The mean squared error of the valid values."""
+        return self._measure()
 
+    @cached_property
+    def part(self) -> Part:
+        return self._write()
+
+    @property
+    def size(self) -> int:
+        return sum(len(chunk.to_bytes()) for chunk in self.part.chunks())
+
+
+class Guess(NamedTuple):
+    """A step, and the decibels of error or size that one decibel of step is worth there."""
+
+    step: float
+    slope: float = 1.0
+
+
+class Coder(Protocol):
+    finest: float
+    coarsest: float
+
+    def attempt(self, step: float) -> Attempt: ...
+    def guess_for_error(self, error: float) -> Guess: ...
+    def guess_for_size(self, size: float) -> Guess: ...
+
+
+def meet_error(coder: Coder, allowed: float, tolerance: float = PSNR_TOLERANCE_DB) -> Attempt:
+    """The coarsest attempt found within the error; failing that, the finest there is."""
+
+    def slack(attempt: Attempt) -> float:
+        if not attempt.error or not allowed:
+            return -math.inf if attempt.error else math.inf
+        return 10 * math.log10(allowed / attempt.error)
+
+    guess = coder.guess_for_error(allowed * 10 ** (-tolerance / 20))
+    return _search(coder, slack, guess, coder.finest, coder.coarsest, tolerance)
+
+
+def meet_size(coder: Coder, allowed: int) -> Attempt:
+    """The finest attempt found within the size; failing that, the coarsest there is."""
+
+    def slack(attempt: Attempt) -> float:
+        return 20 * math.log10(max(allowed, 1) / attempt.size)
+
+    guess = coder.guess_for_size(max(allowed, 1))
+    return _search(coder, slack, guess, coder.coarsest, coder.finest, SIZE_TOLERANCE_DB)
+
+
+def _search(
+    coder: Coder,
+    slack: Callable[[Attempt], float],
+    guess: Guess,
+    safest: float,
+    boldest: float,
+    tolerance: float,
+) -> Attempt:
+    """`slack` is what is left of the promise, and positions are how far a step is from the
+    safest, both in decibels."""
     direction = 1 if boldest > safest else -1
     end = abs(20 * math.log10(boldest / safest))
-    position = min(max(direction * 20 * math.log10(guess / safest), 0), end)
-    kept: tuple[float, float] | None = None
+    position = min(max(direction * 20 * math.log10(max(guess.step / safest, 1e-99)), 0), end)
+    kept: tuple[float, float, Attempt] | None = None
     broken: tuple[float, float] | None = None
     for trial in range(MOST_TRIALS):
-        left = slack(step_at(position))
+        step = boldest if position == end else safest * 10 ** (direction * position / 20)
+        attempt = coder.attempt(step)
+        left = slack(attempt)
         if left >= 0:
-            kept = position, left
+            kept = position, left, attempt
             if left <= tolerance or position == end:
                 break
         elif position == 0:
-            return None
+            break
         else:
             broken = position, left
         if kept and broken:
-            if abs(broken[0] - kept[0]) < 1e-3:
+            if broken[0] - kept[0] < 1e-3:
                 break
             share = (kept[1] - tolerance / 2) / (kept[1] - broken[1])
-            share = min(max(share, 0.1), 0.9) if math.isfinite(share) else 0.5
+            edge = 0.02 if trial < 3 else 0.25  # a curve with jumps needs halving
+            share = min(max(share, edge), 1 - edge) if 0 < share < 1 else 0.5
             position = kept[0] + share * (broken[0] - kept[0])
         else:
-            stride = min(max(abs(left), 0.25), 6) * 1.5**trial
+            stride = min(abs(left - tolerance / 2) / guess.slope, 9) * 1.6 ** max(trial - 1, 0)
             position = min(max(position + math.copysign(stride, left), 0), end)
-    return step_at(kept[0]) if kept else None
+    return kept[2] if kept else attempt

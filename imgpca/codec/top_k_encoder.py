@@ -1,79 +1,86 @@
-"""Quantise a PCA's mean, basis and scores, and write them."""
+"""The textbook coder: quantise the mean, basis and scores of one PCA."""
 
 import math
 
 import numpy as np
 
 from imgpca.arrays import Array
-from imgpca.codec.container import float64, sized, varint
-from imgpca.codec.plane_encoder import encode_planes
-from imgpca.codec.plane_model import LARGEST_VALUE
-from imgpca.codec.top_k_decoder import FRACTION_BITS, Factors, score_planes, vector_planes
-from imgpca.pca.decomposition import Decomposition
+from imgpca.codec.container import Chunk, sized, varint
+from imgpca.codec.parts import TOP_K, Part
+from imgpca.codec.planes import encode_planes
+from imgpca.codec.quantising import LARGEST_VALUE, round_pca, singular_values
+from imgpca.codec.rate import Attempt, Guess
+from imgpca.codec.source import Source
+from imgpca.codec.top_k_decoder import Factors, score_planes
+from imgpca.models.fitting import describe, fit_top_k, fit_windows, rebuild, windows_for
+from imgpca.options import CompressOptions
 from imgpca.runtime.threads import ordered_map
-from imgpca.vectorize.windows import Block, Windows
+from imgpca.vectorize.windows import Block
 
 # Rounding a little towards zero saves more bits than it adds error.
 ROUNDING = 0.38
 
 
-class Quantiser:
-    """Turns one fitted image into integers, at any step."""
-
-    def __init__(
-        self, pixels: Array, windows: Windows, fit: Decomposition, workers: int | None
-    ) -> None:
-        self.pixels, self.windows, self.fit, self.workers = pixels, windows, fit, workers
-        lowest, highest = float(pixels.min()), float(pixels.max())
-        self.offset = lowest / 2 + highest / 2
-        self.spread = (highest - lowest) or 1.0
+class TopKCoder:
+    def __init__(self, source: Source, mode: str, options: CompressOptions) -> None:
+        self.source, self.mode, stack = source, mode, source.stack
+        self.windows = windows_for(mode, stack.pixels.shape, options, overlap=False)
+        self.k: int | None = None  # without a k, the step decides how many components pay
+        if options.top_k:
+            self.fit, self.k = fit_top_k(stack, self.windows, options)
+        else:
+            self.fit = fit_windows(stack.filled, stack.missing, self.windows, source.workers)
         # No score is longer than the diagonal of the cube that holds all windows.
-        self.coarsest_step = 4 * self.spread * math.sqrt(windows.n_features)
-        self.finest_step = self.coarsest_step / LARGEST_VALUE
-        self.singular_values = np.sqrt(fit.variances * (fit.n_samples - 1))
+        self.coarsest = 4 * source.spread * math.sqrt(self.windows.n_features)
+        self.finest = max(self.coarsest / LARGEST_VALUE, 0.01 * source.resolution)
 
-    def worthwhile_components(self, step: float) -> int:
+    def unquantised_error(self) -> float:
+        assert self.k is not None
+        source = self.source
+        given = source.pixels, self.windows, self.fit, np.ones(self.k), source.pixels.dtype
+        return source.error_of(rebuild(*given, source.workers))
+
+    def guess_for_error(self, error: float) -> Guess:
+        return Guess(math.sqrt(12 * error) * (1 if self.k is None else 0.3) or 0.2)
+
+    def guess_for_size(self, size: float) -> Guess:
+        return Guess(self.source.spread / 16)
+
+    def attempt(self, step: float) -> Attempt:
+        source = self.source
+        k = self._worthwhile_components(step) if self.k is None else self.k
+        factors = self._quantise(step, k)
+        return Attempt(
+            self.mode,
+            describe(self.fit, k, self.windows),
+            lambda: source.error_of(factors.to_pixels(source.pixels.dtype, source.workers)),
+            lambda: _write(factors),
+        )
+
+    def _worthwhile_components(self, step: float) -> int:
         """How many components gain more than their scores and vector cost at this step."""
         edge = math.sqrt(self.fit.n_samples) / 3 + math.sqrt(self.windows.n_features)
-        return int((self.singular_values > 0.45 * step * edge).sum())
+        return int((singular_values(self.fit) > 0.45 * step * edge).sum())
 
-    def quantise(self, step: float, k: int) -> Factors:
-        fit, windows = self.fit, self.windows
-        # An error in a vector is multiplied by its scores, so strong vectors are stored finely.
-        strengths = np.append(math.sqrt(fit.n_samples), self.singular_values[:k] / step)
-        strengths[1:] = np.maximum(strengths[1:], math.sqrt(windows.n_features))
-        mean = (fit.mean - self.offset) / step
-        precisions = np.rint(np.log2(strengths)).clip(0, FRACTION_BITS).astype(np.int64)
-        while precisions[0] and np.abs(mean).max() * 2.0 ** precisions[0] > LARGEST_VALUE:
-            precisions[0] -= 1
-        scales = 2.0 ** precisions[:, None]
-        vectors = np.rint(np.vstack([mean, fit.components[:k]]) * scales)
-
-        # The scores are solved for the vectors as stored, which undoes much of their error.
-        stored_mean, basis = vectors[0] / scales[0] * step + self.offset, (vectors / scales)[1:]
-        analysis = np.linalg.solve(basis @ basis.T + 1e-14 * np.eye(k), basis) / step
-        scores = np.empty((k, windows.n_samples), np.int32)
+    def _quantise(self, step: float, k: int) -> Factors:
+        source, windows = self.source, self.windows
+        window = *windows.size, windows.shape[3]
+        rounded = round_pca(self.fit, k, window, source.middle, step, step)
 
         def score_block(block: Block) -> Array:
-            exact = analysis @ (windows.gather(self.pixels, block) - stored_mean).T
-            rounded: Array = np.trunc(exact + np.copysign(ROUNDING, exact))
-            return rounded.clip(-LARGEST_VALUE, LARGEST_VALUE)
+            exact = rounded.scores_of(windows.gather(source.pixels, block))
+            whole: Array = np.trunc(exact + np.copysign(ROUNDING, exact))
+            return whole.clip(-LARGEST_VALUE, LARGEST_VALUE)
 
-        blocks = windows.blocks()
-        for block, part in zip(blocks, ordered_map(score_block, blocks, self.workers), strict=True):
+        scores, blocks = np.empty((k, windows.n_samples), np.int32), windows.blocks()
+        parts = ordered_map(score_block, blocks, source.workers)
+        for block, part in zip(blocks, parts, strict=True):
             scores[:, block.samples] = part
-        return Factors(windows, self.offset, step, precisions, vectors.astype(np.int32), scores)
+        return Factors(windows, rounded.basis, scores)
 
 
-def write_factors(factors: Factors) -> bytes:
-    windows, k = factors.windows, len(factors.scores)
-    by_channel = factors.vectors.reshape(k + 1, -1, windows.shape[3]).swapaxes(1, 2)
-    return b"".join(
-        [
-            varint(*windows.size, k),
-            float64(factors.offset, factors.step),
-            factors.precisions.astype(np.uint8).tobytes(),
-            sized(encode_planes(by_channel.reshape(vector_planes(windows, k + 1)))),
-            sized(encode_planes(factors.scores.reshape(score_planes(windows, k)))),
-        ]
-    )
+def _write(factors: Factors) -> Part:
+    windows, k = factors.windows, factors.basis.k
+    scores = encode_planes(factors.scores.reshape(score_planes(windows, k)))
+    start = varint(windows.shape[0], k, *windows.size)
+    return Part(Chunk(TOP_K, start + factors.basis.to_bytes() + sized(scores)))

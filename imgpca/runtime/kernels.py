@@ -1,15 +1,21 @@
 """The one decorator for compiled loops."""
 
 import hashlib
-import inspect
+import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
+import numpy as np
+from numba import types
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Struct: TypeAlias = Any  # a numpy record: kernels get one pointer, and know its shapes in advance
+
+ROOT = Path(__file__).parents[2]
+OWN_IMPORT = re.compile(r"^from (imgpca[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 
 
 def kernel(function: Function) -> Function:
@@ -22,20 +28,58 @@ def lean_kernel(function: Function) -> Function:
     return _compile(function, _nrt=False)
 
 
+def subroutine(function: Function) -> Function:
+    """A lean kernel that only kernels call. It is cached as part of them."""
+    return _compile_part(function)
+
+
+def inlined(function: Function) -> Function:
+    """A subroutine that runs so often that a call would cost as much as its work."""
+    return _compile_part(function, forceinline=True)
+
+
+def new_struct(fields: np.dtype[np.void]) -> Struct:
+    return np.zeros(1, fields).view(np.recarray)[0]
+
+
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
 def _compile(function: Function, **options: Any) -> Function:
     # numba names cache files after the function and misses edits to its callees in other files.
-    function.__qualname__ += "_" + _digest(Path(inspect.getfile(function)).parent)
-    options.update(nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    function.__qualname__ += "_" + _digest(function.__module__)
     try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
+        return cast(Function, numba.njit(cache=True, **_OPTIONS, **options)(function))
     except RuntimeError:  # no writable cache folder
-        return cast(Function, numba.njit(**options)(function))
+        return cast(Function, numba.njit(**_OPTIONS, **options)(function))
+
+
+def _compile_part(function: Function, **options: Any) -> Function:
+    options |= {"_nrt": False, "no_cpython_wrapper": True}
+    compiled: Any = numba.njit(**_OPTIONS, **options)(function)
+    if compiled is not function:
+        # Left alone, numba compiles another copy for each constant and each integer width.
+        resolve = compiled.get_call_template
+        compiled.get_call_template = lambda given, named: resolve([*map(_general, given)], named)
+    return cast(Function, compiled)
+
+
+def _general(kind: Any) -> Any:
+    return types.int64 if isinstance(kind, types.Integer | types.Boolean) else kind
 
 
 @cache
-def _digest(package: Path) -> str:
-    """A hash of the kernels that a kernel in `package` can call: its own and the runtime's."""
-    paths = sorted([*package.glob("*.py"), *Path(__file__).parent.glob("*.py")])
-    sources = (path.read_bytes() for path in paths)
-    compiled = (source for source in sources if b"kernel" in source)
-    return hashlib.sha256(b"".join(compiled)).hexdigest()[:10]
+def _digest(module: str) -> str:
+    """A hash of the sources of a module and of all that it imports from this package."""
+    reached = [module]
+    for name in reached:
+        for package, members in OWN_IMPORT.findall(_source(name)):
+            imported = [package, *(f"{package}.{word}" for word in re.findall(r"\w+", members))]
+            reached += [other for other in imported if _source(other) and other not in reached]
+    return hashlib.sha256("".join(map(_source, reached)).encode()).hexdigest()[:10]
+
+
+@cache
+def _source(module: str) -> str:
+    path = ROOT.joinpath(*module.split(".")).with_suffix(".py")
+    return path.read_text(encoding="utf-8") if path.is_file() else ""

@@ -1,0 +1,91 @@
+"""A mean and components in integers, and the values that scores stand for."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from imgpca.arrays import Array, to_dtype
+from imgpca.codec.container import Reader, damaged, float64, sized
+from imgpca.codec.planes import decode_planes, encode_planes
+from imgpca.runtime.kernels import kernel
+
+FRACTION_BITS = 28
+RUN = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """A sample is offset + step * (vectors[0] + scores @ vectors[1:]), after scaling.
+
+    Vector j is scaled by 2 ** -precisions[j]. The first is the mean, the others the components.
+    Each is a window of the image: (height, width, channels).
+    """
+
+    offset: float
+    step: float
+    precisions: Array
+    vectors: Array
+
+    @property
+    def k(self) -> int:
+        return len(self.vectors) - 1
+
+    def combine(self, scores: Array, dtype: DTypeLike) -> Array:
+        """The samples, as rows, for `scores` of shape (k, samples)."""
+        vectors = self.vectors.reshape(self.k + 1, -1).astype(np.int64)
+        vectors <<= (FRACTION_BITS - self.precisions)[:, None]
+        direct = dtype in (np.uint8, np.uint16)
+        samples = np.empty((scores.shape[1], vectors.shape[1]), dtype if direct else float)
+        unit = math.ldexp(self.step, -FRACTION_BITS)
+        highest = float(np.iinfo(samples.dtype).max) if direct else 0.0
+        _combine(np.ascontiguousarray(scores), vectors, unit, self.offset, highest, samples)
+        return to_dtype(samples, dtype)
+
+    def to_bytes(self) -> bytes:
+        shape = _plane_shape(self.k, self.vectors.shape[1:])
+        stream = encode_planes(np.moveaxis(self.vectors, 3, 1).reshape(shape))
+        precisions = self.precisions.astype(np.uint8).tobytes()
+        return float64(self.offset, self.step) + precisions + sized(stream)
+
+    @classmethod
+    def read(cls, reader: Reader, k: int, window: tuple[int, ...]) -> "Basis":
+        offset, step = reader.float64(), reader.float64()
+        precisions = np.frombuffer(reader.take(k + 1), np.uint8).astype(np.int64)
+        if not (math.isfinite(offset) and 0 < step < math.inf) or precisions.max() > FRACTION_BITS:
+            raise damaged("its quantiser is out of range")
+        planes = decode_planes(reader.sized(), _plane_shape(k, window))
+        vectors = np.moveaxis(planes.reshape(k + 1, window[2], *window[:2]), 1, 3)
+        return cls(offset, step, precisions, vectors)
+
+
+def _plane_shape(k: int, window: tuple[int, ...]) -> tuple[int, int, int]:
+    """Vectors are coded as pictures, a plane for each channel; spectra as one row each."""
+    height, width, channels = window
+    return (k + 1, 1, channels) if height == width == 1 else ((k + 1) * channels, height, width)
+
+
+@kernel
+def _combine(
+    scores: Array, vectors: Array, unit: float, offset: float, highest: float, samples: Array
+) -> None:
+    """Given a `highest`, the samples are rounded and kept from 0 to that."""
+    count, features = samples.shape
+    sums, values = np.empty(RUN, np.int64), np.empty(RUN)
+    for start in range(0, count, RUN):
+        length = min(RUN, count - start)
+        for feature in range(features):
+            for index in range(length):
+                sums[index] = vectors[0, feature]
+            for component in range(len(scores)):
+                run, weight = scores[component, start:], vectors[component + 1, feature]
+                for index in range(length):
+                    sums[index] += run[index] * weight
+            # One product and one sum of doubles: IEEE 754 fixes their bits on every processor.
+            for index in range(length):
+                value = sums[index] * unit + offset
+                values[index] = min(max(np.rint(value), 0.0), highest) if highest else value
+            target = samples[start:, feature]
+            for index in range(length):
+                target[index] = values[index]

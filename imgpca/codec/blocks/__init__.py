@@ -1,0 +1,1 @@
+"""The block coder: planes cut by a quadtree, each block in the PCA basis of one of many classes."""

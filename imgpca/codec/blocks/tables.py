@@ -1,0 +1,81 @@
+"""The built-in tables, and the constants that give them their shape.
+
+A block of `level` 0 to 4 has a side of 4 to 64. Its cosine transform, of which at most 32x32
+frequencies are kept, is read in the order of `scan`. The first `LOW[level]` values are predicted
+and rotated by the block's class; the others are scores as they are.
+"""
+
+from functools import cache
+from importlib import resources
+
+import numpy as np
+
+from imgpca.codec.range_coder import ROW
+from imgpca.runtime.kernels import Struct, new_struct
+
+TABLE_SET = 1
+
+LEVELS, ROOT = 5, 64
+STEP_BITS = 6  # planes hold 64ths of a quantiser step
+STEP = 1 << STEP_BITS
+LARGEST_SAMPLE = 1 << 24
+COSINE_BITS, MIXTURE_BITS = 20, 10
+MOST_FREQUENCIES = 32
+MOST_SCORES = MOST_FREQUENCIES**2
+
+SIDES = 4 << np.arange(LEVELS)
+SCORES = np.minimum(SIDES, MOST_FREQUENCIES) ** 2
+BORDER = 6 * SIDES + 4
+LOW = np.array([16, 64, 128, 128, 64])
+CLASS_BITS = np.array([4, 5, 4, 3, 1])
+FIRST_CLASS = np.cumsum([0, *(1 << CLASS_BITS)])
+CLASSES = int(FIRST_CLASS[-1])
+
+# A class is a matrix of LOW columns: a row for each border sample, then one for each component.
+MATRIX_SIZES = (BORDER + LOW) * LOW
+FIRST_MATRIX = np.cumsum([0, *(MATRIX_SIZES << CLASS_BITS)])
+
+# Rows of contexts.
+ORIENTATIONS, MAGNITUDE_LEVELS = 17, 96
+SPLIT_ROWS = 0
+GUIDE_ROWS = SPLIT_ROWS + LEVELS
+GAIN_ROWS = GUIDE_ROWS + LEVELS
+EMPTY_ROW = GAIN_ROWS + 2 * LEVELS
+END_ROWS = EMPTY_ROW + 1
+CLASS_ROWS = END_ROWS + 2
+MAGNITUDE_ROWS = CLASS_ROWS + 2 * LEVELS * ORIENTATIONS
+CONTEXT_ROWS = MAGNITUDE_ROWS + 2 * MAGNITUDE_LEVELS
+
+# The forecast adds one row of `embeddings` for each feature; a feature has a range of rows.
+HIDDEN, FEATURE_RANGE = 16, 32
+BLOCK_FEATURES, SCORE_FEATURES = 7, 8
+CLASS_EMBEDDINGS = (BLOCK_FEATURES + SCORE_FEATURES) * FEATURE_RANGE
+PLACE_EMBEDDINGS = CLASS_EMBEDDINGS + CLASSES
+EMBEDDINGS = PLACE_EMBEDDINGS + LEVELS * FEATURE_RANGE
+MAGNITUDE, END, EMPTY = range(3)
+
+TABLES = np.dtype(
+    [
+        ("cosines", "i4", (LEVELS, ROOT * ROOT)),
+        ("transposed_cosines", "i4", (LEVELS, ROOT * ROOT)),
+        ("mixture", "i2", (int(FIRST_MATRIX[-1]),)),
+        ("embeddings", "i2", (EMBEDDINGS, HIDDEN)),
+        ("readouts", "i2", (3, HIDDEN)),
+        ("biases", "i8", (3,)),
+        ("contexts", "i4", (CONTEXT_ROWS, ROW)),
+        ("scan", "i2", (LEVELS, MOST_SCORES)),  # as row * ROOT + column
+        ("homes", "i2", (CLASSES, MOST_SCORES)),  # the frequency that a score is most like
+        ("strengths", "i1", (CLASSES, MOST_SCORES)),  # its typical size, on a log scale
+    ],
+    align=True,
+)
+
+
+@cache
+def built_in_tables() -> Struct:
+    tables = new_struct(TABLES)
+    path = resources.files(__package__) / f"tables-{TABLE_SET}.npz"
+    with path.open("rb") as file, np.load(file) as stored:
+        for name in stored:
+            tables[name][:] = stored[name]
+    return tables

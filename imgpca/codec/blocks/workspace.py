@@ -1,0 +1,97 @@
+"""What the kernels know of the block in hand, and of the blocks that they have done."""
+
+import numpy as np
+
+from imgpca.arrays import Array
+from imgpca.codec.blocks.tables import (
+    BLOCK_FEATURES,
+    BORDER,
+    HIDDEN,
+    LOW,
+    MOST_FREQUENCIES,
+    ROOT,
+    SCORE_FEATURES,
+)
+from imgpca.runtime.integers import WIDTH
+from imgpca.runtime.kernels import Struct, inlined
+
+NONE = -1
+UNIT_BITS = 2
+# A map has an entry for each plane and unit of 4x4 samples, about the block that covers it.
+LEVEL, CLASS, GUIDE, CORRECTION, COUNT, ENERGY = range(6)
+MAP_FIELDS = 6
+
+# Squares are flat arrays of ROOT columns. Frequencies start at ORIGIN, so that those near an
+# edge have zeros for neighbours.
+ORIGIN = 3 * ROOT
+_SQUARE, _SPECTRUM = (ROOT * ROOT,), (ORIGIN + (MOST_FREQUENCIES + 3) * ROOT,)
+_BORDER_ROOM = int(BORDER.max() + LOW.max())
+
+BLOCK = np.dtype(
+    [
+        ("plane", "i8"),
+        ("later_channel", "i8"),  # 1 for all but the first plane of a frame
+        ("guides", "i8", (2,)),  # earlier planes that this one may follow, or NONE
+        ("class_bits", "i8"),
+        ("spectra_used", "i8"),  # how many of `spectra` the forecast looks at
+        ("height", "i8"),
+        ("width", "i8"),
+        ("y", "i8"),
+        ("x", "i8"),
+        ("level", "i8"),
+        ("klass", "i8"),
+        ("guide", "i8"),  # 0 for none, or 1 + its place in `guides`
+        ("correction", "i8"),
+        ("gain", "i8"),
+        ("gain_unit", "i8"),
+        ("count", "i8"),
+        ("border_mean", "i8"),
+        ("orientation", "i8"),
+        ("roughness", "i8"),
+        ("first_score", "i8"),  # where the class starts in `homes` and `strengths`
+        ("quick_mean", "i8"),
+        ("slow_mean", "i8"),
+        ("rows", "i8", (BLOCK_FEATURES + 1 + SCORE_FEATURES + 1,)),
+        ("block_sums", "i4", (HIDDEN,)),
+        ("hidden", "i4", (HIDDEN,)),
+        ("scores", "i8", (MOST_FREQUENCIES**2,)),
+        ("inputs", "i4", (_BORDER_ROOM,)),  # the border, then scores' values
+        ("guide_border", "i4", (_BORDER_ROOM,)),
+        ("low", "i4", (int(LOW.max()),)),
+        ("samples", "i4", _SQUARE),
+        ("guide_samples", "i4", _SQUARE),
+        ("half_done", "i4", _SQUARE),
+        ("frequencies", "i4", _SQUARE),
+        ("own_spectrum", "i4", _SPECTRUM),
+        ("rough_spectrum", "i4", _SPECTRUM),
+        ("spectra", "i4", (3, MOST_FREQUENCIES * ROOT)),  # of the neighbours, and of each guide
+    ],
+    align=True,
+)
+
+
+def new_planes(count: int, height: int, width: int) -> Array:
+    """With room on the right, so that whole lanes can be loaded and stored."""
+    return np.zeros((count, height, width + WIDTH), np.int32)
+
+
+def new_maps(count: int, height: int, width: int) -> Array:
+    return np.zeros((count, -(-height >> UNIT_BITS), -(-width >> UNIT_BITS), MAP_FIELDS), np.int16)
+
+
+def turn_to_plane(block: Struct, plane: int, shape: tuple[int, ...]) -> None:
+    """The guides are the frame's first plane; then this channel of the last frame, or in the
+    first frame the last plane."""
+    _, channels, block.height, block.width = shape
+    channel = plane % channels
+    earlier = plane - channels if plane >= channels else plane - 1 if channel > 1 else NONE
+    block.plane, block.later_channel = plane, channel > 0
+    block.guides[:] = (plane - channel, earlier) if channel else (earlier, NONE)
+
+
+@inlined
+def unit_position(index: int) -> tuple[int, int]:
+    """Where in a root the unit with this place in Z order is, in samples down and across."""
+    y = index >> 1 & 1 | index >> 2 & 2 | index >> 3 & 4 | index >> 4 & 8
+    x = index & 1 | index >> 1 & 2 | index >> 2 & 4 | index >> 3 & 8
+    return y << UNIT_BITS, x << UNIT_BITS

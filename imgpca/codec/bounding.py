@@ -1,0 +1,46 @@
+"""Keep every value within an error: corrections, and exact values where those fall short."""
+
+import math
+
+import numpy as np
+
+from imgpca.arrays import Array, Mask
+from imgpca.codec.decoder import decode_part
+from imgpca.codec.finishing import corrected, count_widths, write_corrections
+from imgpca.codec.header import Header
+from imgpca.codec.parts import Part
+from imgpca.codec.source import Source
+from imgpca.metrics import distances, strips
+from imgpca.vectorize.stack import avoid_nodata
+
+
+def correction_width(source: Source, bound: float) -> float:
+    """For floats it leaves room for the rounding to their type."""
+    if source.resolution:
+        return 2 * math.floor(bound) + 1
+    grain = float(np.finfo(source.pixels.dtype).eps) * max(source.highest, -source.lowest)
+    return 2 * (bound - min(grain, bound / 4))
+
+
+def with_corrections(base: Part, source: Source, bound: float) -> tuple[Part, Mask]:
+    """`base` corrected, and where values are beyond the bound even so."""
+    stack, width = source.stack, correction_width(source, bound)
+    plain = Header("pixel", stack.pixels.dtype, "NYXC", stack.pixels.shape, False, False, None)
+    decoded = decode_part(base, plain, source.workers).pixels
+    part = base
+    if width:
+        part = base.with_finishes(write_corrections(source.pixels, decoded, width, source.workers))
+    beyond = np.empty(decoded.shape, bool)
+    for strip in strips(decoded.shape):
+        wanted, values = source.pixels[strip], decoded[strip]
+        if width:
+            values = corrected(values, count_widths(wanted, values, width), width)
+        if stack.nodata is not None:
+            avoid_nodata(values, stack.nodata)
+        beyond[strip] = _differ(wanted, values, bound)
+    return part, beyond
+
+
+def _differ(wanted: Array, values: Array, bound: float) -> Mask:
+    beyond: Mask = distances(wanted, values) > bound
+    return beyond if bound else beyond | (np.signbit(wanted) != np.signbit(values))

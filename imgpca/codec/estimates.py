@@ -1,0 +1,60 @@
+"""Foresee the block coder's error and size at any step, from a sample's cosine spectrum."""
+
+import math
+
+import numpy as np
+from scipy.fft import dctn
+
+from imgpca.arrays import Array, Floats
+from imgpca.codec.rate import Guess
+
+SIDE, MOST_BLOCKS, MOST_VALUES = 8, 1024, 2**19
+BINS_PER_OCTAVE, OCTAVES = 2, 64
+
+# Fitted to photos. A score of energy e, in squared steps, leaves an error of about
+# ERROR_GAIN * e / (1 + e / ERROR_KNEE) and takes BITS_GAIN * log2(1 + e / BITS_KNEE) bits.
+ERROR_GAIN, ERROR_KNEE = 1.0, 0.5
+BITS_GAIN, BITS_KNEE = 0.4, 1.5
+
+
+class Estimates:
+    def __init__(self, pixels: Array, components: Floats, finest: float, coarsest: float) -> None:
+        scores = _sample_blocks(pixels) @ components.T
+        scores -= scores.mean(axis=(1, 2), keepdims=True)
+        squares = np.square(dctn(scores / coarsest, axes=(1, 2), norm="ortho"), dtype=np.float32)
+        octaves = -np.log2(squares.clip(2.0**-OCTAVES, 1))
+        counts = np.bincount(np.rint(BINS_PER_OCTAVE * octaves).astype(int).ravel())
+        shares = counts / (math.prod(squares.shape[:3]) * pixels.shape[3])
+
+        self.steps = np.geomspace(finest, coarsest, 100)
+        energies = 2.0 ** (-np.arange(len(counts)) / BINS_PER_OCTAVE)
+        energies = energies * (coarsest / self.steps[:, None]) ** 2
+        self.errors = ERROR_GAIN * energies / (1 + energies / ERROR_KNEE) @ shares * self.steps**2
+        self.sizes = BITS_GAIN * np.log2(1 + energies / BITS_KNEE) @ shares * pixels.size / 8
+
+    def for_error(self, error: float) -> Guess:
+        return _crossing(self.steps, self.errors, error)
+
+    def for_size(self, size: float) -> Guess:
+        return _crossing(self.steps[::-1], self.sizes[::-1], size)
+
+
+def _crossing(steps: Floats, rising: Floats, wanted: float) -> Guess:
+    logs = np.log(np.maximum([*rising, wanted], 1e-300))
+    place = np.interp(logs[-1], logs[:-1], np.arange(len(steps)))
+    slope = abs(np.gradient(logs[:-1], np.log(steps))[round(place)])
+    step = steps[0] * (steps[1] / steps[0]) ** place
+    return Guess(float(step), max(float(slope), 0.3))
+
+
+def _sample_blocks(pixels: Array) -> Floats:
+    frames, height, width, channels = pixels.shape
+    grid = frames, -(-height // SIDE), -(-width // SIDE)
+    count = min(math.prod(grid), MOST_BLOCKS, max(MOST_VALUES // (SIDE**2 * channels), 16))
+    jitter = np.arange(count) * math.sqrt(2) % 1
+    chosen = ((np.arange(count) + jitter) * math.prod(grid) / count).astype(int)
+    frame, row, column = (index[:, None, None] for index in np.unravel_index(chosen, grid))
+    rows = np.minimum(SIDE * row + np.arange(SIDE)[:, None], height - 1)
+    columns = np.minimum(SIDE * column + np.arange(SIDE), width - 1)
+    blocks: Floats = pixels[frame, rows, columns].astype(float)
+    return blocks

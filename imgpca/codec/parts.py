@@ -1,0 +1,48 @@
+"""A file holds its frames in parts: a chunk of one of the coders, and the chunks that finish it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from imgpca.codec.container import Chunk, Reader, damaged, newer
+
+TOP_K, BLOCKS, PIXELS = b"TOPK", b"BLKS", b"PIXL"
+CODERS = {TOP_K: "top-k", BLOCKS: "blocks", PIXELS: "pixels"}
+CORRECTIONS, KEPT, ALPHA = FINISHES = b"CORR", b"KEPT", b"ALPH"
+
+
+@dataclass(frozen=True)
+class Part:
+    coded: Chunk
+    finishes: dict[bytes, bytes] = field(default_factory=dict)
+
+    @property
+    def frames(self) -> int:
+        return Reader(self.coded.payload).varint()
+
+    @property
+    def k(self) -> int | None:
+        """The number of components in its one PCA, of windows or of channels."""
+        reader = Reader(self.coded.payload)
+        reader.varint()
+        return None if self.coded.tag == PIXELS else reader.varint()
+
+    def chunks(self) -> list[Chunk]:
+        finishes = (Chunk(tag, self.finishes[tag]) for tag in FINISHES if tag in self.finishes)
+        return [self.coded, *finishes]
+
+    def with_finishes(self, *chunks: Chunk) -> "Part":
+        return Part(self.coded, self.finishes | dict(chunks))
+
+
+def group_parts(chunks: Iterable[Chunk]) -> list[Part]:
+    parts: list[Part] = []
+    for chunk in chunks:
+        if chunk.tag in CODERS:
+            parts.append(Part(chunk))
+        elif chunk.tag in FINISHES:
+            if not parts or chunk.tag in parts[-1].finishes:
+                raise damaged(f"chunk {chunk.tag!r} is out of place")
+            parts[-1].finishes[chunk.tag] = chunk.payload
+        elif chunk.required:
+            raise newer(f"chunk {chunk.tag!r}")
+    return parts

@@ -1,0 +1,61 @@
+"""The structural similarity of Wang et al. (2004), as scikit-image computes it by default."""
+
+import numpy as np
+
+from imgpca.arrays import Floats
+from imgpca.runtime.kernels import kernel
+
+MEAN_FLOOR, VARIANCE_FLOOR = 0.01**2, 0.03**2
+
+
+@kernel
+def sum_similarity(first: Floats, second: Floats, side: int, channels: int) -> tuple[float, int]:
+    """The sum and the number of the scores of all square windows that hold no NaN.
+
+    Both are (frames, height, width * channels), in units of the peak.
+    """
+    frames, height, length = first.shape
+    inner, area = length - (side - 1) * channels, side * side
+    columns, sums = np.empty((4, length)), np.empty((4, inner))
+    totals, counts = np.zeros(inner), np.zeros(inner)
+    for frame in range(frames):
+        for top in range(height - side + 1):
+            for term in range(4):
+                for x in range(length):
+                    columns[term, x] = 0
+            for y in range(top, top + side):
+                ours, theirs = first[frame, y], second[frame, y]
+                _add_row(ours, theirs, columns[0], columns[1], columns[2], columns[3])
+            for term in range(4):
+                target = sums[term]
+                for x in range(inner):
+                    target[x] = 0
+                for shift in range(side):
+                    shifted = columns[term, shift * channels :]
+                    for x in range(inner):
+                        target[x] += shifted[x]
+            for x in range(inner):
+                one, other = sums[0, x] * (1 / area), sums[1, x] * (1 / area)
+                squares, product = one * one + other * other, one * other
+                variances = (sums[2, x] - area * squares) * (1 / (area - 1))
+                covariance = (sums[3, x] - area * product) * (1 / (area - 1))
+                score = (2 * product + MEAN_FLOOR) * (2 * covariance + VARIANCE_FLOOR)
+                score /= (squares + MEAN_FLOOR) * (variances + VARIANCE_FLOOR)
+                totals[x] += score if score == score else 0
+                counts[x] += 1 if score == score else 0
+    total = count = 0.0
+    for x in range(inner):
+        total, count = total + totals[x], count + counts[x]
+    return total, int(count)
+
+
+@kernel
+def _add_row(
+    ours: Floats, theirs: Floats, ones: Floats, others: Floats, squares: Floats, products: Floats
+) -> None:
+    for x in range(len(ours)):
+        one, other = ours[x], theirs[x]
+        ones[x] += one
+        others[x] += other
+        squares[x] += one * one + other * other
+        products[x] += one * other

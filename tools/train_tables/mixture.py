@@ -1,0 +1,158 @@
+"""Fit the classes: each a prediction from the border, and the PCA of what that misses.
+
+Blocks go to the class that codes them most cheaply, the classes are refitted, and so on. Some
+blocks may choose among the first few classes only, so that those serve a quick search well.
+"""
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from imgpca.arrays import Array
+from imgpca.codec.blocks.pricing import BIT_PRICE, Kit, matrices_of
+from imgpca.codec.blocks.search import KNEE, class_costs, survey_blocks
+from imgpca.codec.blocks.tables import (
+    BORDER,
+    CLASS_BITS,
+    COSINE_BITS,
+    FIRST_CLASS,
+    LEVELS,
+    LOW,
+    MIXTURE_BITS,
+    ROOT,
+    SIDES,
+)
+from imgpca.codec.blocks.workspace import BLOCK, LEVEL, turn_to_plane
+from imgpca.runtime.integers import WIDTH
+from imgpca.runtime.kernels import Struct, new_struct
+from imgpca.runtime.threads import ordered_map
+from tools.train_tables.crops import SIDE, CodedCrop
+
+PASSES = 6
+MOST_BLOCKS = (200_000, 400_000, 200_000, 100_000, 30_000)
+NEAR_LEVEL_SHARE = 0.3  # of the blocks that the encoder cut one level larger or smaller
+
+
+def fit_mixture(
+    coded: list[CodedCrop], tables: Struct, rng: np.random.Generator, first: bool
+) -> None:
+    def fit_level(task: tuple[int, np.random.Generator]) -> None:
+        level, own_rng = task
+        blocks, later = _collect(coded, tables, level, own_rng)
+        classes = 1 << CLASS_BITS[level]
+        offers = np.where(
+            later,
+            own_rng.choice([1, 4, 4, 16], len(blocks)),
+            own_rng.choice([1, 4, classes], len(blocks), p=[0.03, 0.07, 0.9]),
+        )
+        analysis = matrices_of(Kit.of(tables).analysis, level)
+        prices = np.zeros(classes, np.float32)
+        for number in range(PASSES):
+            costs = class_costs(blocks, analysis)
+            if first and not number:
+                labels = _by_orientation(blocks, tables, level, own_rng)
+            else:
+                labels = np.where(
+                    np.arange(classes) < offers[:, None], costs + prices, np.inf
+                ).argmin(1)
+            prices = -0.5 * BIT_PRICE * np.log2(np.bincount(labels, minlength=classes) + 10)
+            analysis = _refit(blocks, labels, analysis, tables, level)
+
+    list(ordered_map(fit_level, list(zip(range(LEVELS), rng.spawn(LEVELS), strict=True)), None))
+
+
+def _collect(
+    coded: list[CodedCrop], tables: Struct, level: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Blocks with their decoded borders, turned all eight ways, and which are of later channels."""
+    block, grid = new_struct(BLOCK), (SIDE // SIDES[level],) * 2
+    found, later = [], []
+    for turn in range(8):
+        for sources, tile in coded:
+            for plane in range(len(sources)):
+                if plane % tile.shape[1] and rng.random() < 0.6:
+                    continue
+                decoded, source, levels = (
+                    np.rot90(part, turn)[:: 1 if turn < 4 else -1]
+                    for part in (
+                        tile.planes[plane, :, :SIDE],
+                        sources[plane, :, :SIDE],
+                        tile.maps[plane, ..., LEVEL],
+                    )
+                )
+                pair = (
+                    np.pad(part, [(0, 0), (0, WIDTH)])[None].copy() for part in (decoded, source)
+                )
+                turn_to_plane(block, 0, tile.shape)
+                block.level = level
+                distance = np.abs(levels[:: 1 << level, :: 1 << level] - level)
+                chosen = (distance == 0) | (distance == 1) & (rng.random(grid) < NEAR_LEVEL_SHARE)
+                found.append(
+                    survey_blocks(block, tables, *pair, np.argwhere(chosen).copy(), 1)[0][:, 0]
+                )
+                later.append(np.full(chosen.sum(), plane % tile.shape[1] > 0))
+        if sum(map(len, found)) > MOST_BLOCKS[level]:
+            break
+    kept = rng.permutation(sum(map(len, found)))[: MOST_BLOCKS[level]]
+    return np.concatenate(found)[kept], np.concatenate(later)[kept]
+
+
+def _by_orientation(blocks: Array, tables: Struct, level: int, rng: np.random.Generator) -> Array:
+    """First labels. Classes 1, 2-3, 4-7 and so on each share out all angles, ever more finely."""
+    cosines = tables.cosines[level].reshape(ROOT, ROOT)[:, : SIDES[level]] / 2**COSINE_BITS
+    rows, columns = np.divmod(tables.scan[level, : LOW[level]], ROOT)
+    pictures = cosines[rows, :, None] * cosines[columns, None, :]
+    down, across = (part.reshape(len(pictures), -1) for part in np.gradient(pictures, axis=(1, 2)))
+    low = blocks[:, BORDER[level] :]
+    cosine, sine, energy = (
+        ((low @ form.astype(np.float32)) * low).sum(axis=1)
+        for form in (
+            across @ across.T - down @ down.T,
+            2 * across @ down.T,
+            across @ across.T + down @ down.T,
+        )
+    )
+    clarity = np.hypot(cosine, sine) / (energy + 1) + 0.1 * rng.standard_normal(len(blocks))
+    ranks = clarity.argsort().argsort() / len(blocks)
+    tier = 1 << (ranks**0.7 * (CLASS_BITS[level] + 1)).astype(int) >> 1
+    labels: Array = tier + np.rint(np.arctan2(sine, cosine) / (2 * np.pi) * tier).astype(
+        int
+    ) % np.maximum(tier, 1)
+    return labels
+
+
+def _refit(blocks: Array, labels: Array, analysis: Array, tables: Struct, level: int) -> Array:
+    """Write the level's classes into `tables`, and return their analysis matrices."""
+    border, low = BORDER[level], LOW[level]
+    groups = [blocks[labels == label] for label in range(len(analysis))]
+    scatters = []
+    for group, matrix in zip(groups, analysis, strict=True):
+        # Bits grow with the logarithm of a block's energy, so a loud block gets no louder a vote.
+        weighted = group / np.sqrt(KNEE + np.square(group @ matrix).mean(axis=1, keepdims=True))
+        scatters.append((weighted.T @ weighted).astype(float))
+    typical = sum(scatters) / len(blocks)
+    refitted = np.empty_like(analysis)
+    for label, (group, own) in enumerate(zip(groups, scatters, strict=True)):
+        scatter = own + 0.5 * border * typical
+        ridge = np.eye(border) * 0.01 * (len(group) + 100)
+        predictor = np.linalg.solve(scatter[:border, :border] + ridge, scatter[:border, border:])
+        missed = np.vstack([-predictor, np.eye(low)])
+        components = np.linalg.eigh(missed.T @ scatter @ missed)[1][:, ::-1]
+        scores = np.vstack([group[:5000], blocks[:50]]) @ (missed @ components).astype(np.float32)
+        sizes = np.log2(1 + np.square(scores)).mean(axis=0)
+        order = np.argsort(-sizes, kind="stable")
+        components = components[:, order]
+        refitted[label] = missed @ components
+        stored = np.rint(np.vstack([predictor, components.T]) * 2**MIXTURE_BITS)
+        matrices_of(tables.mixture, level)[label] = stored.clip(-(2**15), 2**15 - 1)
+        klass = FIRST_CLASS[level] + label
+        tables.homes[klass, :low] = _homes(components.T, tables.scan[level, :low])
+        tables.strengths[klass, :low] = np.rint(22 + 3 * np.log2(sizes[order] + 1e-3)).clip(1, 31)
+    return refitted
+
+
+def _homes(components: Array, cells: Array) -> Array:
+    """A frequency of its own for each component, as near as can be to where its energy is."""
+    places = np.column_stack(np.divmod(cells, ROOT))
+    nearness = 1 / (1 + np.square(places[:, None] - places).sum(axis=2))
+    homes: Array = cells[linear_sum_assignment(np.square(components) @ nearness, maximize=True)[1]]
+    return homes
