@@ -8,6 +8,7 @@ from .api.compression import info as info
 from .api.denoising import DenoiseReport as DenoiseReport
 from .api.denoising import denoise as denoise
 from .api.denoising import denoise_with_report as denoise_with_report
+from .api.fitting import fit as fit
 from .api.noise import estimate_noise as estimate_noise
 from .api.vectors import Layout as Layout
 from .api.vectors import from_vectors as from_vectors
@@ -20,6 +21,7 @@ from .errors import OptionError as OptionError
 from .files.formats import read as read
 from .files.formats import write as write
 from .metrics import Comparison as Comparison
+from .models.model import Model as Model
 from .noise.model import NoiseModel as NoiseModel
 from .pca.estimator import PCA as PCA
 from .picture import Metadata as Metadata

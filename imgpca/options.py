@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 from imgpca.errors import OptionError
 
 if TYPE_CHECKING:
+    from imgpca.models.model import Model
     from imgpca.noise.model import NoiseModel
 
 MODES = ("auto", "patch", "rows", "image", "spectral", "adaptive")
@@ -41,6 +42,10 @@ class ImageOptions:
         if self.nodata is not None and not isinstance(self.nodata, Real):
             raise OptionError(f"nodata={self.nodata!r} is no number; give the missing value")
         self._check_at_most_one("axes", "channel_axis")
+
+    def mode_for_axes(self, shape: tuple[int, ...]) -> str:
+        """The mode that tells the axes of a bare array."""
+        return self.mode
 
     def _check_choice(self, name: str, choices: Collection[str]) -> None:
         value = getattr(self, name)
@@ -78,6 +83,7 @@ class JobOptions(ImageOptions):
 
     k: int | None = None
     keep_variance: float | None = None
+    model: "Model | None" = None
     workers: int | None = None
 
     def __post_init__(self) -> None:
@@ -87,11 +93,32 @@ class JobOptions(ImageOptions):
             "keep_variance", "a share above 0 and up to 1, such as 0.95", lambda x: 0 < x <= 1
         )
         self._check_count("workers", 1)
+        if self.model is not None:
+            from imgpca.models.model import check_model_options
+
+            check_model_options(self)
+
+    def mode_for_axes(self, shape: tuple[int, ...]) -> str:
+        """A model knows its channels, so it tells a stack from one image with several."""
+        if self.model is None:
+            return self.mode
+        channels = self.model.sample_shape[2]
+        if self.model.mode == "spectral" or channels > 4:
+            return "spectral"
+        return "image" if len(shape) == 4 or (channels == 1 and shape[-1] > 4) else "auto"
 
     @property
     def top_k(self) -> bool:
         """Whether the plain reconstruction from the top components was asked for."""
         return self.k is not None or self.keep_variance is not None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitOptions(JobOptions):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_choice("mode", [mode for mode in MODES if mode != "adaptive"])
+        self._check_at_most_one("k", "keep_variance")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,6 +15,7 @@ from imgpca.denoising.result import Denoised
 from imgpca.errors import OptionError
 from imgpca.metrics import mean_squared_error, psnr_of, variance
 from imgpca.models.fitting import Spectrum
+from imgpca.models.model import Model
 from imgpca.noise.model import NoiseModel
 from imgpca.options import DenoiseOptions
 from imgpca.picture import Picture
@@ -77,6 +78,7 @@ def denoise(  # type: ignore[misc]
     k: int | None = None,
     keep_variance: float | None = None,
     patch_size: int = 8,
+    model: Model | None = None,
     axes: str | None = None,
     channel_axis: int | None = None,
     alpha: bool | None = None,
@@ -102,6 +104,7 @@ def denoise(  # type: ignore[misc]
     k, keep_variance : rebuild from the top k components, or from the fewest that hold this share
         of the variance. Without them, the components above the noise are kept.
     patch_size : the side of a patch in mode "patch".
+    model : a PCA from `fit`, to use in place of the image's own. It brings its mode.
     axes, channel_axis : what the axes are, such as "NYX", where the shape does not tell.
     alpha : whether the last channel is opacity. By default it is when there are four.
     nodata : a value that marks missing pixels.
@@ -123,6 +126,7 @@ def denoise(  # type: ignore[misc]
         k=k,
         keep_variance=keep_variance,
         patch_size=patch_size,
+        model=model,
         axes=axes,
         channel_axis=channel_axis,
         alpha=alpha,

@@ -8,10 +8,13 @@ from imgpca.denoising.channels import as_bands_unless_colour, without_copies
 from imgpca.denoising.cubes import denoise_cube
 from imgpca.denoising.noiseless import keep_noiseless
 from imgpca.denoising.result import Denoised, Tuning
+from imgpca.denoising.stored import capped_by_model, keep_top_of_model, shrink_by_model
 from imgpca.denoising.textbook import keep_top, shrink
 from imgpca.errors import InputError
 from imgpca.metrics import variance
 from imgpca.models.fitting import windows_for
+from imgpca.models.model import Model, model_windows
+from imgpca.models.series import asked_k
 from imgpca.noise.bands import estimate_bands
 from imgpca.noise.clipping import clip_within, find_clip
 from imgpca.noise.estimation import estimate_model
@@ -25,6 +28,8 @@ from imgpca.vectorize.windows import textbook_mode
 def denoise_stack(stack: Stack, options: DenoiseOptions) -> tuple[str, Denoised]:
     """The mode that was used, and its result."""
     shape = stack.pixels.shape
+    if options.model is not None:
+        return options.model.mode, _apply_model(stack, options.model, options)
     if options.top_k:
         mode = textbook_mode(options.mode, shape)
         return mode, keep_top(stack, windows_for(mode, shape, options, overlap=True), options)
@@ -56,6 +61,22 @@ def denoise_stack(stack: Stack, options: DenoiseOptions) -> tuple[str, Denoised]
         denoised = shrink(stack, windows, noise, tuning, measure_level)
     keep_noiseless(denoised.pixels, stack.filled, noise)
     return mode, denoised
+
+
+def _apply_model(stack: Stack, model: Model, options: DenoiseOptions) -> Denoised:
+    windows = model_windows(model, stack.pixels.shape, overlap=True)
+    stack = as_bands_unless_colour(stack, options.noise)
+    noise = _given_noise(stack, options)
+    if noise is None:
+        noise = estimate_stack_noise(stack)
+        if model.mode == "image" and stack.missing is None:
+            noise = capped_by_model(noise, stack, model)
+    if (k := asked_k(model.decomposition, options)) is not None:
+        return keep_top_of_model(stack, windows, model, k, noise, options.workers)
+    if not (noise.sigma and options.strength):
+        return Denoised(stack.pixels.copy(), noise, None)
+    tuning = Tuning(options.effort, options.strength, options.workers)
+    return shrink_by_model(stack, windows, model, noise, tuning)
 
 
 def estimate_stack_noise(stack: Stack) -> NoiseModel:

@@ -64,7 +64,7 @@ def fit_windows(
     pixels: Array, missing: Mask | None, windows: Windows, workers: int | None
 ) -> Decomposition:
     """All components of the windows of `pixels`, in which any gaps are filled already."""
-    chosen = None if missing is None else _fullest_samples(missing, windows)
+    chosen = None if missing is None else fullest_samples(missing, windows)
     if windows.n_samples < windows.n_features:
         samples = windows.gather_all(pixels)
         return decompose_samples(samples if chosen is None else samples[chosen], "gram")
@@ -123,7 +123,7 @@ def describe(fit: Decomposition, k: int, windows: Windows) -> Spectrum:
     )
 
 
-def _fullest_samples(missing: Mask, windows: Windows) -> Mask | None:
+def fullest_samples(missing: Mask, windows: Windows) -> Mask | None:
     """The samples to fit: the complete ones, or where they are few, those with fewest gaps."""
     gaps = np.concatenate([windows.gather(missing, block).sum(1) for block in windows.blocks()])
     present = gaps < windows.n_features

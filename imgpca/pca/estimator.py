@@ -228,6 +228,13 @@ class PCA:
         return scales
 
 
+def fitted_pca(fit: Decomposition, standardize: bool = False) -> PCA:
+    """The estimator for a decomposition that was found in some other way."""
+    pca = PCA(len(fit.variances), standardize=standardize)
+    pca._decomposition = fit
+    return pca
+
+
 def _as_matrix(data: ArrayLike, n_features: int | None = None, least_columns: int = 1) -> Array:
     try:
         matrix = np.asarray(data)

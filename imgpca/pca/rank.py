@@ -1,5 +1,6 @@
 """How many components to keep, and how much of each, given the whole spectrum."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +33,11 @@ def count_for_share(fit: Decomposition, share: float) -> int:
 def find_noise_floor(fit: Decomposition) -> NoiseFloor:
     """Peel off components until the rest fit under the Marchenko-Pastur edge of their own mean."""
     short, long = sorted((fit.n_samples - 1, fit.n_varying))
+    if (unsolved := short - len(fit.variances)) > 0:  # these share what is left evenly
+        rest = max(fit.total_variance - fit.variances.sum(), 0) / unsolved
+        whole = replace(fit, variances=np.append(fit.variances, np.full(unsolved, rest)))
+        k, sigma = find_noise_floor(whole)
+        return NoiseFloor(min(k, len(fit.variances)), sigma)
     rank = numerical_rank(fit)
     if 2 * rank <= short or rank <= 1:  # noise would have filled every direction
         return NoiseFloor(rank, 0.0)

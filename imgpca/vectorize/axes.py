@@ -26,9 +26,10 @@ def resolve_axes(shape: tuple[int, ...], stated: str | None, options: ImageOptio
             f"channel_axis={options.channel_axis} does not fit shape {shape}; put the channels "
             "next to height and width"
         )
-    if stated == "NYX" and options.mode == "spectral":  # cubes are often saved a band to a page
+    mode = options.mode_for_axes(shape)
+    if stated == "NYX" and mode == "spectral":  # cubes are often saved a band to a page
         stated = "CYX"
-    chosen = options.axes or stated or _implied_axes(shape, options.mode)
+    chosen = options.axes or stated or _implied_axes(shape, mode)
     if chosen not in fitting:
         cause = f"axes={chosen!r} does not fit" if chosen else "the axes are ambiguous for"
         raise InputError(

@@ -135,7 +135,7 @@ def as_picture(image: ImageLike, options: ImageOptions) -> Picture:
         return from_pillow(image)
     if isinstance(image, np.ma.MaskedArray):
         raise InputError("a masked array would lose its mask; fill it with NaN or a nodata value")
-    if isinstance(image, list | tuple) and image and _is_image(image[0]):
+    if isinstance(image, list | tuple) and image and is_image(image[0]):
         return _join_images(image, options)
     if isinstance(image, str) or hasattr(image, "__fspath__"):
         raise InputError(f"{str(image)!r} is a path, not an image; open it with imgpca.read")
@@ -145,15 +145,16 @@ def as_picture(image: ImageLike, options: ImageOptions) -> Picture:
         raise InputError(f"the input is no array of pixels ({error})") from error
 
 
-def _is_image(item: object) -> bool:
+def is_image(item: object) -> bool:
     return isinstance(item, Picture | Image.Image) or getattr(item, "ndim", 0) >= 2
 
 
 def _join_images(images: Sequence[ImageLike], options: ImageOptions) -> Picture:
     """A list as one set. The caller's axes describe the set."""
+    cubes = options.mode_for_axes(getattr(images[0], "shape", (1,))) == "spectral"
     each = ImageOptions(
         axes=options.axes and options.axes.removeprefix("N"),
-        mode="spectral" if options.mode == "spectral" else "auto",
+        mode="spectral" if cubes else "auto",
         alpha=options.alpha,
     )
     names = [f"image {number}" for number in range(len(images))]

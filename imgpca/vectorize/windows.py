@@ -83,6 +83,10 @@ class Windows:
         return self.shape[0] * self.grid[0] * self.grid[1]
 
     @property
+    def sample_shape(self) -> tuple[int, int, int]:
+        return *self.size, self.shape[3]
+
+    @property
     def n_features(self) -> int:
         return self.size[0] * self.size[1] * self.shape[3]
 
