@@ -76,10 +76,12 @@ def test_partial_fit_is_exact_for_any_batches(cuts, standardize):
 
 def test_partial_fit_continues_a_fit_or_says_why_not(rng):
     samples = decaying(rng, 60, 8)
-    continued = PCA(3).fit(samples[:30]).partial_fit(samples[30:])
-    assert_allclose(continued.components_, PCA(3).fit(samples).components_)
+    for solver in SOLVERS:
+        continued = PCA(3, solver=solver).fit(samples[:30]).partial_fit(samples[30:])
+        assert_allclose(continued.components_, PCA(3).fit(samples).components_)
+    wide = decaying(rng, 60, 80)
     with pytest.raises(imgpca.OptionError, match="covariance"):
-        PCA(3, solver="svd").fit(samples).partial_fit(samples)
+        PCA(3).fit(wide).partial_fit(wide)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)

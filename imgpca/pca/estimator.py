@@ -1,19 +1,25 @@
 """The PCA estimator, with scikit-learn's names and signs."""
 
+from copy import copy
+from functools import partial
 from numbers import Integral, Real
-from typing import Literal, Self
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from imgpca.arrays import Array, Floats
-from imgpca.errors import ImgpcaError, InputError, OptionError
+from imgpca.errors import ImgpcaError, OptionError
+from imgpca.pca.chunked import chunked_moments, is_chunked, map_rows
 from imgpca.pca.decomposition import Decomposition, decompose_moments, decompose_samples
 from imgpca.pca.moments import Moments
 from imgpca.pca.rank import count_for_share, find_noise_floor, numerical_rank
+from imgpca.pca.samples import as_matrix, check_layout, finite_moments, require_finite
 from imgpca.pca.solvers import choose_solver
 
 SOLVERS = ("auto", "covariance", "svd", "gram", "randomized")
+FEW_FEATURES = 64  # their moments cost little, and let partial_fit follow any solver
+PARAMETERS = ("n_components", "standardize", "whiten", "solver", "random_state")
 
 
 class NotFittedError(ImgpcaError, AttributeError):
@@ -22,6 +28,9 @@ class NotFittedError(ImgpcaError, AttributeError):
 
 class PCA:
     """Principal component analysis of a matrix with one sample a row.
+
+    It is a scikit-learn transformer, though it does not need scikit-learn. A Dask array is fitted
+    chunk by chunk and transformed lazily.
 
     Parameters
     ----------
@@ -68,16 +77,19 @@ class PCA:
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Find the components of `X`, forgetting any earlier fit. `y` is ignored."""
-        samples = _as_matrix(X)
+        if is_chunked(X):
+            return self._fit_chunked(X)
+        samples = as_matrix(X)
         rows, columns = samples.shape
         count = self._checked_count(min(rows, columns))
         solver = choose_solver(rows, columns, count) if self.solver == "auto" else self.solver
-        if solver == "covariance":
-            moments = _finite_moments(samples)
+        moments = None
+        if solver == "covariance" or columns <= FEW_FEATURES:
+            moments = finite_moments(samples, workers=None)
+        if moments and solver == "covariance":
             fit = decompose_moments(moments, count, self.standardize)
         else:
-            _require_finite(samples)
-            moments = None
+            require_finite(samples)
             fit = decompose_samples(samples, solver, count, self.standardize, self.random_state)
         self._moments, self._decomposition = moments, self._keep_top(fit)
         return self
@@ -92,9 +104,9 @@ class PCA:
                 "this fit kept no moments to add to; fit with solver='covariance', or use "
                 "partial_fit from the first batch"
             )
-        samples = _as_matrix(X, len(self._moments.mean) if self._moments else None)
+        samples = _checked(X, len(self._moments.mean) if self._moments else None)
         self._checked_count(samples.shape[1])
-        moments = _finite_moments(samples)
+        moments = chunked_moments(samples) if is_chunked(X) else finite_moments(samples, None)
         self._moments = self._moments.merge(moments) if self._moments else moments
         self._decomposition = None
         return self
@@ -102,9 +114,11 @@ class PCA:
     def transform(self, X: ArrayLike, k: int | None = None) -> Floats:
         """The scores of `X`: its coordinates along the first `k` components, or all kept."""
         fit = self._fit
-        samples = _as_matrix(X, len(fit.mean))
-        _require_finite(samples)
+        samples = _checked(X, len(fit.mean))
         k = self._checked_k(k)
+        if is_chunked(X):  # a copy, since this estimator may be refitted before it is computed
+            return map_rows(partial(copy(self).transform, k=k), samples, k)
+        require_finite(samples)
         scores: Floats = (samples - fit.mean) @ (fit.components[:k] / fit.scale).T
         return scores / self._score_scales(k)
 
@@ -115,15 +129,39 @@ class PCA:
     def inverse_transform(self, X: ArrayLike) -> Floats:
         """Samples from scores. Fewer columns than components stand for the first ones."""
         fit = self._fit
-        scores = _as_matrix(X, least_columns=0)
-        _require_finite(scores)
+        scores = _checked(X, least_columns=0)
         k = self._checked_k(scores.shape[1])
+        if is_chunked(X):
+            return map_rows(copy(self).inverse_transform, scores, len(fit.mean))
+        require_finite(scores)
         samples: Floats = (scores * self._score_scales(k)) @ (fit.components[:k] * fit.scale)
         return samples + fit.mean
 
     def reconstruct(self, X: ArrayLike, k: int | None = None) -> Floats:
         """`X` rebuilt from the first `k` components, without refitting."""
         return self.inverse_transform(self.transform(X, k))
+
+    def get_feature_names_out(self, input_features: object = None) -> Array:
+        """Names for the columns of the scores, as scikit-learn's PCA gives them."""
+        return np.array([f"pca{index}" for index in range(self.n_components_)], object)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in PARAMETERS}
+
+    def set_params(self, **params: Any) -> Self:
+        """Change parameters for the next `fit`."""
+        if unknown := params.keys() - set(PARAMETERS):
+            raise OptionError(f"{min(unknown)!r} is no parameter; use {', '.join(PARAMETERS)}")
+        vars(self).update(params)
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._decomposition is not None or self._moments is not None
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import Tags, TargetTags, TransformerTags
+
+        return Tags(None, TargetTags(required=False), TransformerTags())
 
     @property
     def components_(self) -> Floats:
@@ -187,6 +225,23 @@ class PCA:
             self._decomposition = self._keep_top(fit)
         return self._decomposition
 
+    def _fit_chunked(self, samples: Any) -> Self:
+        check_layout(samples)
+        rows, columns = samples.shape
+        self._checked_count(columns)
+        if self.solver == "auto" and rows < columns:  # smaller than its own moments
+            return self.fit(np.asarray(samples))
+        if self.solver not in ("auto", "covariance"):
+            raise OptionError(
+                f"solver={self.solver!r} needs all samples in memory; leave it out, or pass "
+                "X.compute()"
+            )
+        moments = chunked_moments(samples)
+        count = self._checked_count(min(moments.count, columns))
+        fit = self._keep_top(decompose_moments(moments, count, self.standardize))
+        self._moments, self._decomposition = moments, fit
+        return self
+
     def _checked_count(self, most: int) -> int | None:
         """Validate the parameters; return k where it is known before the spectrum is."""
         if self.solver not in SOLVERS:
@@ -228,46 +283,16 @@ class PCA:
         return scales
 
 
+def _checked(data: Any, n_features: int | None = None, least_columns: int = 1) -> Array:
+    """The samples as a matrix, which for a Dask array stays lazy."""
+    if not is_chunked(data):
+        return as_matrix(data, n_features, least_columns)
+    check_layout(data, n_features, least_columns)
+    return cast(Array, data)
+
+
 def fitted_pca(fit: Decomposition, standardize: bool = False) -> PCA:
     """The estimator for a decomposition that was found in some other way."""
     pca = PCA(len(fit.variances), standardize=standardize)
     pca._decomposition = fit
     return pca
-
-
-def _as_matrix(data: ArrayLike, n_features: int | None = None, least_columns: int = 1) -> Array:
-    try:
-        matrix = np.asarray(data)
-        if matrix.dtype.kind not in "biufc":
-            matrix = matrix.astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"the samples are no table of numbers ({error})") from error
-    if matrix.dtype.kind == "c":
-        raise InputError("complex samples are not supported; pass real values")
-    if matrix.ndim != 2 or not len(matrix) or matrix.shape[1] < least_columns:
-        raise InputError(
-            f"the samples have shape {matrix.shape}; pass a 2-D array with one sample a row "
-            "(imgpca.to_vectors makes one from an image)"
-        )
-    if n_features not in (None, matrix.shape[1]):
-        raise InputError(
-            f"the samples have {matrix.shape[1]} features; pass the {n_features} that were fitted"
-        )
-    return matrix
-
-
-def _finite_moments(samples: Array) -> Moments:
-    moments = Moments.of(samples, workers=None)
-    if not np.isfinite(moments.scatter.diagonal()).all():  # spares a pass over good data
-        _require_finite(samples)
-        raise InputError("the samples are too large to square in float64; scale them down")
-    return moments
-
-
-def _require_finite(samples: Array) -> None:
-    if samples.dtype.kind == "f" and not np.isfinite(samples).all():
-        row, column = np.argwhere(~np.isfinite(samples))[0]
-        raise InputError(
-            f"the samples hold NaN or infinity, first at row {row}, column {column}; "
-            "drop or fill those values"
-        )

@@ -8,6 +8,7 @@ from imgpca.arrays import Array, Floats
 from imgpca.errors import InputError
 from imgpca.pca.decomposition import Decomposition, decompose_moments, decompose_samples
 from imgpca.pca.moments import Moments
+from imgpca.pca.samples import require_squarable
 from imgpca.pca.solvers import solve_symmetric
 
 MOST_EXACT_FEATURES = 4096  # their scatter matrix takes 128 MiB
@@ -34,7 +35,7 @@ class Sketch:
         rows = np.vstack([self.rows, gap, samples])
         rows[-len(samples) :] -= mean
         gram = rows @ rows.T
-        _require_squarable(gram)
+        require_squarable(gram)
         self.total_scatter += float(gram.diagonal()[len(self.rows) :].sum())
         self._varying |= (samples != (self.mean if self.count else samples[0])).any(axis=0)
         self.rows = np.ascontiguousarray(solve_symmetric(gram, self.rank)[1]) @ rows
@@ -91,13 +92,13 @@ class StreamedFit:
         if self.count == self._held_rows and self.count < self._held[0].shape[1]:
             samples = self._take()
             with np.errstate(over="ignore"):
-                _require_squarable(np.einsum("ij,ij->", samples, samples, dtype=np.float64))
+                require_squarable(np.einsum("ij,ij->", samples, samples, dtype=np.float64))
             return decompose_samples(samples, "gram", standardize=self._standardize)
         self._fold()
         if self._sketch is not None:
             return self._sketch.decompose()
         assert self._moments is not None
-        _require_squarable(self._moments.scatter.diagonal())
+        require_squarable(self._moments.scatter.diagonal())
         return decompose_moments(self._moments, standardize=self._standardize)
 
     def _take(self) -> Array:
@@ -116,8 +117,3 @@ class StreamedFit:
         else:
             with np.errstate(over="ignore", invalid="ignore"):
                 self._sketch.add(self._take())
-
-
-def _require_squarable(squares: Floats) -> None:
-    if not np.isfinite(squares).all():
-        raise InputError("the samples are too large to square in float64; scale them down")

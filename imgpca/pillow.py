@@ -1,0 +1,105 @@
+"""Import this module, and `PIL.Image.open` reads `.ipca` files.
+
+Examples
+--------
+>>> import io
+>>> import imgpca
+>>> data = imgpca.compress(Image.new("RGB", (40, 30), "teal")).data
+>>> with Image.open(io.BytesIO(data)) as image:
+...     image.format, image.mode, image.size
+('IPCA', 'RGB', (40, 30))
+"""
+
+import io
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageFile
+
+from imgpca.arrays import Array
+from imgpca.codec.container import MAGIC
+from imgpca.errors import ImgpcaError
+from imgpca.files.suffixes import PACKED_SUFFIX
+
+# Pillow's mode for each pixel type and count of channels that it can hold without loss.
+MODES = {
+    ("bool", 1): "1",
+    ("uint8", 1): "L",
+    ("uint8", 2): "LA",
+    ("uint8", 3): "RGB",
+    ("uint8", 4): "RGBA",
+    ("uint16", 1): "I;16",
+    **{(name, 1): "I" for name in ("int8", "int16", "int32")},
+    **{(name, 1): "F" for name in ("float16", "float32")},
+}
+RAW_TYPES = {"I;16": "<u2", "I": "=i4", "F": "=f4"}
+
+
+class IpcaImageFile(ImageFile.ImageFile):
+    """The images of a stack or archive are its frames. Errors are `OSError`s, as Pillow's are."""
+
+    format = "IPCA"
+    format_description = "imgpca"
+
+    def _open(self) -> None:
+        from imgpca.codec.decoder import Packed
+
+        assert self.fp is not None
+        try:
+            self._packed = Packed(self.fp.read())
+        except ImgpcaError as error:
+            raise OSError(str(error)) from error
+        head = self._packed.header
+        self.n_frames, height, width, channels = head.shape
+        self.is_animated = self.n_frames > 1
+        mode = MODES.get((head.dtype.name, channels + head.alpha))
+        if mode == "RGBA" and not head.alpha:
+            mode = "CMYK" if self._packed.members[0].metadata.cmyk else None
+        if mode is None or (mode == "LA" and not head.alpha):
+            raise OSError(
+                f"Pillow has no mode for {channels + head.alpha} {head.dtype.name} channel(s); "
+                "open the file with imgpca.read"
+            )
+        self._mode, self._size = mode, (width, height)
+        self._select(0)
+
+    def tell(self) -> int:
+        return self._frame
+
+    def seek(self, frame: int) -> None:
+        if self._seek_check(frame):
+            self._select(frame)
+
+    def load(self) -> Any:
+        if self.tile:
+            pixels = self._frames[self._frame].astype(RAW_TYPES.get(self.mode, "u1"))
+            if self.fp and self._exclusive_fp:
+                self.fp.close()
+            self.fp = io.BytesIO(pixels.tobytes())  # for Pillow's raw decoder
+        return super().load()
+
+    def load_seek(self, position: int) -> None:
+        """Its presence keeps Pillow from mapping the compressed file as if it were raw."""
+
+    @cached_property
+    def _frames(self) -> Array:
+        try:
+            return self._packed.decode(None).to_array("NYXC")
+        except ImgpcaError as error:
+            raise OSError(str(error)) from error
+
+    def _select(self, frame: int) -> None:
+        self._frame = frame
+        members = self._packed.members
+        ends = np.cumsum([member.frames for member in members])
+        metadata = members[int(np.searchsorted(ends, frame, "right"))].metadata
+        facts = {name: getattr(metadata, name) for name in ("exif", "icc_profile", "dpi")}
+        self.info = {name: value for name, value in facts.items() if value}
+        self._exif = None
+        raw_mode = "1;8" if self.mode == "1" else self.mode
+        self.tile = [ImageFile._Tile("raw", (0, 0, *self.size), 0, raw_mode)]
+
+
+Image.register_open(IpcaImageFile.format, IpcaImageFile, lambda start: start.startswith(MAGIC))
+Image.register_extension(IpcaImageFile.format, PACKED_SUFFIX)

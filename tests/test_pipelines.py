@@ -1,0 +1,124 @@
+import multiprocessing
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from importlib.resources import files
+
+import dask.array
+import numpy as np
+import pytest
+from helpers import with_noise
+from numpy.testing import assert_allclose
+from sklearn.base import clone
+from sklearn.decomposition import PCA as ReferencePCA
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import check_estimator
+
+import imgpca
+from imgpca import PCA
+
+
+@pytest.fixture
+def samples(rng):
+    return rng.standard_normal((230, 12)) * 0.7 ** np.arange(12) @ rng.random((12, 12)) + 1e4
+
+
+@pytest.mark.filterwarnings("ignore:.*does not inherit from", "ignore:Skipping check")
+@pytest.mark.parametrize("pca", [PCA(), PCA(0.9, standardize=True, whiten=True, solver="svd")])
+def test_scikit_learns_estimator_checks_pass(pca):
+    results = check_estimator(pca, on_fail=None)
+    assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
+    assert sum(result["status"] == "passed" for result in results) > 40
+
+
+def test_a_grid_search_scores_as_with_scikit_learns_pca(samples):
+    grid = {"pca__n_components": [1, 3, 6], "pca__whiten": [False, True]}
+    ours, theirs = (
+        GridSearchCV(clone(make_pipeline(pca, Ridge())), grid, cv=3).fit(samples, samples[:, 0])
+        for pca in (PCA(), ReferencePCA(svd_solver="full"))
+    )
+    assert_allclose(ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"])
+    names = (search.best_estimator_[:-1].get_feature_names_out() for search in (ours, theirs))
+    assert np.array_equal(*names)
+    with pytest.raises(imgpca.OptionError, match="'k' is no parameter"):
+        PCA().set_params(k=3)
+
+
+def test_neither_scikit_learn_nor_dask_is_needed():
+    script = (
+        "import sys; sys.modules.update(sklearn=None, dask=None); import imgpca;"
+        "print(imgpca.PCA().set_params(n_components=1).fit([[0, 0], [3, 4]]).components_)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[[0.6 0.8]]\n"
+
+
+def test_the_package_is_marked_as_typed():
+    assert (files("imgpca") / "py.typed").is_file()
+
+
+@pytest.mark.parametrize("chunks", [(230, 12), (11, 12), (100, 5), ((0, 1, 229, 0), 12)])
+def test_a_dask_array_is_fitted_from_its_chunks(samples, chunks, monkeypatch):
+    monkeypatch.setattr(dask.array.Array, "__array__", None)  # so it cannot be loaded whole
+    lazy, expected = dask.array.from_array(samples, chunks), ReferencePCA(4, svd_solver="full")
+    scores = expected.fit_transform(samples)
+    for pca in (PCA(4).fit(lazy), PCA(4).partial_fit(lazy[:50]).partial_fit(samples[50:])):
+        assert_allclose(pca.components_, expected.components_, atol=1e-9)
+        assert_allclose(pca.explained_variance_, expected.explained_variance_)
+    lazy_scores, rebuilt = pca.transform(lazy), pca.reconstruct(lazy)
+    pca.fit(samples**2)
+    assert_allclose(lazy_scores.compute(), scores, atol=1e-8)
+    assert_allclose(rebuilt.compute(), expected.inverse_transform(scores))
+
+
+def test_dask_arrays_that_are_filtered_wide_or_wrong(samples):
+    lazy, kept = dask.array.from_array(samples, (50, 12)), samples[:, 0] > 1e4
+    filtered = PCA(3).fit(lazy[lazy[:, 0] > 1e4])
+    assert_allclose(filtered.components_, PCA(3).fit(samples[kept]).components_, atol=1e-9)
+    assert_allclose(PCA(3).fit(lazy.T).components_, PCA(3).fit(samples.T).components_)
+    samples[120, 7] = np.nan
+    for pca, array, message in [
+        (PCA(), dask.array.from_array(samples, (50, 12)), "row 120, column 7"),
+        (PCA(), lazy[lazy[:, 0] < 0], "no rows"),
+        (PCA(), lazy[0], "2-D"),
+        (PCA(solver="svd"), lazy, "compute"),
+    ]:
+        with pytest.raises(imgpca.ImgpcaError, match=message):
+            pca.fit(array)
+
+
+def quick_denoise(image):
+    return imgpca.denoise(image, effort="fast", workers=2)
+
+
+@pytest.fixture
+def frames(gray):
+    return [with_noise(gray[:64, :64], 15, seed) for seed in range(4)]
+
+
+def test_threads_get_the_pixels_that_one_would(frames):
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(quick_denoise, frames * 2))
+    assert np.array_equal(together, [quick_denoise(frame) for frame in frames] * 2)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="data loaders fork on Linux alone")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_workers_can_be_forked_while_another_thread_denoises(frames):
+    expected, stop = [quick_denoise(frame) for frame in frames], threading.Event()
+
+    def keep_busy():
+        while not stop.is_set():
+            quick_denoise(frames[0])
+
+    busy = threading.Thread(target=keep_busy)
+    busy.start()
+    try:
+        with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
+            forked = pool.map_async(quick_denoise, frames, chunksize=1).get(timeout=120)
+    finally:
+        stop.set()
+        busy.join()
+    assert np.array_equal(forked, expected)
