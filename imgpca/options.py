@@ -115,9 +115,10 @@ class JobOptions(ImageOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class FitOptions(JobOptions):
+    modes: ClassVar[tuple[str, ...]] = tuple(mode for mode in MODES if mode != "adaptive")
+
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._check_choice("mode", [mode for mode in MODES if mode != "adaptive"])
         self._check_at_most_one("k", "keep_variance")
 
 
