@@ -74,6 +74,11 @@ def varint(*numbers: int) -> bytes:
     return bytes(encoded)
 
 
+def signed(*numbers: int) -> bytes:
+    """As `varint`, in the order 0, -1, 1, -2, 2."""
+    return varint(*(2 * number if number >= 0 else ~(2 * number) for number in numbers))
+
+
 def sized(payload: bytes) -> bytes:
     return varint(len(payload)) + payload
 
@@ -99,6 +104,9 @@ class Reader:
         self._position += count
         return self._data[self._position - count : self._position]
 
+    def rest(self) -> bytes:
+        return self.take(len(self._data) - self._position)
+
     def varint(self) -> int:
         number = 0
         for shift in range(0, 63, 7):
@@ -107,6 +115,10 @@ class Reader:
             if byte < 0x80:
                 return number
         raise damaged("a number is too long")
+
+    def signed(self) -> int:
+        half, negative = divmod(self.varint(), 2)
+        return ~half if negative else half
 
     def sized(self) -> bytes:
         return self.take(self.varint())

@@ -1,12 +1,14 @@
 """The coder without a transform: round each value to a level, and store the levels exactly."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
 from imgpca.arrays import Array, to_dtype
 from imgpca.codec.container import Chunk, varint
 from imgpca.codec.finishing import corrected, count_widths, write_corrections
+from imgpca.codec.levels import Levels
 from imgpca.codec.lossless import encode_array, encode_tiles
 from imgpca.codec.parts import PIXELS, Part
 from imgpca.codec.rate import Attempt, Guess
@@ -14,16 +16,17 @@ from imgpca.codec.source import Source
 from imgpca.codec.tiles import Tile, Tiling
 
 MODE = "pixel"
-MOST_CENTRED_LEVELS = 256
+CELLS = 512
 
 
 class PixelCoder:
-    """Its finest step is lossless."""
+    """A step stands for the error of rounding to its multiples. The finest is lossless."""
 
     def __init__(self, source: Source) -> None:
         self.source, self.tiles = source, Tiling.of(source.pixels.shape).tiles()
         self.coarsest = 4 * source.spread
-        self.finest = max(source.spread / 2**30, source.resolution)
+        self.finest = max(source.spread / 2**30, 0.01 * source.resolution)
+        self._cell = max(source.spread / CELLS, source.resolution)
         self.floor = np.broadcast_to(source.pixels.min(), source.pixels.shape)
 
     def guess_for_error(self, error: float) -> Guess:
@@ -35,9 +38,12 @@ class PixelCoder:
     def attempt(self, step: float) -> Attempt:
         if step <= self.finest:
             return self.lossless()
-        if self.source.spread / step < MOST_CENTRED_LEVELS:
-            return self._centred(step)
         source = self.source
+        few_enough = self._cell == source.resolution or step > 2 * self._cell
+        if few_enough and (table := self._best_levels.table(step**2 / 12)) is not None:
+            return self._mapped(to_dtype(table + source.lowest, source.pixels.dtype))
+        if step <= source.resolution:
+            return self.lossless()
 
         def decoded(tile: Tile) -> Array:
             return corrected(self.floor[tile], self._levels(tile, step), step)
@@ -58,18 +64,23 @@ class PixelCoder:
         """The lowest value everywhere, for corrections to build on."""
         return self._part(encode_array(self.floor, self.source.workers))
 
-    def _centred(self, step: float) -> Attempt:
-        """Each level is the mean of the values that it stands for."""
-        source = self.source
-        sums, counts = np.zeros((2, MOST_CENTRED_LEVELS + 1))
+    @cached_property
+    def _best_levels(self) -> Levels:
+        source, moments = self.source, np.zeros((3, CELLS + 1))
         for tile in self.tiles:
-            levels = self._levels(tile, step).ravel()
-            sums += np.bincount(levels, source.pixels[tile].ravel().astype(float), len(sums))
-            counts += np.bincount(levels, minlength=len(counts))
-        centres = to_dtype(sums / np.maximum(counts, 1), source.pixels.dtype)
+            cells = self._levels(tile, self._cell).ravel()
+            values = np.subtract(source.pixels[tile], source.lowest, dtype=float).ravel()
+            if source.stack.missing is not None and source.valid_count:
+                valid = ~source.stack.missing[tile].ravel()
+                cells, values = cells[valid], values[valid]
+            moments += [np.bincount(cells, each, CELLS + 1) for each in (None, values, values**2)]
+        return Levels(moments, whole=bool(source.resolution))
+
+    def _mapped(self, table: Array) -> Attempt:
+        source = self.source
 
         def decoded(tile: Tile) -> Array:
-            return centres.take(self._levels(tile, step))
+            return table.take(self._levels(tile, self._cell))
 
         return Attempt(
             MODE,

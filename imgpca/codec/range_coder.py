@@ -60,12 +60,17 @@ def overrun(coder: Struct, data: Array) -> bool:
 @inlined
 def code_bit(coder: Struct, data: Array, contexts: Array, row: int, column: int, bit: int) -> int:
     context = item(contexts, row * ROW + column)
+    bit = _code_split(coder, data, (coder.range >> 16) * (context >> 14), bit)
+    contexts[np.uint64(row), np.uint64(column)] = adapted(context, bit)
+    return bit
+
+
+@inlined
+def adapted(context: int, bit: int) -> int:
     probability, uses = context >> 8, context & 0xFF
-    bit = _code_split(coder, data, (coder.range >> 16) * (probability >> 6), bit)
     goal = MARGIN if bit else CERTAIN - MARGIN
     probability += (goal - probability) * item(RATES, uses) >> 16
-    contexts[np.uint64(row), np.uint64(column)] = probability << 8 | min(uses + 1, MOST_USES)
-    return bit
+    return probability << 8 | min(uses + 1, MOST_USES)
 
 
 @subroutine
