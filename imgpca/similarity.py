@@ -3,21 +3,37 @@
 import numpy as np
 
 from imgpca.arrays import Floats
-from imgpca.runtime.kernels import kernel
+from imgpca.runtime.kernels import lean_kernel, subroutine
 
 MEAN_FLOOR, VARIANCE_FLOOR = 0.01**2, 0.03**2
 
 
-@kernel
 def sum_similarity(first: Floats, second: Floats, side: int, channels: int) -> tuple[float, int]:
     """The sum and the number of the scores of all square windows that hold no NaN.
 
     Both are (frames, height, width * channels), in units of the peak.
     """
+    length = first.shape[2]
+    inner = length - (side - 1) * channels
+    totals, counts = np.zeros((2, inner))
+    room = np.empty((4, length)), np.empty((4, inner))
+    _add_scores(first, second, side, channels, totals, counts, *room)
+    return float(totals.sum()), int(counts.sum())
+
+
+@lean_kernel
+def _add_scores(
+    first: Floats,
+    second: Floats,
+    side: int,
+    channels: int,
+    totals: Floats,
+    counts: Floats,
+    columns: Floats,
+    sums: Floats,
+) -> None:
     frames, height, length = first.shape
-    inner, area = length - (side - 1) * channels, side * side
-    columns, sums = np.empty((4, length)), np.empty((4, inner))
-    totals, counts = np.zeros(inner), np.zeros(inner)
+    inner, area = len(totals), side * side
     for frame in range(frames):
         for top in range(height - side + 1):
             for term in range(4):
@@ -43,13 +59,9 @@ def sum_similarity(first: Floats, second: Floats, side: int, channels: int) -> t
                 score /= (squares + MEAN_FLOOR) * (variances + VARIANCE_FLOOR)
                 totals[x] += score if score == score else 0
                 counts[x] += 1 if score == score else 0
-    total = count = 0.0
-    for x in range(inner):
-        total, count = total + totals[x], count + counts[x]
-    return total, int(count)
 
 
-@kernel
+@subroutine
 def _add_row(
     ours: Floats, theirs: Floats, ones: Floats, others: Floats, squares: Floats, products: Floats
 ) -> None:

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from imgpca.arrays import Array, to_dtype
 from imgpca.codec.container import Reader, damaged, float64, sized
 from imgpca.codec.planes import decode_planes, encode_planes
-from imgpca.runtime.kernels import kernel
+from imgpca.runtime.kernels import lean_kernel
 
 FRACTION_BITS = 28
 RUN = 256
@@ -40,7 +40,8 @@ class Basis:
         samples = np.empty((scores.shape[1], vectors.shape[1]), dtype if direct else float)
         unit = math.ldexp(self.step, -FRACTION_BITS)
         highest = float(np.iinfo(samples.dtype).max) if direct else 0.0
-        _combine(np.ascontiguousarray(scores), vectors, unit, self.offset, highest, samples)
+        room = np.empty(RUN, np.int64), np.empty(RUN)
+        _combine(np.ascontiguousarray(scores), vectors, unit, self.offset, highest, samples, *room)
         return to_dtype(samples, dtype)
 
     def to_bytes(self) -> bytes:
@@ -66,13 +67,19 @@ def _plane_shape(k: int, window: tuple[int, ...]) -> tuple[int, int, int]:
     return (k + 1, 1, channels) if height == width == 1 else ((k + 1) * channels, height, width)
 
 
-@kernel
+@lean_kernel
 def _combine(
-    scores: Array, vectors: Array, unit: float, offset: float, highest: float, samples: Array
+    scores: Array,
+    vectors: Array,
+    unit: float,
+    offset: float,
+    highest: float,
+    samples: Array,
+    sums: Array,
+    values: Array,
 ) -> None:
     """Given a `highest`, the samples are rounded and kept from 0 to that."""
     count, features = samples.shape
-    sums, values = np.empty(RUN, np.int64), np.empty(RUN)
     for start in range(0, count, RUN):
         length = min(RUN, count - start)
         for feature in range(features):

@@ -38,6 +38,11 @@ def inlined(function: Function) -> Function:
     return _compile_part(function, forceinline=True)
 
 
+def spliced(function: Function) -> Function:
+    """A subroutine with one caller. Alone, it would compile all that it calls once more."""
+    return _compile_part(function, inline="always")
+
+
 def new_struct(fields: np.dtype[np.void]) -> Struct:
     return np.zeros(1, fields).view(np.recarray)[0]
 

@@ -33,7 +33,7 @@ from imgpca.codec.blocks.transform import rebuild
 from imgpca.codec.blocks.trellis import SIGNIFICANT, TRELLIS, quantise
 from imgpca.codec.blocks.workspace import NONE, UNIT_BITS, unit_position
 from imgpca.codec.range_coder import half_octave
-from imgpca.runtime.kernels import Struct, lean_kernel, subroutine
+from imgpca.runtime.kernels import Struct, lean_kernel, spliced, subroutine
 from imgpca.runtime.lanes import LANES, load, splat, store
 
 CHOICE = np.dtype(
@@ -95,7 +95,7 @@ def choose_plane(
                     if whole < cost:
                         if block.guide != choice.guide:
                             guide = choice.guide
-                            read_residual(block, tables, planes, sources, guide, trellis.values)
+                            read_residual(block, tables, planes, sources, guide, trellis.values[:])
                         block.klass, block.count = choice.klass, choice.count
                         for index in range(block.count):
                             block.scores[index] = choice.scores[index]
@@ -106,7 +106,7 @@ def choose_plane(
             first_unit += ROOT_UNITS
 
 
-@subroutine
+@spliced
 def _try_candidates(
     block: Struct,
     choice: Struct,
@@ -125,7 +125,7 @@ def _try_candidates(
             break
         guide, block.klass = candidate >> GUIDE_SHIFT, candidate & (1 << GUIDE_SHIFT) - 1
         if guide != block.guide:
-            choice.lost = read_residual(block, tables, planes, sources, guide, trellis.values)
+            choice.lost = read_residual(block, tables, planes, sources, guide, trellis.values[:])
         _find_scores(block, choice, analysis)
         reach, beyond, within = SCORES[block.level], 0.0, 0.0
         while reach and abs(trellis.exact[reach - 1]) <= SIGNIFICANT:

@@ -45,7 +45,7 @@ from imgpca.codec.blocks.workspace import (
 )
 from imgpca.codec.range_coder import code_bit, code_flag, code_number, code_raw, overrun
 from imgpca.runtime.integers import bit_length, wide
-from imgpca.runtime.kernels import Struct, inlined, lean_kernel, subroutine
+from imgpca.runtime.kernels import Struct, inlined, lean_kernel, spliced, subroutine
 
 ROOT_UNITS = (ROOT >> UNIT_BITS) ** 2
 MAGNITUDE_BITS = 22
@@ -133,7 +133,7 @@ def class_row(block: Struct) -> int:
     return CLASS_ROWS + (2 * block.level + block.later_channel) * ORIENTATIONS + block.orientation
 
 
-@subroutine
+@spliced
 def _code_header(
     coder: Struct, data: Array, contexts: Array, block: Struct, planes: Array, maps: Array
 ) -> None:
@@ -168,7 +168,7 @@ def _code_header(
     block.count = chosen[COUNT]
 
 
-@subroutine
+@spliced
 def _code_scores(
     coder: Struct, data: Array, contexts: Array, block: Struct, tables: Struct, planes: Array
 ) -> None:
