@@ -97,7 +97,8 @@ def structural_similarity(
     for first in range(0, frames, together):
         for top in range(0, height - window + 1, rows):
             strip = np.s_[first : first + together, top : top + rows + window - 1]
-            sides = [np.divide(side[strip], peak, dtype=float) for side in (reference, image)]
+            with np.errstate(invalid="ignore", over="ignore"):  # in gaps
+                sides = [np.divide(side[strip], peak, dtype=float) for side in (reference, image)]
             if missing is not None:
                 sides[0][missing[strip]] = np.nan
             ours, theirs = (

@@ -178,3 +178,7 @@ class CompressOptions(JobOptions):
                 f"mode={self.mode!r} has no single k; leave it out, or leave out k and "
                 "keep_variance"
             )
+
+    @property
+    def has_target(self) -> bool:
+        return {self.psnr, self.ratio, self.max_bytes, self.max_error} != {None}

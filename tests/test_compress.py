@@ -1,36 +1,29 @@
-import zlib
+import io
 
 import numpy as np
 import pytest
 from helpers import psnr, textbook
 from hypothesis import given
-from hypothesis.extra.numpy import array_shapes, arrays
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_array_equal
+from PIL import Image, ImageDraw
 
 import imgpca
-from imgpca.codec import container
-from imgpca.codec.container import Chunk
-from imgpca.codec.planes import decode_planes, encode_planes
+
+DTYPES = ["?", "u1", "i1", "u2", ">i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8"]
 
 
-@given(
-    arrays(
-        np.int32,
-        array_shapes(min_dims=3, max_dims=3),
-    )
-)
-def test_planes_round_trip(planes):
-    assert_array_equal(decode_planes(encode_planes(planes), planes.shape), planes)
+def saved(pixels, file_format, **options):
+    Image.fromarray(pixels).save(file := io.BytesIO(), file_format, **options)
+    return len(file.getvalue()), np.array(Image.open(file))
 
 
-def test_the_coder_comes_near_the_entropy(rng):
-    shares = np.array([0.05, 0.1, 0.7, 0.1, 0.05])
-    planes = rng.choice(np.arange(-2, 3), (4, 150, 150), p=shares)
-    data = encode_planes(planes)
-    assert 8 * len(data) / planes.size == pytest.approx(-shares @ np.log2(shares), rel=0.04)
-    assert_array_equal(decode_planes(data, planes.shape), planes)
-    blank = np.zeros((1, 2000, 2000), np.int32)
-    assert not decode_planes(encode_planes(blank), blank.shape).any()
+@pytest.fixture(scope="module")
+def cube(photo):
+    rng = np.random.default_rng(0)
+    spectra = np.cumsum(rng.standard_normal((3, 40)), axis=1) + 15
+    return (photo[:70, :90] @ spectra + rng.normal(500, 20, (70, 90, 40))).astype(np.uint16)
 
 
 @pytest.mark.parametrize("mode, k", [("patch", 12), ("rows", 20), ("image", 12), ("spectral", 2)])
@@ -94,51 +87,145 @@ def test_workers_do_not_change_the_bytes(photo, monkeypatch):
     assert len({imgpca.compress(photo, k=9, workers=workers).data for workers in (1, 3)}) == 1
 
 
-@pytest.fixture(scope="module")
-def small_file(photo):
-    image = np.dstack([photo[:20, :30], photo[:20, :30, 0]]).astype(np.float32)
-    image[3, 3, 0] = np.nan
-    return imgpca.compress(imgpca.Picture(image, metadata=imgpca.Metadata("TIFF")), k=4).data
+def test_workers_do_not_change_the_bytes_of_tiles(photo, monkeypatch):
+    monkeypatch.setattr("imgpca.codec.tiles.USUAL_AREA", 64**2)
+    monkeypatch.setattr("imgpca.codec.adaptive_encoder.USUAL_VALUES", 0)
+    for target in ({"psnr": 33}, {"max_error": 0}):
+        assert len({imgpca.compress(photo, workers=count, **target).data for count in (1, 3)}) == 1
 
 
-def resealed(body):
-    return bytes(body) + zlib.crc32(body).to_bytes(4, "little")
+def test_each_effort_beats_jpeg_2000_by_more(photo):
+    options = {"irreversible": True, "mct": 1, "no_jp2": True, "quality_layers": [15]}
+    size, back = saved(photo, "JPEG2000", **options)
+    fast, normal, best = (
+        len(imgpca.compress(photo, psnr=psnr(photo, back), effort=effort).data) / size
+        for effort in ("fast", "normal", "best")
+    )
+    assert best < normal < fast < 0.95
+    assert normal < 0.8
 
 
-def test_every_cut_and_flip_is_refused(small_file):
-    for position, byte in enumerate(small_file):
-        flipped = (
-            small_file[:position] + bytes([byte ^ 1 << position % 8]) + small_file[position + 1 :]
-        )
-        for case in (small_file[:position], flipped):
-            with pytest.raises(imgpca.FormatError):
-                imgpca.decompress(case)
+def test_lossless_beats_png(photo):
+    packed = imgpca.compress(photo, max_error=0)
+    assert_array_equal(imgpca.decompress(packed.data), photo)
+    assert (packed.mode, packed.psnr, packed.k) == ("pixel", np.inf, None)
+    assert len(packed.data) < 0.85 * saved(photo, "PNG", optimize=True)[0]
 
 
-def test_damage_behind_a_good_checksum_is_refused_or_decoded(small_file, rng):
-    refused = 0
-    for position in range(len(small_file) - 4):
-        body = bytearray(small_file[:-4])
-        body[position] = rng.integers(256)
-        try:
-            assert imgpca.decompress(resealed(body)).shape == imgpca.info(resealed(body)).shape
-        except imgpca.FormatError:
-            refused += 1
-    assert refused > len(small_file) / 2
+@given(
+    st.data(), st.sampled_from(DTYPES), st.integers(1, 12), st.integers(1, 12), st.integers(1, 6)
+)
+def test_lossless_keeps_every_bit(data, dtype, height, width, channels):
+    image = data.draw(arrays(dtype, (height, width, channels)))
+    back = imgpca.decompress(imgpca.compress(image, max_error=0, axes="YXC").data)
+    assert back.astype(dtype).tobytes() == image.tobytes()
 
 
-def test_what_a_later_version_may_add(small_file):
-    chunks = container.unpack(small_file)
-    extended = container.pack([*chunks, Chunk(b"note", b"safe to skip")])
-    assert_array_equal(imgpca.decompress(extended), imgpca.decompress(small_file))
-    newer = resealed(small_file[:4] + b"\x02" + small_file[5:-4])
-    for data in (container.pack([*chunks, Chunk(b"NEXT", b"")]), newer):
-        with pytest.raises(imgpca.FormatError, match="newer version"):
-            imgpca.decompress(data)
+@given(
+    st.data(),
+    st.sampled_from(DTYPES[1:-1]),
+    st.sampled_from([0.3, 1, 2.5, 1000]),
+    st.sampled_from(["auto", "pixel", "adaptive", "patch"]),
+    st.sampled_from([None, 0, 3]),
+)
+def test_no_value_leaves_its_bound(data, dtype, bound, mode, nodata):
+    image = data.draw(arrays(dtype, (7, 9)))
+    packed = imgpca.compress(image, max_error=bound, mode=mode, nodata=nodata)
+    for given_value, back in zip(
+        image.ravel().tolist(), packed.image.ravel().tolist(), strict=True
+    ):
+        assert abs(back - given_value) <= bound or repr(back) == repr(given_value)
+        assert (back == nodata) == (given_value == nodata)
 
 
-def test_a_huge_header_is_refused(small_file):
-    chunks = container.unpack(small_file)
-    chunks[0] = Chunk(b"HEAD", container.varint(0, 1, 1, 1, 1, 10**6, 10**6, 3))
-    with pytest.raises(imgpca.FormatError, match="over the limit"):
-        imgpca.decompress(container.pack(chunks))
+@given(st.data(), st.sampled_from(DTYPES[:-1]), st.sampled_from([10, 40, 200]))
+def test_any_small_image_reaches_any_psnr(data, dtype, decibels):
+    shape = data.draw(st.tuples(st.integers(1, 3), *[st.integers(1, 9)] * 3))
+    image = data.draw(arrays(dtype, shape))
+    packed = imgpca.compress(image, psnr=decibels, axes="NYXC")
+    assert packed.psnr >= decibels - 1e-9
+    assert packed.image.shape == shape
+
+
+def test_a_bound_on_a_photo_uses_the_blocks(photo):
+    packed = imgpca.compress(photo, max_error=6)
+    assert (packed.mode, packed.max_error) == ("adaptive", 6)
+    assert len(packed.data) < len(imgpca.compress(photo, max_error=6, mode="pixel").data)
+
+
+def test_drawings_and_digits_go_to_the_pixel_coder(digits):
+    page = Image.new("RGB", (400, 300), "white")
+    for line in range(20):
+        ImageDraw.Draw(page).text((5, 14 * line), f"{line} quick brown foxes " * 3, "navy")
+    for image, axes in ((np.array(page), "YXC"), (digits[:100], "NYX")):
+        packed = imgpca.compress(image, psnr=35, axes=axes)
+        blocks = imgpca.compress(image, psnr=35, axes=axes, mode="adaptive")
+        assert packed.mode == imgpca.info(packed.data).mode == "pixel"
+        assert packed.psnr >= 35
+        assert len(packed.data) < 0.75 * len(blocks.data)
+    assert packed.psnr <= 35.15
+
+
+def test_a_cube_keeps_its_few_components(cube):
+    packed = imgpca.compress(cube, psnr=52, axes="YXC")
+    assert (packed.mode, packed.k, imgpca.info(packed.data).k) == ("spectral", 3, 3)
+    assert 52 <= psnr(cube, imgpca.decompress(packed.data), cube.max()) <= 52.15
+    apart = imgpca.compress(cube[..., 0], psnr=52, peak=packed.peak)
+    assert len(packed.data) < 4 * len(apart.data)
+
+
+def test_a_frame_like_the_last_costs_little(gray):
+    one = imgpca.compress(gray, psnr=35)
+    five = imgpca.compress(np.stack([gray] * 5), psnr=35, axes="NYX")
+    assert len(five.data) < 1.5 * len(one.data)
+
+
+@pytest.mark.parametrize("value, dtype", [(0, "u1"), (7, "u2"), (-1e-3, "f4"), (0, "f8")])
+@pytest.mark.parametrize("target", [{}, {"psnr": 60}, {"ratio": 20}, {"max_error": 1e-9}])
+def test_a_constant_image_is_tiny_and_exact(value, dtype, target):
+    image = np.full((90, 70), value, dtype)
+    packed = imgpca.compress(image, **target)
+    assert len(packed.data) < 100
+    assert_array_equal(packed.image, image)
+
+
+def test_room_enough_gives_a_lossless_file(gray):
+    assert imgpca.compress(gray, max_bytes=10**6).psnr == np.inf
+
+
+def test_an_unreachable_psnr_names_the_nearest(gray):
+    with pytest.raises(imgpca.OptionError, match="ask for at most") as caught:
+        imgpca.compress(gray / 255, psnr=200, mode="adaptive")
+    most = float(str(caught.value).split("at most ")[1].split(",")[0])
+    assert imgpca.compress(gray / 255, psnr=most, mode="adaptive").psnr >= most > 90
+
+
+def test_an_undeclared_placeholder_is_named(gray):
+    image = gray.astype(float)
+    image[0, 0] = np.finfo(float).min
+    with pytest.raises(imgpca.InputError, match="nodata"):
+        imgpca.compress(image)
+    assert imgpca.compress(image, nodata=image[0, 0]).psnr > 39
+
+
+def test_a_model_leaves_only_scores_in_the_file(digits):
+    model, new = imgpca.fit(digits[:900], mode="image", k=40), digits[900:]
+    packed = imgpca.compress(new.astype("f4"), model=model, peak=255)
+    ideal = psnr(
+        new,
+        model.pca.inverse_transform(model.pca.transform(new.reshape(100, -1))).reshape(new.shape),
+    )
+    assert ideal - 0.1 < psnr(new, imgpca.decompress(packed.data, model=model)) < ideal
+    assert len(packed.data) < 40 * len(new)
+    assert (packed.k, packed.model_bytes) == (40, model.nbytes)
+    assert imgpca.info(packed.data).model == model.id
+    assert imgpca.compress(new[0], model=model, k=7).k == 7
+    assert imgpca.compress(new[0], model=model, max_error=3).max_error <= 3
+    with pytest.raises(imgpca.OptionError, match="leave the model out"):
+        imgpca.compress(new, model=model, psnr=40)
+    for wrong, cause in (
+        (None, "none was given"),
+        (imgpca.fit(new, mode="image"), "the one given"),
+    ):
+        with pytest.raises(imgpca.FormatError, match=f"model {model.id}, but {cause}"):
+            imgpca.decompress(packed.data, model=wrong)

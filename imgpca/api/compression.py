@@ -15,6 +15,7 @@ from imgpca.codec.members import Member
 from imgpca.codec.parts import CODERS
 from imgpca.errors import FormatError, InputError
 from imgpca.limits import MAX_PIXELS, check_pixels
+from imgpca.models.model import Model
 from imgpca.options import CompressOptions, JobOptions
 from imgpca.picture import Metadata
 from imgpca.runtime.threads import single_threaded_blas
@@ -40,6 +41,7 @@ class CompressReport:
     image : the array that `decompress` gives for them.
     mode : the mode that was used.
     ratio, bits_per_pixel : raw pixel bytes over the file's, and the file's bits for each pixel.
+    model_bytes : the size of the stored model, if one was used. `ratio` leaves it out.
     k, n_components, variance_kept, variances, value_ratio : as in `DenoiseReport`. In mode
         "adaptive", `k` is the mean number of scores for 64 values; mode "pixel" has no PCA.
     psnr, ssim, rmse, max_error, peak : as from `compare`.
@@ -50,6 +52,7 @@ class CompressReport:
     mode: str
     ratio: float
     bits_per_pixel: float
+    model_bytes: int | None
     k: float | None
     n_components: int | None
     variance_kept: float | None
@@ -64,12 +67,16 @@ class CompressReport:
 
 @dataclass(frozen=True)
 class Info:
-    """What an `.ipca` file holds. `names` lists the files in an archive."""
+    """What an `.ipca` file holds. `model` is the id of the model that it needs, if any.
+
+    `names` lists the files in an archive.
+    """
 
     version: int
     codec: str
     mode: str
     k: int | None
+    model: str | None
     shape: tuple[int, ...]
     axes: str
     dtype: str
@@ -93,6 +100,7 @@ def compress(
     k: int | None = None,
     keep_variance: float | None = None,
     patch_size: int = 8,
+    model: Model | None = None,
     axes: str | None = None,
     channel_axis: int | None = None,
     alpha: bool | None = None,
@@ -113,6 +121,7 @@ def compress(
     mode : "auto" takes "adaptive" for photos and sets and "spectral" for cubes, or "pixel" where
         coding the values directly is smaller. "patch", "rows" and "image" are the textbook ways.
     effort : "fast", "normal" or "best"; more time gives a smaller file.
+    model : a PCA from `fit`. Only the scores are stored, and `decompress` needs the same model.
     patch_size, axes, channel_axis, alpha, nodata, workers : as in `denoise`.
 
     Examples
@@ -134,6 +143,7 @@ def compress(
         k=k,
         keep_variance=keep_variance,
         patch_size=patch_size,
+        model=model,
         axes=axes,
         channel_axis=channel_axis,
         alpha=alpha,
@@ -154,7 +164,7 @@ def report_compression(
     peak = peak_of(stack, options.peak)
     with single_threaded_blas():
         data, encoded = encode_file(stack, options, peak, sources)
-    decoded = Packed(data).decode(options.workers)
+    decoded = Packed(data).decode(options.workers, options.model)
     quality = compare_stacks(stack, decoded, peak)
     return decoded, CompressReport(
         data=data,
@@ -162,6 +172,7 @@ def report_compression(
         mode=encoded.mode,
         ratio=stack.nbytes / len(data),
         bits_per_pixel=8 * len(data) / math.prod(stack.pixels.shape[:3]),
+        model_bytes=None if options.model is None else options.model.nbytes,
         psnr=quality.psnr,
         ssim=quality.ssim,
         rmse=quality.rmse,
@@ -171,14 +182,22 @@ def report_compression(
     )
 
 
-def decompress(data: bytes, *, max_pixels: int = MAX_PIXELS, workers: int | None = None) -> Array:
+def decompress(
+    data: bytes,
+    *,
+    model: Model | None = None,
+    max_pixels: int = MAX_PIXELS,
+    workers: int | None = None,
+) -> Array:
     """The array that the bytes of an `.ipca` file hold.
 
     Raises `FormatError` for any other bytes, and for a file of more than `max_pixels` pixels.
+    A file that was compressed with a `model` needs that model.
     """
     packed = _open(data)
     check_pixels(packed.header.shape, max_pixels, FormatError)
-    return packed.decode(JobOptions(workers=workers).workers).to_array()
+    options = JobOptions(model=model, workers=workers)
+    return packed.decode(options.workers, options.model).to_array()
 
 
 def info(data: bytes) -> Info:
@@ -192,6 +211,7 @@ def info(data: bytes) -> Info:
         codec=CODERS[packed.parts[0].coded.tag],
         mode=head.mode,
         k=None if head.mode == "adaptive" else packed.parts[0].k,
+        model=packed.parts[0].model_id,
         shape=tuple(lengths[axis] for axis in head.axes),
         axes=head.axes,
         dtype=head.dtype.name,

@@ -24,7 +24,6 @@ from imgpca.models.fitting import Spectrum, describe
 from imgpca.runtime.threads import ordered_map
 from imgpca.vectorize.windows import Windows
 
-NEAR_STEP = 1.15  # within this factor, the blocks and classes chosen at one step suit another
 REPORTED_BLOCK = 64
 ROUNDING_ERROR = 1 / 12
 
@@ -51,7 +50,9 @@ class AdaptiveCoder:
     def guess_for_error(self, error: float) -> Guess:
         rounding = ROUNDING_ERROR * self.source.resolution
         step, slope = self._estimates.for_error(max(error - rounding, min(error, 2 * rounding)))
-        return Guess(step, slope / 2)
+        return Guess(
+            step, 0.56 * slope
+        )  # errors are squares, and rise a little faster than foreseen
 
     def guess_for_size(self, size: float) -> Guess:
         return self._estimates.for_size(size)
@@ -62,7 +63,8 @@ class AdaptiveCoder:
         k = rounded.basis.k
         searched_step, searched_k = self._searched
         same_planes = k == searched_k or self.tiling.size[0] == 1
-        if not (1 / NEAR_STEP < step / searched_step < NEAR_STEP and same_planes):
+        near = self.effort.near_step
+        if not (1 / near < step / searched_step < near and same_planes):
             self._searched, self._maps = (step, k), [None] * len(self.tiles)
         numbers = range(len(self.tiles))
         done = list(ordered_map(lambda n: self._encode(n, rounded), numbers, source.workers))

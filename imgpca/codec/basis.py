@@ -52,13 +52,20 @@ class Basis:
 
     @classmethod
     def read(cls, reader: Reader, k: int, window: tuple[int, ...]) -> "Basis":
-        offset, step = reader.float64(), reader.float64()
+        offset, step = read_quantiser(reader)
         precisions = np.frombuffer(reader.take(k + 1), np.uint8).astype(np.int64)
-        if not (math.isfinite(offset) and 0 < step < math.inf) or precisions.max() > FRACTION_BITS:
-            raise damaged("its quantiser is out of range")
+        if precisions.max() > FRACTION_BITS:
+            raise damaged("its precisions are out of range")
         planes = decode_planes(reader.sized(), _plane_shape(k, window))
         vectors = np.moveaxis(planes.reshape(k + 1, window[2], *window[:2]), 1, 3)
         return cls(offset, step, precisions, vectors)
+
+
+def read_quantiser(reader: Reader) -> tuple[float, float]:
+    offset, step = reader.float64(), reader.float64()
+    if not (math.isfinite(offset) and 0 < step < math.inf):
+        raise damaged("its quantiser is out of range")
+    return offset, step
 
 
 def _plane_shape(k: int, window: tuple[int, ...]) -> tuple[int, int, int]:

@@ -11,7 +11,20 @@ from imgpca.codec.header import Header
 from imgpca.codec.parts import Part
 from imgpca.codec.source import Source
 from imgpca.metrics import distances, strips
+from imgpca.models.model import Model
+from imgpca.pca.decomposition import Decomposition
+from imgpca.vectorize.axes import MOST_COLOUR_CHANNELS
 from imgpca.vectorize.stack import avoid_nodata
+
+STEP_IN_WIDTHS, STEP_IN_NOISES = 0.7, 1.5
+
+
+def base_step(source: Source, bound: float, fit: Decomposition) -> float:
+    """Few values then need a correction. But a cube's noise costs less in the corrections."""
+    step = max(STEP_IN_WIDTHS * correction_width(source, bound), 2 * source.resolution)
+    if source.pixels.shape[3] <= MOST_COLOUR_CHANNELS:
+        return step
+    return max(step, STEP_IN_NOISES * math.sqrt(np.median(fit.variances)))
 
 
 def correction_width(source: Source, bound: float) -> float:
@@ -22,11 +35,13 @@ def correction_width(source: Source, bound: float) -> float:
     return 2 * (bound - min(grain, bound / 4))
 
 
-def with_corrections(base: Part, source: Source, bound: float) -> tuple[Part, Mask]:
+def with_corrections(
+    base: Part, source: Source, bound: float, model: Model | None
+) -> tuple[Part, Mask]:
     """`base` corrected, and where values are beyond the bound even so."""
     stack, width = source.stack, correction_width(source, bound)
     plain = Header("pixel", stack.pixels.dtype, "NYXC", stack.pixels.shape, False, False, None)
-    decoded = decode_part(base, plain, source.workers).pixels
+    decoded = decode_part(base, plain, model, source.workers).pixels
     part = base
     if width:
         part = base.with_finishes(write_corrections(source.pixels, decoded, width, source.workers))

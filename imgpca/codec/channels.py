@@ -15,6 +15,7 @@ from imgpca.vectorize.axes import MOST_COLOUR_CHANNELS
 
 SAMPLED_VALUES = 2**22
 BASIS_ERROR = 2.0  # in steps
+LEAST_STRENGTH = 2.0
 
 
 def fit_channels(pixels: Array) -> Decomposition:
@@ -49,7 +50,7 @@ def round_channels(fit: Decomposition, offset: float, step: float, complete: boo
     channels = len(fit.mean)
     k = len(fit.components)
     if channels > MOST_COLOUR_CHANNELS and not complete:
-        k = int((singular_values(fit) > 2.0 * step * math.sqrt(channels)).sum())
+        k = int((singular_values(fit) > LEAST_STRENGTH * step * math.sqrt(channels)).sum())
     return round_pca(fit, k, (1, 1, channels), offset, step / STEP, BASIS_ERROR * step)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,10 +10,13 @@ from imgpca.codec import container, header, members
 from imgpca.codec.container import Reader, damaged
 from imgpca.codec.header import Header
 from imgpca.codec.members import Member
-from imgpca.codec.parts import ALPHA, BLOCKS, TOP_K, Part, group_parts
-from imgpca.errors import InputError
+from imgpca.codec.parts import ALPHA, BLOCKS, PIXELS, TOP_K, Part, group_parts
+from imgpca.errors import FormatError, InputError
 from imgpca.picture import Metadata
 from imgpca.vectorize.stack import Stack
+
+if TYPE_CHECKING:
+    from imgpca.models.model import Model
 
 
 class Packed:
@@ -39,8 +43,8 @@ class Packed:
                 self.members = members.read_members(chunk.payload, frames)
                 break
 
-    def decode(self, workers: int | None) -> Stack:
-        runs = self.decode_parts(workers)
+    def decode(self, workers: int | None, model: "Model | None" = None) -> Stack:
+        runs = self.decode_parts(workers, model)
         if len(self.parts) == 1:
             return next(runs)
         shape, dtype = self.header.shape, self.header.dtype
@@ -54,17 +58,37 @@ class Packed:
                 alpha[place] = run.alpha
         return replace(run, pixels=pixels, alpha=alpha)
 
-    def decode_parts(self, workers: int | None) -> Iterator[Stack]:
+    def decode_parts(self, workers: int | None, model: "Model | None" = None) -> Iterator[Stack]:
         """Each run of frames in turn, for a stack too long to hold."""
-        return (decode_part(part, self.header, workers) for part in self.parts)
+        return (decode_part(part, self.header, model, workers) for part in self.parts)
 
 
-def decode_part(part: Part, head: Header, workers: int | None) -> Stack:
+def decode_part(part: Part, head: Header, model: "Model | None", workers: int | None) -> Stack:
     # The kernels load here, so that a look at the header stays quick.
     from imgpca.codec import adaptive_decoder, finishing, lossless, top_k_decoder
 
-    coders = {TOP_K: top_k_decoder.decode, BLOCKS: adaptive_decoder.decode}
+    coders = {
+        TOP_K: top_k_decoder.decode,
+        BLOCKS: adaptive_decoder.decode,
+        PIXELS: lossless.decode_array,
+    }
     reader = Reader(part.coded.payload)
     shape = reader.varint(), *head.shape[1:]
-    pixels = coders.get(part.coded.tag, lossless.decode_array)(reader, shape, head.dtype, workers)
+    if part.model_id is None:
+        pixels = coders[part.coded.tag](reader, shape, head.dtype, workers)
+    else:
+        from imgpca.codec import model_decoder
+
+        right = _require_model(part.model_id, model)
+        pixels = model_decoder.decode(reader, shape, head.dtype, right, workers)
     return finishing.finish(pixels, head, part.finishes, workers)
+
+
+def _require_model(wanted: str, model: "Model | None") -> "Model":
+    if model is None or model.id != wanted:
+        given = "none was given" if model is None else f"the one given is {model.id}"
+        raise FormatError(
+            f"the .ipca file was compressed with model {wanted}, but {given}; pass that model "
+            "with --model (model in Python)"
+        )
+    return model

@@ -10,18 +10,19 @@ from imgpca.arrays import Mask
 from imgpca.codec import container, header, members, pixel_encoder
 from imgpca.codec.adaptive_decoder import MOST_CHANNELS
 from imgpca.codec.adaptive_encoder import AdaptiveCoder
-from imgpca.codec.bounding import correction_width, with_corrections
+from imgpca.codec.bounding import base_step, with_corrections
 from imgpca.codec.container import Chunk
 from imgpca.codec.finishing import write_alpha, write_kept
 from imgpca.codec.header import Header
 from imgpca.codec.members import Member
+from imgpca.codec.model_encoder import ModelCoder
 from imgpca.codec.parts import Part
 from imgpca.codec.pixel_encoder import PixelCoder
 from imgpca.codec.planes import repeats
-from imgpca.codec.rate import Attempt, Coder, meet_error, meet_size
+from imgpca.codec.rate import Attempt, meet_error, meet_size
 from imgpca.codec.source import Source
 from imgpca.codec.tiles import Tiling
-from imgpca.codec.top_k_encoder import TopKCoder
+from imgpca.codec.top_k_encoder import TopKCoder, fitted_coder
 from imgpca.errors import InputError, OptionError
 from imgpca.metrics import psnr_of, require_moderate
 from imgpca.models.fitting import Spectrum
@@ -33,7 +34,6 @@ from imgpca.vectorize.windows import textbook_mode
 PIXEL = pixel_encoder.MODE
 TOP_K_LOSS_DB, TOP_K_TOLERANCE_DB = 0.095, 0.05
 DEFAULT_ERROR_SHARE = 0.01
-BASE_STEP = 0.25  # of the width of the corrections that follow
 TRIAL_VALUES, GLANCE_VALUES, TINY_VALUES = 2**18, 2**16, 2**12
 LEAST_REPEATS, FEW_LEVELS = 0.3, 32
 
@@ -74,6 +74,8 @@ def encode_part(stack: Stack, options: CompressOptions, peak: float, overhead: i
     """`overhead` is the number of bytes that a size target must also cover."""
     if not Tiling.of(stack.pixels.shape).fits:
         raise InputError(f"{stack.pixels.shape[3]} channels are too many; compress them in parts")
+    if options.model is not None:
+        options = replace(options, mode=options.model.mode)
     source, workers = Source(stack, options.workers), options.workers
     if options.max_error != 0 or options.mode not in ("auto", PIXEL):
         require_moderate(max(source.highest, -source.lowest))
@@ -83,7 +85,7 @@ def encode_part(stack: Stack, options: CompressOptions, peak: float, overhead: i
         return replace(encoded, part=encoded.part.with_finishes(*exact))
     if stack.missing is not None:
         exact.append(write_kept(stack.pixels, stack.missing, workers))
-    if options.top_k:
+    if options.top_k or (options.model is not None and not options.has_target):
         attempt = _top_k(source, options)
     elif options.max_bytes is not None or options.ratio is not None:
         attempt = _within_size(source, options, overhead + sum(len(c.to_bytes()) for c in exact))
@@ -93,8 +95,11 @@ def encode_part(stack: Stack, options: CompressOptions, peak: float, overhead: i
 
 
 def _top_k(source: Source, options: CompressOptions) -> Attempt:
-    coder = TopKCoder(source, textbook_mode(options.mode, source.pixels.shape), options)
+    """With a model but no k, the default error is enough, if the model comes that near."""
+    coder = _textbook_coder(source, textbook_mode(options.mode, source.pixels.shape), options)
     allowed = coder.unquantised_error() * 10 ** (TOP_K_LOSS_DB / 10)
+    if not options.top_k:
+        allowed = max(allowed, _default_error(source))
     return meet_error(coder, allowed, TOP_K_TOLERANCE_DB)
 
 
@@ -112,9 +117,10 @@ def _within_error(source: Source, options: CompressOptions, peak: float) -> Atte
         return encode(source, PIXEL)
     if best.error > allowed and options.psnr is not None:
         most = math.floor(100 * psnr_of(best.error, peak)) / 100
+        cause = "mode" if options.model is None else "model"
         raise OptionError(
-            f"psnr={options.psnr:g} cannot be reached in mode {options.mode!r}; ask for at most "
-            f"{most:g}, or leave the mode out"
+            f"psnr={options.psnr:g} cannot be reached with this {cause}; ask for at most {most:g}, "
+            f"or leave the {cause} out"
         )
     return best
 
@@ -153,12 +159,16 @@ def _within_bound(source: Source, options: CompressOptions, bound: float) -> Enc
         if mode == PIXEL and lossless:
             part = PixelCoder(given).lossless().part
         elif mode == PIXEL:
-            part, beyond = with_corrections(PixelCoder(given).flat(), given, bound)
+            part, beyond = with_corrections(PixelCoder(given).flat(), given, bound, None)
         else:
             coder = _coder(given, mode, options)
-            step = max(BASE_STEP * correction_width(given, bound), 2 * given.resolution)
+            assert not isinstance(coder, PixelCoder)
+            step = base_step(given, bound, coder.fit)
             base = coder.attempt(min(max(step, coder.finest), coder.coarsest))
-            spectrum, (part, beyond) = base.spectrum, with_corrections(base.part, given, bound)
+            spectrum, (part, beyond) = (
+                base.spectrum,
+                with_corrections(base.part, given, bound, options.model),
+            )
         kept = _either(beyond, given.stack.missing)
         if kept is not None:
             part = part.with_finishes(write_kept(given.stack.pixels, kept, given.workers))
@@ -200,15 +210,24 @@ def _is_drawn(source: Source) -> bool:
     )
 
 
-def _coder(source: Source, mode: str, options: CompressOptions) -> Coder:
+def _coder(
+    source: Source, mode: str, options: CompressOptions
+) -> PixelCoder | AdaptiveCoder | TopKCoder:
     channels = source.pixels.shape[3]
     if mode == PIXEL:
         return PixelCoder(source)
     if mode == "adaptive" and channels > MOST_CHANNELS:
         raise InputError(f"mode 'adaptive' takes up to {MOST_CHANNELS} channels; use 'spectral'")
-    if mode == "adaptive" or (mode == "spectral" and 1 < channels <= MOST_CHANNELS):
+    is_cube = mode == "spectral" and 1 < channels <= MOST_CHANNELS and options.model is None
+    if mode == "adaptive" or is_cube:
         return AdaptiveCoder(source, mode, options.effort)
-    return TopKCoder(source, mode, options)
+    return _textbook_coder(source, mode, options)
+
+
+def _textbook_coder(source: Source, mode: str, options: CompressOptions) -> TopKCoder:
+    if options.model is None:
+        return fitted_coder(source, mode, options)
+    return ModelCoder(source, options.model, options)
 
 
 def _default_error(source: Source) -> float:

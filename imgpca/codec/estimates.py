@@ -13,8 +13,8 @@ BINS_PER_OCTAVE, OCTAVES = 2, 64
 
 # Fitted to photos. A score of energy e, in squared steps, leaves an error of about
 # ERROR_GAIN * e / (1 + e / ERROR_KNEE) and takes BITS_GAIN * log2(1 + e / BITS_KNEE) bits.
-ERROR_GAIN, ERROR_KNEE = 1.0, 0.5
-BITS_GAIN, BITS_KNEE = 0.4, 1.5
+ERROR_GAIN, ERROR_KNEE = 2.2, 0.165
+BITS_GAIN, BITS_KNEE = 0.66, 0.38
 
 
 class Estimates:

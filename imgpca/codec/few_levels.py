@@ -59,7 +59,7 @@ def _code_levels(
                     if not fine[row, column]:
                         fine[row, column] = coarse[parent] >> 8 << 8 | INHERITED_USES
                     more = code_flag(coder, data, fine, row, column, int(wanted > value))
-                    coarse[parent] = adapted(coarse[parent], more)
+                    coarse[parent] = adapted(wide(coarse[parent]), more)
                     if not more:
                         break
                     value += 1

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 from imgpca.codec.container import Chunk, Reader, damaged, newer
 
-TOP_K, BLOCKS, PIXELS = b"TOPK", b"BLKS", b"PIXL"
-CODERS = {TOP_K: "top-k", BLOCKS: "blocks", PIXELS: "pixels"}
+TOP_K, MODEL, BLOCKS, PIXELS = b"TOPK", b"MODL", b"BLKS", b"PIXL"
+CODERS = {TOP_K: "top-k", MODEL: "model", BLOCKS: "blocks", PIXELS: "pixels"}
 CORRECTIONS, KEPT, ALPHA = FINISHES = b"CORR", b"KEPT", b"ALPH"
+MODEL_ID_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,14 @@ class Part:
         reader = Reader(self.coded.payload)
         reader.varint()
         return None if self.coded.tag == PIXELS else reader.varint()
+
+    @property
+    def model_id(self) -> str | None:
+        if self.coded.tag != MODEL:
+            return None
+        reader = Reader(self.coded.payload)
+        reader.varint(), reader.varint()
+        return reader.take(MODEL_ID_BYTES).hex()
 
     def chunks(self) -> list[Chunk]:
         finishes = (Chunk(tag, self.finishes[tag]) for tag in FINISHES if tag in self.finishes)

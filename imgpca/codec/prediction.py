@@ -82,8 +82,8 @@ def _code_planes(
             for x in range(PAD, width + PAD):
                 value = wide(plane[y - PAD, x - PAD])
                 if y == PAD:  # the first row has its left neighbour above it
-                    own[1, x] = own[1, x + 1] = own[1, x + 2] = own[y, x - 1]
-                    own[0, x] = own[0, x + 1] = own[y, x - 1]
+                    for ahead in range(x, x + 3):
+                        own[0, ahead] = own[1, ahead] = own[y, x - 1]
                 exact = model.zero << WEIGHT_BITS
                 if predicts:
                     exact = _predict(model, weights, own, last, older, y, x)

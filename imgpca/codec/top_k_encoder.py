@@ -8,36 +8,40 @@ from imgpca.arrays import Array
 from imgpca.codec.container import Chunk, sized, varint
 from imgpca.codec.parts import TOP_K, Part
 from imgpca.codec.planes import encode_planes
-from imgpca.codec.quantising import LARGEST_VALUE, round_pca, singular_values
+from imgpca.codec.quantising import LARGEST_VALUE, RoundedPCA, round_pca, singular_values
 from imgpca.codec.rate import Attempt, Guess
 from imgpca.codec.source import Source
 from imgpca.codec.top_k_decoder import Factors, score_planes
 from imgpca.models.fitting import describe, fit_top_k, fit_windows, rebuild, windows_for
 from imgpca.options import CompressOptions
+from imgpca.pca.decomposition import Decomposition
 from imgpca.runtime.threads import ordered_map
-from imgpca.vectorize.windows import Block
+from imgpca.vectorize.windows import Block, Windows
 
 # Rounding a little towards zero saves more bits than it adds error.
 ROUNDING = 0.38
 
 
 class TopKCoder:
-    def __init__(self, source: Source, mode: str, options: CompressOptions) -> None:
-        self.source, self.mode, stack = source, mode, source.stack
-        self.windows = windows_for(mode, stack.pixels.shape, options, overlap=False)
-        self.k: int | None = None  # without a k, the step decides how many components pay
-        if options.top_k:
-            self.fit, self.k = fit_top_k(stack, self.windows, options)
-        else:
-            self.fit = fit_windows(stack.filled, stack.missing, self.windows, source.workers)
+    """Without a `k`, the step decides how many components pay."""
+
+    def __init__(
+        self,
+        source: Source,
+        mode: str,
+        windows: Windows,
+        fit: Decomposition,
+        k: int | None,
+        spread: float,
+    ) -> None:
+        self.source, self.mode, self.windows, self.fit, self.k = source, mode, windows, fit, k
         # No score is longer than the diagonal of the cube that holds all windows.
-        self.coarsest = 4 * source.spread * math.sqrt(self.windows.n_features)
+        self.coarsest = 4 * spread * math.sqrt(windows.n_features)
         self.finest = max(self.coarsest / LARGEST_VALUE, 0.01 * source.resolution)
 
     def unquantised_error(self) -> float:
-        assert self.k is not None
-        source = self.source
-        given = source.pixels, self.windows, self.fit, np.ones(self.k), source.pixels.dtype
+        source, k = self.source, len(self.fit.components) if self.k is None else self.k
+        given = source.pixels, self.windows, self.fit, np.ones(k), source.pixels.dtype
         return source.error_of(rebuild(*given, source.workers))
 
     def guess_for_error(self, error: float) -> Guess:
@@ -47,14 +51,16 @@ class TopKCoder:
         return Guess(self.source.spread / 16)
 
     def attempt(self, step: float) -> Attempt:
-        source = self.source
         k = self._worthwhile_components(step) if self.k is None else self.k
-        factors = self._quantise(step, k)
+        return self._attempt_of(self._quantise(step, k))
+
+    def _attempt_of(self, factors: Factors) -> Attempt:
+        source = self.source
         return Attempt(
             self.mode,
-            describe(self.fit, k, self.windows),
+            describe(self.fit, factors.basis.k, self.windows),
             lambda: source.error_of(factors.to_pixels(source.pixels.dtype, source.workers)),
-            lambda: _write(factors),
+            lambda: self._write(factors),
         )
 
     def _worthwhile_components(self, step: float) -> int:
@@ -62,10 +68,11 @@ class TopKCoder:
         edge = math.sqrt(self.fit.n_samples) / 3 + math.sqrt(self.windows.n_features)
         return int((singular_values(self.fit) > 0.45 * step * edge).sum())
 
+    def _round(self, step: float, k: int) -> RoundedPCA:
+        return round_pca(self.fit, k, self.windows.sample_shape, self.source.middle, step, step)
+
     def _quantise(self, step: float, k: int) -> Factors:
-        source, windows = self.source, self.windows
-        window = *windows.size, windows.shape[3]
-        rounded = round_pca(self.fit, k, window, source.middle, step, step)
+        source, windows, rounded = self.source, self.windows, self._round(step, k)
 
         def score_block(block: Block) -> Array:
             exact = rounded.scores_of(windows.gather(source.pixels, block))
@@ -78,9 +85,19 @@ class TopKCoder:
             scores[:, block.samples] = part
         return Factors(windows, rounded.basis, scores)
 
+    def _write(self, factors: Factors) -> Part:
+        windows, k = factors.windows, factors.basis.k
+        scores = encode_planes(factors.scores.reshape(score_planes(windows, k)))
+        start = varint(windows.shape[0], k, *windows.size)
+        return Part(Chunk(TOP_K, start + factors.basis.to_bytes() + sized(scores)))
 
-def _write(factors: Factors) -> Part:
-    windows, k = factors.windows, factors.basis.k
-    scores = encode_planes(factors.scores.reshape(score_planes(windows, k)))
-    start = varint(windows.shape[0], k, *windows.size)
-    return Part(Chunk(TOP_K, start + factors.basis.to_bytes() + sized(scores)))
+
+def fitted_coder(source: Source, mode: str, options: CompressOptions) -> TopKCoder:
+    """The coder for the image's own PCA."""
+    stack, k = source.stack, None
+    windows = windows_for(mode, stack.pixels.shape, options, overlap=False)
+    if options.top_k:
+        fit, k = fit_top_k(stack, windows, options)
+    else:
+        fit = fit_windows(stack.filled, stack.missing, windows, source.workers)
+    return TopKCoder(source, mode, windows, fit, k, source.spread)

@@ -24,7 +24,7 @@ def read_border(block: Struct, planes: Array) -> None:
     reach = 6 << block.level
     across = down = both = 0
     for first, length in ((0, reach + 2), (2 * reach + 4, reach)):
-        alongs = inwards = products = splat(0)
+        alongs, inwards, products = splat(0), splat(0), splat(0)
         for index in range(0, length - 1, WIDTH):
             near, far, inside = first + index, first + index + length, leading(length - 1 - index)
             rising = load(block.inputs, near + 1) - load(block.inputs, far)
@@ -50,7 +50,7 @@ def meet_guide(block: Struct, planes: Array, guide: int) -> None:
     mean = _gather(block, planes, plane, block.guide_border)
     load_block(block, planes, plane, block.y, block.x, block.guide_samples)
     side, border = 4 << block.level, BORDER[block.level]
-    products = squares = splat(0)
+    products, squares = splat(0), splat(0)
     for index in range(0, border, WIDTH):
         values = load(block.guide_border, index) >> COARSE_BITS
         products += values * (load(block.inputs, index) >> COARSE_BITS)

@@ -27,12 +27,13 @@ from imgpca.runtime.kernels import Struct, new_struct
 class Effort(NamedTuple):
     first_channel: Breadth
     later_channels: Breadth
+    near_step: float  # within this factor, the blocks and classes of one step serve another
 
 
 EFFORTS = {
-    "fast": Effort(Breadth(2, 1, 1, 1, 0, 0.0, 0.0), Breadth(0, 1, 2, 0, 0, 0.0, 0.0)),
-    "normal": Effort(Breadth(5, 2, 0, 1, 3, 0.6, 0.2), Breadth(2, 2, 1, 2, 3, 0.3, 0.2)),
-    "best": Effort(Breadth(5, 12, 0, 1, 3, 3.0, 1.0), Breadth(4, 8, 0, 2, 3, 2.0, 1.0)),
+    "fast": Effort(Breadth(2, 1, 1, 1, 0, 0.0, 0.0), Breadth(0, 1, 2, 0, 0, 0.0, 0.0), 1.2),
+    "normal": Effort(Breadth(5, 2, 0, 1, 3, 0.6, 0.2), Breadth(2, 2, 1, 2, 3, 0.3, 0.2), 1.1),
+    "best": Effort(Breadth(5, 12, 0, 1, 3, 3.0, 1.0), Breadth(4, 8, 0, 2, 3, 2.0, 1.0), 1.01),
 }
 
 

@@ -79,8 +79,8 @@ def read_spectra(block: Struct, tables: Struct, planes: Array) -> None:
             to_frequencies(block, tables, block.samples, kept)
             block.frequencies[0] = max(abs(block.frequencies[1]), abs(block.frequencies[ROOT]))
             for place in range(0, kept * ROOT, ROOT):
-                sizes = abs(load(block.frequencies, place)) >> STEP_BITS - 2
-                store(rough, ORIGIN + place, load(rough, ORIGIN + place) + sizes)
+                sizes: Array = abs(load(block.frequencies, place))
+                store(rough, ORIGIN + place, load(rough, ORIGIN + place) + (sizes >> STEP_BITS - 2))
         for place in range(0, kept * ROOT, ROOT):
             cell = ORIGIN + place
             beside: Array = load(rough, cell - 1) + load(rough, cell + 1)

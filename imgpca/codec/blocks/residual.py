@@ -59,7 +59,7 @@ def read_residual(
 def _best_correction(block: Struct) -> int:
     """By least squares on the differences between neighbours, which are what costs bits."""
     side, own, guide = 4 << block.level, block.samples, block.guide_samples
-    products = squares = splat(0)
+    products, squares = splat(0), splat(0)
     for row in range(side - 1):
         for column in range(0, side, WIDTH):
             place, inside = row * ROOT + column, leading(side - 1 - column)

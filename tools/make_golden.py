@@ -1,0 +1,99 @@
+"""Add a small file for each path of the codec to tests/golden, with a digest of its pixels.
+
+    python -m tools.make_golden
+
+Files that are there already stay as they are: every later release must open them.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+
+import imgpca
+from imgpca.codec import container
+from imgpca.codec.encoder import encode_part, opening_chunks
+from imgpca.options import CompressOptions
+from imgpca.vectorize.stack import Stack
+
+ROOT = Path(__file__).parents[1]
+GOLDEN = ROOT / "tests" / "golden"
+
+
+def digest(pixels: np.ndarray) -> str:
+    little = pixels.astype(pixels.dtype.newbyteorder("<"))
+    return f"{pixels.dtype.name} {pixels.shape} {hashlib.sha256(little.tobytes()).hexdigest()[:16]}"
+
+
+def files(model: imgpca.Model) -> Iterator[tuple[str, bytes]]:
+    def packed(image: np.ndarray, **options: object) -> bytes:
+        return imgpca.compress(image, **options).data
+
+    def sample(name: str) -> np.ndarray:
+        return imgpca.read(ROOT / "sample_images" / "clean" / name).pixels
+
+    rng = np.random.default_rng(0)
+    photo, digits = sample("astronaut.png")[30:105, 100:201], sample("digits.tif")[:4]
+    small, gray = photo[20:43, 30:61], sample("camera.png")[:150, :137]
+    cube = small[::2, ::2] @ rng.random((3, 7)) * 50 + rng.normal(0, 30, (12, 16, 7))
+
+    for effort in ("fast", "normal", "best"):
+        yield f"adaptive-{effort}", packed(photo, psnr=33, effort=effort)
+    yield "adaptive-large-blocks", packed(gray, psnr=30, mode="adaptive")
+    yield "adaptive-fine", packed(small[..., 0] / 255, psnr=80, mode="adaptive")
+    frames = np.stack([np.roll(small, shift, 1) for shift in (0, 0, 2)])
+    yield "adaptive-frames", packed(frames, psnr=32, mode="adaptive", axes="NYXC")
+    yield "adaptive-bounded", packed(small, max_error=5, mode="adaptive")
+    yield (
+        "spectral",
+        packed(cube.astype("u2").transpose(2, 0, 1), psnr=50, mode="spectral", axes="CYX"),
+    )
+    with patch("imgpca.codec.tiles.USUAL_AREA", 64**2):
+        yield "adaptive-tiles", packed(photo, psnr=26, mode="adaptive")
+        yield "pixel-tiles", packed(photo[..., 0] > 128, max_error=0)
+
+    yield "top-k-patch", packed(small, k=5)
+    yield "top-k-rows", packed(small[..., 0].astype("i2") - 99, k=3, mode="rows")
+    yield "top-k-image", packed(digits, k=2, mode="image")
+    yield "top-k-spectral", packed(cube.astype("f4"), k=2, axes="YXC")
+    corners = gray[100:140:2, 60:64].reshape(20, 2, 2) / 25
+    yield "model-one-window", packed(corners[0], model=model)
+    yield "model", packed(corners, model=model, axes="NYX")
+
+    yield "pixel-few-levels", packed(digits, psnr=30, mode="pixel", axes="NYX")
+    yield "pixel-colour-levels", packed(small // 64 * 85, max_error=0)
+    yield "pixel-matching", packed(digits, max_error=0, axes="NYX")
+    yield "pixel-colour-matching", packed(small.repeat(6, 1)[:8] // 8, max_error=0)
+    yield "pixel-rounded", packed(cube[..., 0], max_error=0.5, mode="pixel")
+    yield "pixel-one", packed(np.array([[-1.5]]), max_error=0)
+    for dtype in map(np.dtype, ["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8"]):
+        values = np.frombuffer(rng.bytes(30 * dtype.itemsize), dtype).reshape(5, 6)
+        yield f"lossless-{dtype.name}", packed(values, max_error=0)
+    yield "lossless-photo", packed(small, max_error=0)
+
+    holed = np.dstack([small, small[..., 0] // 64]).astype("f4")
+    holed[:4, :9, :3], holed[9, 9, 1], holed[12:, 3, 2] = np.nan, -np.inf, -9999
+    yield "gaps-and-alpha", packed(holed, psnr=30, nodata=-9999, mode="adaptive")
+    yield "nodata", packed(digits[0] // 8, psnr=42, nodata=1, mode="adaptive")
+    runs = Stack(digits[:3, ..., None], "NYX"), Stack(digits[3:, ..., None], "NYX")
+    chunks = opening_chunks(runs[0], 4, "pixel", [])
+    for run, mode in zip(runs, ("pixel", "adaptive"), strict=True):
+        chunks += encode_part(run, CompressOptions(psnr=25, mode=mode), 255, 0).part.chunks()
+    yield "parts", container.pack(chunks)
+
+
+def main() -> None:
+    model, index = imgpca.Model.load(GOLDEN / "model-1.npz"), GOLDEN / "digests.json"
+    digests = json.loads(index.read_text()) if index.exists() else {}
+    for name, data in files(model):
+        if f"{name}.ipca" not in digests:
+            (GOLDEN / f"{name}.ipca").write_bytes(data)
+            digests[f"{name}.ipca"] = digest(imgpca.decompress(data, model=model))
+    index.write_text(json.dumps(digests, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
