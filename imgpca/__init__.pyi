@@ -1,4 +1,5 @@
 from . import plot as plot
+from .api.analysis import analyze as analyze
 from .api.comparison import compare as compare
 from .api.compression import CompressReport as CompressReport
 from .api.compression import Info as Info
@@ -21,6 +22,7 @@ from .errors import OptionError as OptionError
 from .files.formats import read as read
 from .files.formats import write as write
 from .metrics import Comparison as Comparison
+from .models.analysis import Analysis as Analysis
 from .models.model import Model as Model
 from .noise.model import NoiseModel as NoiseModel
 from .pca.estimator import PCA as PCA

@@ -123,6 +123,11 @@ class FitOptions(JobOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
+class AnalyzeOptions(FitOptions):
+    standardize: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
 class DenoiseOptions(JobOptions):
     sigma: float | None = None
     noise: "NoiseModel | None" = None

@@ -1,9 +1,10 @@
 """Whatever `fit` and `analyze` are given, as images that are opened one at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import TypeAlias
 
+import numpy as np
 from PIL import Image
 
 from imgpca.models.series import Part
@@ -20,6 +21,12 @@ def parts_of(images: Images, options: ImageOptions) -> Iterator[Part]:
         return
     for number, image in enumerate(images):  # type: ignore[arg-type]
         yield Part(member_stack(image, options), f"image {number}")
+
+
+def repeatable_parts(images: Images, options: ImageOptions) -> Callable[[], Iterator[Part]]:
+    if isinstance(images, Iterator):
+        images = [image.copy() if isinstance(image, np.ndarray) else image for image in images]
+    return lambda: parts_of(images, options)
 
 
 def member_stack(image: ImageLike, options: ImageOptions) -> Stack:

@@ -94,8 +94,6 @@ class Model:
 def model_of(series: SeriesFit, options: JobOptions) -> Model:
     """Keep the components that were asked for, or else all that have any variance."""
     k = asked_k(series.fit, options) or numerical_rank(series.fit)
-    if not series.fit.total_variance:
-        raise InputError("all samples are equal, so there is nothing to learn; give other images")
     return Model(series._replace(fit=series.fit.top(k)), find_noise_floor(series.fit).sigma)
 
 

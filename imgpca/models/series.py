@@ -57,6 +57,8 @@ def fit_series(parts: Iterable[Part], options: JobOptions, standardize: bool = F
             "more or larger images"
         )
     fit = streamed.decompose()
+    if not fit.total_variance:
+        raise InputError("all samples are equal, so there are no components; give other images")
     return SeriesFit(mode, first.sample_shape, fit.top(available_components(fit)))
 
 
@@ -67,7 +69,7 @@ def asked_k(fit: Decomposition, options: JobOptions) -> int | None:
         raise OptionError(f"k={options.k} is out of range: there are {held} components; lower it")
     if options.keep_variance is None:
         return options.k and int(options.k)
-    if fit.total_variance and options.keep_variance > share + 1e-9:
+    if options.keep_variance > share + 1e-9:
         raise OptionError(
             f"keep_variance={options.keep_variance} is out of range: the {held} components hold "
             f"{share:.4f} of the variance; lower it, or fit with a larger k"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpca.arrays import Floats
+from imgpca.arrays import Array, Floats
 from imgpca.pca.decomposition import EPSILON, Decomposition
 
 # Pure noise passes the edge by three Tracy-Widom units about twice in a thousand times.
@@ -44,10 +44,25 @@ def find_noise_floor(fit: Decomposition) -> NoiseFloor:
     energies = fit.variances[:rank] * (fit.n_samples - 1)
     rows, columns = long - np.arange(rank), rank - np.arange(rank)
     noise = np.cumsum(energies[::-1])[::-1] / (rows * columns)
+    k = int(np.argmax(energies <= noise * _edge_energy(rows, columns)))
+    return NoiseFloor(k, float(np.sqrt(noise[k])))
+
+
+def noise_edge(fit: Decomposition, floor: NoiseFloor) -> float:
+    """The largest variance that the floor's noise could explain."""
+    if not floor.sigma:
+        return 0.0
+    short, long = sorted((fit.n_samples - 1, fit.n_varying))
+    rank = numerical_rank(fit) if len(fit.variances) >= short else short
+    energy = _edge_energy(np.array(long - floor.k), np.array(rank - floor.k))
+    return floor.sigma**2 * float(energy) / (fit.n_samples - 1)
+
+
+def _edge_energy(rows: Array, columns: Array) -> Floats:
     root_edge = np.sqrt(rows) + np.sqrt(columns)
     spread = root_edge * (rows**-0.5 + columns**-0.5) ** (1 / 3)
-    k = int(np.argmax(energies <= noise * (root_edge**2 + EDGE_MARGIN * spread)))
-    return NoiseFloor(k, float(np.sqrt(noise[k])))
+    energy: Floats = root_edge**2 + EDGE_MARGIN * spread
+    return energy
 
 
 def shrinkage_gains(fit: Decomposition, sigma: float) -> Floats:

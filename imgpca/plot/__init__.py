@@ -1,6 +1,10 @@
 """Figures. Each function returns a matplotlib `Figure`, and none needs a display."""
 
 from imgpca.plot.before_after import before_after
+from imgpca.plot.components import loadings
+from imgpca.plot.reconstructions import ladder
+from imgpca.plot.scatter import scores
 from imgpca.plot.scree import scree
+from imgpca.plot.spectrum import variance_ratios
 
-__all__ = ["before_after", "scree"]
+__all__ = ["before_after", "ladder", "loadings", "scores", "scree", "variance_ratios"]

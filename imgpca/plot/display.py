@@ -8,9 +8,8 @@ from imgpca.vectorize.stack import Stack
 SAMPLED_VALUES = 2**20
 
 
-def shown_channels(stack: Stack) -> list[int]:
+def shown_channels(channels: int) -> list[int]:
     """Gray and colour as they are; of more bands, three from across the spectrum."""
-    channels = stack.pixels.shape[3]
     if channels <= 3:
         return [0, 1, 2] if channels == 3 else [0]
     return [channels * 3 // 4, channels // 2, channels // 4]
@@ -18,7 +17,7 @@ def shown_channels(stack: Stack) -> list[int]:
 
 def view(stack: Stack, index: tuple[slice | Array, slice, slice]) -> Floats:
     """The shown channels of part of a stack, as floats with NaN in the gaps."""
-    channels = shown_channels(stack)
+    channels = shown_channels(stack.pixels.shape[3])
     values = stack.pixels[index][..., channels].astype(np.float64)
     if stack.missing is not None:
         values[stack.missing[index][..., channels]] = np.nan

@@ -1,0 +1,77 @@
+"""The leading components, as pictures or as curves."""
+
+import math
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from imgpca.arrays import Floats
+from imgpca.models.analysis import Analysis
+from imgpca.models.model import Model
+from imgpca.plot.display import shown_channels, to_screen
+from imgpca.plot.scree import DROPPED, KEPT
+
+PICTURES, CURVES = 23, 7
+PICTURE_COLUMNS, CURVE_COLUMNS = 8, 4
+RGB = ("tab:red", "tab:green", "tab:blue")
+
+
+def loadings(fitted: Analysis | Model, *, title: str = "") -> Figure:
+    """Draw the mean and the leading components, each with its share of the variance.
+
+    Patches and whole images are pictures; spectra and rows are curves.
+    """
+    pca, as_curves = fitted.pca, fitted.mode in ("spectral", "rows")
+    ratios = pca.explained_variance_ratio_[: CURVES if as_curves else PICTURES]
+    ratios = ratios[ratios > 1e-12 * ratios[0]]  # the others point anywhere
+    vectors = np.vstack([pca.mean_, pca.components_[: len(ratios)]])
+    samples = vectors.reshape(-1, *fitted.sample_shape)
+    names = ["mean", *(f"{n}: {100 * ratio:.3g}%" for n, ratio in enumerate(ratios, 1))]
+    figure = _curves(samples, fitted.mode) if as_curves else _pictures(samples)
+    figure.suptitle(title, parse_math=False)
+    for axes, name in zip(figure.axes, names, strict=True):
+        axes.set_title(name, fontsize=10)
+    return figure
+
+
+def _pictures(samples: Floats) -> Figure:
+    count, height, width, channels = samples.shape
+    columns = min(count, PICTURE_COLUMNS)
+    rows, aspect = math.ceil(count / columns), min(max(height / width, 0.3), 2)
+    size = max(1.4 * columns, 6), rows * (1.4 * aspect + 0.3) + 0.7
+    figure = Figure(size, layout="constrained")
+    step = slice(None, None, max(1, max(height, width) // 256))
+    for index, sample in enumerate(samples[:, step, step][..., shown_channels(channels)]):
+        axes = figure.add_subplot(rows, columns, index + 1, xticks=[], yticks=[])
+        reach = float(np.abs(sample).max()) or 1
+        if not index:
+            # From zero up, since stretching a nearly even mean would show only chance.
+            axes.imshow(to_screen(sample, min(float(sample.min()), 0), 1.2 * reach))
+        elif sample.shape[-1] == 1:
+            axes.imshow(sample[..., 0], cmap="RdBu_r", vmin=-reach, vmax=reach)
+        else:
+            axes.imshow(to_screen(sample, -reach, reach))
+    key = "red is positive and blue negative" if channels < 3 else "gray is zero"
+    figure.supxlabel(f"Each component with its share of the variance; {key}.", fontsize=9)
+    return figure
+
+
+def _curves(samples: Floats, mode: str) -> Figure:
+    count, _, _, channels = samples.shape
+    lines = samples[:, 0, 0, :, None] if mode == "spectral" else samples[:, 0]
+    if mode == "rows":
+        lines = lines[..., shown_channels(channels)]
+    columns = min(count, CURVE_COLUMNS)
+    rows = math.ceil(count / columns)
+    figure = Figure((3 * columns, 2.3 * rows + 0.7), layout="constrained")
+    places = np.arange(lines.shape[1]) + (mode == "spectral")
+    for index, line in enumerate(lines):
+        axes = figure.add_subplot(rows, columns, index + 1)
+        axes.set_prop_cycle(color=RGB if line.shape[1] == 3 else [KEPT])
+        axes.plot(places, line, marker="." * (len(places) <= 32), linewidth=1.2)
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        if index:
+            axes.axhline(0, color=DROPPED, linewidth=0.8, zorder=0)
+    figure.supxlabel("band" if mode == "spectral" else "x", fontsize=10)
+    return figure
