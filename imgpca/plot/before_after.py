@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from imgpca.arrays import Floats
 from imgpca.options import ImageOptions
-from imgpca.plot.display import mosaic, reduced, to_screen, value_range, view
+from imgpca.plot.display import busiest_crop, mosaic, reduced, to_screen, value_range, view
 from imgpca.plot.scree import MARK, draw_scree
 from imgpca.vectorize.stack import ImageLike, Stack, as_stack, require_same_shape
 
@@ -41,7 +41,7 @@ def before_after(
         wholes = [_grid(stack) for stack in (old, new)]
     else:
         wholes = [reduced(stack, 0, OVERVIEW_SIDE) for stack in (old, new)]
-    rows, columns = _busiest_crop(new)
+    rows, columns = busiest_crop(new, min(CROP_SIDE, max(32, min(new.pixels.shape[1:3]) // 3)))
     crops = [view(stack, (slice(1), rows, columns))[0] for stack in (old, new)]
 
     low, high = value_range(new.pixels.dtype, wholes[1])
@@ -85,18 +85,3 @@ def _grid(stack: Stack) -> Floats:
     columns = math.ceil(math.sqrt(count))
     chosen = np.linspace(0, frames - 1, count).astype(int)
     return mosaic(np.stack([reduced(stack, n, OVERVIEW_SIDE // columns) for n in chosen]), columns)
-
-
-def _busiest_crop(stack: Stack) -> tuple[slice, slice]:
-    """Of some crops near the middle of the first frame, the one with the most contrast."""
-
-    def candidates(length: int) -> list[slice]:
-        side = min(CROP_SIDE, length, max(32, min(stack.pixels.shape[1:3]) // 3))
-        starts = (np.linspace(0.2, 0.8, 5) * (length - side)).astype(int)
-        return [slice(start, start + side) for start in starts]
-
-    def contrast(crop: tuple[slice, slice]) -> float:
-        return float(np.nansum(np.abs(np.diff(view(stack, (slice(1), *crop)), axis=2))))
-
-    _, height, width, _ = stack.pixels.shape
-    return max(((y, x) for y in candidates(height) for x in candidates(width)), key=contrast)

@@ -57,3 +57,17 @@ def mosaic(frames: Floats, columns: int) -> Floats:
     cells = np.pad(frames, padding, constant_values=np.nan)
     grid = cells.reshape(rows, columns, height + gap, width + gap, channels).swapaxes(1, 2)
     return grid.reshape(rows * (height + gap), -1, channels)[:-gap, :-gap]
+
+
+def busiest_crop(stack: Stack, side: int) -> tuple[slice, slice]:
+    """Of some crops near the middle of the first frame, the one with the most contrast."""
+
+    def candidates(length: int) -> list[slice]:
+        starts = np.unique((np.linspace(0.2, 0.8, 5) * max(length - side, 0)).astype(int))
+        return [slice(start, min(start + side, length)) for start in starts.tolist()]
+
+    def contrast(crop: tuple[slice, slice]) -> float:
+        return float(np.nansum(np.abs(np.diff(view(stack, (slice(1), *crop)), axis=2))))
+
+    _, height, width, _ = stack.pixels.shape
+    return max(((y, x) for y in candidates(height) for x in candidates(width)), key=contrast)

@@ -1,0 +1,1 @@
+"""The file that `--report` writes: JSON, CSV or a page."""
