@@ -14,7 +14,7 @@ from imgpca.files.atomic import atomic_file
 OPENINGS = {
     ".json": b'{"imgpca": ',
     ".csv": b"input,output,status,error",
-    ".html": b'<!doctype html>\n<meta name="generator" content="imgpca ',
+    ".html": b'<!doctype html>\n<html lang="en">\n<meta name="generator" content="imgpca ',
 }
 
 
