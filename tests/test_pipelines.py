@@ -9,6 +9,7 @@ import dask.array
 import numpy as np
 import pytest
 from helpers import with_noise
+from numba.core.compiler_lock import global_compiler_lock
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 from sklearn.decomposition import PCA as ReferencePCA
@@ -19,6 +20,9 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import imgpca
 from imgpca import PCA
+
+forks = pytest.mark.skipif(sys.platform != "linux", reason="data loaders fork on Linux alone")
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
 
 @pytest.fixture
@@ -104,8 +108,7 @@ def test_threads_get_the_pixels_that_one_would(frames):
     assert np.array_equal(together, [quick_denoise(frame) for frame in frames] * 2)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="data loaders fork on Linux alone")
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@forks
 def test_workers_can_be_forked_while_another_thread_denoises(frames):
     expected, stop = [quick_denoise(frame) for frame in frames], threading.Event()
 
@@ -122,3 +125,25 @@ def test_workers_can_be_forked_while_another_thread_denoises(frames):
         stop.set()
         busy.join()
     assert np.array_equal(forked, expected)
+
+
+def can_compile():
+    with global_compiler_lock:
+        return True
+
+
+@forks
+def test_a_worker_forked_during_a_first_call_can_compile(frames):
+    quick_denoise(frames[0])
+    compiling, forked = threading.Event(), threading.Event()
+
+    def compile_slowly():
+        with global_compiler_lock:
+            compiling.set()
+            forked.wait(0.3)
+
+    threading.Thread(target=compile_slowly).start()
+    compiling.wait()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        forked.set()
+        assert pool.apply_async(can_compile).get(timeout=60)

@@ -1,6 +1,7 @@
 """The one decorator for compiled loops."""
 
 import hashlib
+import os
 import re
 from collections.abc import Callable
 from functools import cache
@@ -10,12 +11,21 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numba
 import numpy as np
 from numba import types
+from numba.core.compiler_lock import global_compiler_lock
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Struct: TypeAlias = Any  # a numpy record: kernels get one pointer, and know its shapes in advance
 
 ROOT = Path(__file__).parents[2]
 OWN_IMPORT = re.compile(r"^from (imgpca[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
+
+# A child forked while another thread compiles or loads a kernel would wait for this lock for ever.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
 
 
 def kernel(function: Function) -> Function:
