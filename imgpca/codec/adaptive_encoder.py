@@ -22,6 +22,7 @@ from imgpca.codec.source import Source
 from imgpca.codec.tiles import USUAL_VALUES, Tiling, extent
 from imgpca.models.fitting import Spectrum, describe
 from imgpca.runtime.threads import ordered_map
+from imgpca.vectorize.axes import MOST_COLOUR_CHANNELS
 from imgpca.vectorize.windows import Windows
 
 REPORTED_BLOCK = 64
@@ -43,7 +44,7 @@ class AdaptiveCoder:
         diagonal = source.spread * math.sqrt(source.pixels.shape[3])
         self.finest = max(diagonal * STEP / LARGEST_SAMPLE, 0.05 * source.resolution)
         self.coarsest = 16 * diagonal
-        self._estimates = Estimates(source.pixels, self.fit.components, self.finest, self.coarsest)
+        self._estimates = Estimates(source.pixels, self.fit, self.finest, self.coarsest)
         self._searched = math.inf, 0  # the step and k of the choices in `_maps`
         self._maps: list[Array | None] = []
 
@@ -59,8 +60,10 @@ class AdaptiveCoder:
 
     def attempt(self, step: float) -> Attempt:
         source = self.source
-        rounded = round_channels(self.fit, source.middle, step, complete=step <= self.finest)
-        k = rounded.basis.k
+        k = len(self.fit.components)
+        if source.pixels.shape[3] > MOST_COLOUR_CHANNELS and step > self.finest:
+            k = self._estimates.worthwhile_components(step)
+        rounded = round_channels(self.fit, k, source.middle, step)
         searched_step, searched_k = self._searched
         same_planes = k == searched_k or self.tiling.size[0] == 1
         near = self.effort.near_step

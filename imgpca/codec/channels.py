@@ -8,14 +8,13 @@ import numpy as np
 from imgpca.arrays import Array
 from imgpca.codec.blocks.tables import LARGEST_SAMPLE, STEP
 from imgpca.codec.blocks.workspace import new_planes
-from imgpca.codec.quantising import RoundedPCA, round_pca, singular_values
+from imgpca.codec.quantising import RoundedPCA, round_pca
 from imgpca.pca.decomposition import Decomposition, decompose_moments, decompose_samples
 from imgpca.pca.moments import Moments
 from imgpca.vectorize.axes import MOST_COLOUR_CHANNELS
 
 SAMPLED_VALUES = 2**22
 BASIS_ERROR = 2.0  # in steps
-LEAST_STRENGTH = 2.0
 
 
 def fit_channels(pixels: Array) -> Decomposition:
@@ -45,13 +44,8 @@ def sample_rows(pixels: Array, values: int) -> Array:
     return rows.astype(float)
 
 
-def round_channels(fit: Decomposition, offset: float, step: float, complete: bool) -> RoundedPCA:
-    """Keep the components that gain more than their vectors cost, or all if `complete`."""
-    channels = len(fit.mean)
-    k = len(fit.components)
-    if channels > MOST_COLOUR_CHANNELS and not complete:
-        k = int((singular_values(fit) > LEAST_STRENGTH * step * math.sqrt(channels)).sum())
-    return round_pca(fit, k, (1, 1, channels), offset, step / STEP, BASIS_ERROR * step)
+def round_channels(fit: Decomposition, k: int, offset: float, step: float) -> RoundedPCA:
+    return round_pca(fit, k, (1, 1, len(fit.mean)), offset, step / STEP, BASIS_ERROR * step)
 
 
 def to_planes(pixels: Array, rounded: RoundedPCA) -> Array:

@@ -7,21 +7,26 @@ from scipy.fft import dctn
 
 from imgpca.arrays import Array, Floats
 from imgpca.codec.rate import Guess
+from imgpca.pca.decomposition import Decomposition
 
-SIDE, MOST_BLOCKS, MOST_VALUES = 8, 1024, 2**19
+SIDE, MOST_BLOCKS, MOST_VALUES = 8, 1024, 2**21
 BINS_PER_OCTAVE, OCTAVES = 2, 64
 
 # Fitted to photos. A score of energy e, in squared steps, leaves an error of about
 # ERROR_GAIN * e / (1 + e / ERROR_KNEE) and takes BITS_GAIN * log2(1 + e / BITS_KNEE) bits.
 ERROR_GAIN, ERROR_KNEE = 2.2, 0.165
 BITS_GAIN, BITS_KNEE = 0.66, 0.38
+# The error, in squared steps, that a score or a vector's value must remove to pay for its bits.
+SCORE_PRICE, LOADING_PRICE = 3.0, 1.5
 
 
 class Estimates:
-    def __init__(self, pixels: Array, components: Floats, finest: float, coarsest: float) -> None:
-        scores = _sample_blocks(pixels) @ components.T
-        scores -= scores.mean(axis=(1, 2), keepdims=True)
-        squares = np.square(dctn(scores / coarsest, axes=(1, 2), norm="ortho"), dtype=np.float32)
+    def __init__(self, pixels: Array, fit: Decomposition, finest: float, coarsest: float) -> None:
+        scores = (_sample_blocks(pixels) - fit.mean) @ fit.components.T / coarsest
+        squares = np.square(dctn(scores.astype(np.float32), axes=(1, 2), norm="ortho"))
+        self._squares, self._unit = squares.reshape(-1, squares.shape[3]).copy(), coarsest
+        self._pixels_a_channel = pixels.size / pixels.shape[3] ** 2
+        squares[:, 0, 0] = 0  # a block's mean is predicted
         octaves = -np.log2(squares.clip(2.0**-OCTAVES, 1))
         counts = np.bincount(np.rint(BINS_PER_OCTAVE * octaves).astype(int).ravel())
         shares = counts / (math.prod(squares.shape[:3]) * pixels.shape[3])
@@ -31,6 +36,13 @@ class Estimates:
         energies = energies * (coarsest / self.steps[:, None]) ** 2
         self.errors = ERROR_GAIN * energies / (1 + energies / ERROR_KNEE) @ shares * self.steps**2
         self.sizes = BITS_GAIN * np.log2(1 + energies / BITS_KNEE) @ shares * pixels.size / 8
+
+    def worthwhile_components(self, step: float) -> int:
+        """Up to the last one whose scores gain more than its vector costs."""
+        energy = (step / self._unit) ** 2
+        gains = np.maximum(self._squares - SCORE_PRICE * energy, 0).mean(axis=0)
+        worthwhile = gains * self._pixels_a_channel > LOADING_PRICE * energy
+        return int(np.flatnonzero(worthwhile).max(initial=-1)) + 1
 
     def for_error(self, error: float) -> Guess:
         return _crossing(self.steps, self.errors, error)
