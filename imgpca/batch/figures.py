@@ -5,6 +5,7 @@ from pathlib import Path
 
 from imgpca.api.compression import CompressReport
 from imgpca.api.denoising import DenoiseReport
+from imgpca.batch.rival import jpeg_of_size
 from imgpca.files.atomic import atomic_file
 from imgpca.plot import before_after
 from imgpca.text import printable
@@ -14,7 +15,7 @@ from imgpca.vectorize.stack import Stack
 def save_figure(
     folder: Path, name: Path, before: Stack, after: Stack, report: DenoiseReport | CompressReport
 ) -> Path:
-    quality = ""
+    quality, rival = "", None
     if report.psnr is not None:
         quality = f"PSNR {report.psnr:.2f} dB"
         quality += "" if report.ssim is None else f", SSIM {report.ssim:.3f}"
@@ -23,13 +24,15 @@ def save_figure(
             f"original\n{before.nbytes:,} bytes of pixels",
             f"compressed: {len(report.data):,} bytes, ratio {report.ratio:.1f}\n{quality}",
         )
+        if jpeg := jpeg_of_size(before, len(report.data), report.peak):
+            rival = jpeg[0], jpeg[1].to_picture()
     else:
         given = "" if report.input_psnr is None else f", PSNR {report.input_psnr:.2f} dB"
         labels = (
             f"noisy: {report.noise.kind}\nsigma {report.sigma:.3g}{given}",
             f"denoised\n{quality or f'RMS removed {report.removed_rms:.3g}'}",
         )
-    kept = "no noise removed"
+    kept = "no PCA" if isinstance(report, CompressReport) else "no noise removed"
     if report.k is not None:
         kept = f"k = {round(report.k, 1):g} of {report.n_components}"
         kept += " on average" * (report.mode == "adaptive")
@@ -39,6 +42,7 @@ def save_figure(
         after.to_picture(),
         title=f"{printable(str(name))}: mode {report.mode}, {kept}",
         labels=labels,
+        rival=rival,
         variances=report.variances if report.variances.size else None,
         k=report.k,
     )

@@ -25,6 +25,7 @@ def before_after(
     *,
     title: str = "",
     labels: tuple[str, str] = ("before", "after"),
+    rival: tuple[str, ImageLike] | None = None,
     variances: ArrayLike | None = None,
     k: float | None = None,
     axes: str | None = None,
@@ -32,17 +33,17 @@ def before_after(
     """Draw both images on one scale, and their difference, each above a zoomed crop.
 
     A set is drawn as a grid, above one of its images. With `variances` the scree curve is added,
-    with `k` marked. `title` and `labels` are shown as plain text.
+    with `k` marked. A `rival` is a label and another method's result, to draw beside `after`.
+    Titles and labels are shown as plain text.
     """
-    old, new = (as_stack(image, ImageOptions(axes=axes)) for image in (before, after))
-    require_same_shape(old, new)
+    named = [*zip(labels, (before, after), strict=True), *([rival] if rival else [])]
+    old, new, *_ = stacks = [as_stack(image, ImageOptions(axes=axes)) for _, image in named]
+    for stack in stacks[1:]:
+        require_same_shape(old, stack)
     frames = len(old.pixels)
-    if frames > 1:
-        wholes = [_grid(stack) for stack in (old, new)]
-    else:
-        wholes = [reduced(stack, 0, OVERVIEW_SIDE) for stack in (old, new)]
+    wholes = [_grid(stack) if frames > 1 else reduced(stack, 0, OVERVIEW_SIDE) for stack in stacks]
     rows, columns = busiest_crop(new, min(CROP_SIDE, max(32, min(new.pixels.shape[1:3]) // 3)))
-    crops = [view(stack, (slice(1), rows, columns))[0] for stack in (old, new)]
+    crops = [view(stack, (slice(1), rows, columns))[0] for stack in stacks]
 
     low, high = value_range(new.pixels.dtype, wholes[1])
     difference = np.abs(wholes[0] - wholes[1])
@@ -50,16 +51,17 @@ def before_after(
     reach = float(np.quantile(finite, 0.995) or finite.max() or 1) if finite.size else 1
 
     heights = [min(max(part.shape[0] / part.shape[1], 0.3), 1.5) for part in (wholes[0], crops[0])]
-    panels = 3 if variances is None else 4
+    panels = len(stacks) + 1 + (variances is not None)
     figure = Figure(
         (PANEL_INCHES * panels, PANEL_INCHES * sum(heights) + 1.1), layout="constrained"
     )
     figure.suptitle(title, parse_math=False)
     grid = figure.add_gridspec(2, panels, height_ratios=heights)
-    titles = (*labels, f"difference\nblack to white is ±{reach:.3g}")
-    for row, (first, second) in enumerate((wholes, crops)):
-        screens = [to_screen(part, low, high) for part in (first, second)]
-        for column, screen in enumerate([*screens, to_screen(first - second, -reach, reach)]):
+    first_two = "difference" if rival is None else "difference of the first two"
+    titles = (*(label for label, _ in named), f"{first_two}\nblack to white is ±{reach:.3g}")
+    for row, parts in enumerate((wholes, crops)):
+        screens = [to_screen(part, low, high) for part in parts]
+        for column, screen in enumerate([*screens, to_screen(parts[0] - parts[1], -reach, reach)]):
             panel = figure.add_subplot(grid[row, column])
             panel.set(xticks=[], yticks=[])
             if row:
@@ -74,7 +76,7 @@ def before_after(
             size = columns.stop - columns.start, rows.stop - rows.start
             panel.add_patch(Rectangle((columns.start, rows.start), *size, fill=False, color=MARK))
     if variances is not None:
-        draw_scree(figure.add_subplot(grid[:, 3]), variances, k)
+        draw_scree(figure.add_subplot(grid[:, -1]), variances, k)
     return figure
 
 
