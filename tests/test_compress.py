@@ -190,7 +190,10 @@ def test_a_constant_image_is_tiny_and_exact(value, dtype, target):
 
 
 def test_room_enough_gives_a_lossless_file(gray):
-    assert imgpca.compress(gray, max_bytes=10**6).psnr == np.inf
+    for image in (gray, gray > 128):
+        roomy = imgpca.compress(image, max_bytes=10**5)
+        assert roomy.psnr == np.inf
+        assert len(roomy.data) <= len(imgpca.compress(image, max_error=0).data)
 
 
 def test_an_unreachable_psnr_names_the_nearest(gray):

@@ -141,7 +141,9 @@ def _within_size(source: Source, options: CompressOptions, overhead: int) -> Att
     best = _best_of(source, options, fine, encode, lambda one: (failed[one], one.error))
     if failed[best] and options.mode == "auto":
         best = min(best, encode(source, PIXEL), key=lambda attempt: attempt.size)
-    if failed[best]:
+    if not best.error and options.mode == "auto":  # then it need not use all the room
+        best = min(best, PixelCoder(source).lossless(), key=lambda attempt: attempt.size)
+    if best.size > allowed:
         least = best.size + overhead
         asked = f"ratio={options.ratio:g}" if options.ratio else f"max_bytes={total}"
         raise OptionError(
