@@ -11,7 +11,7 @@ from imgpca.errors import InputError
 
 STRIP_VALUES = 2**17
 SSIM_WINDOW = 7
-LARGEST_MAGNITUDE = 1e100  # sums of squares must fit a float64
+LARGEST_MAGNITUDE = 1e145  # sums of squares must fit a float64
 
 
 @dataclass(frozen=True)
@@ -52,10 +52,10 @@ def default_peak(reference: Array, missing: Mask | None) -> float:
     return max(float(highest), -float(lowest)) or 1.0
 
 
-def require_moderate(magnitude: float) -> None:
-    if magnitude and not 1 / LARGEST_MAGNITUDE <= magnitude <= LARGEST_MAGNITUDE:
+def require_moderate(magnitude: float, least: float = 1 / LARGEST_MAGNITUDE) -> None:
+    if magnitude and not least <= magnitude <= LARGEST_MAGNITUDE:
         raise InputError(
-            f"the values reach {magnitude:.3g}, outside the limits of {1 / LARGEST_MAGNITUDE:g} "
+            f"the values reach {magnitude:.3g}, outside the limits of {least:g} "
             f"to {LARGEST_MAGNITUDE:g}; scale the image, or give a placeholder as nodata"
         )
 

@@ -8,13 +8,18 @@ The first run sees the coverage of the uncompiled kernels. The second replays wh
 goes on, in the compiled ones. An input is a file without its checksum, which is added here.
 """
 
+import os
 import sys
 import zlib
 from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["imgpca"] if "-runs" not in " ".join(sys.argv) else []):
+# numba cannot compile instrumented code.
+KERNELS = ["basis", "blocks", "few_levels", "prediction", "range_coder"]
+compiled = [] if os.environ.get("NUMBA_DISABLE_JIT") else KERNELS
+excluded = ["imgpca.runtime", *(f"imgpca.codec.{name}" for name in compiled)]
+with atheris.instrument_imports(include=["imgpca"], exclude=excluded):
     import imgpca
     import imgpca.codec.adaptive_decoder
     import imgpca.codec.decoder

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any, overload
+from typing import Any, cast, overload
 
 import numpy as np
 from PIL import Image
@@ -18,6 +18,7 @@ from imgpca.models.fitting import Spectrum
 from imgpca.models.model import Model
 from imgpca.noise.model import NoiseModel
 from imgpca.options import DenoiseOptions
+from imgpca.pca.chunked import is_chunked
 from imgpca.picture import Picture
 from imgpca.runtime.threads import single_threaded_blas
 from imgpca.vectorize.stack import ImageLike, Stack, as_stack, require_same_shape
@@ -92,7 +93,8 @@ def denoise(  # type: ignore[misc]
 
     Parameters
     ----------
-    image : an array, a list of images, a `Picture` or a Pillow image.
+    image : an array, a list of images, a `Picture` or a Pillow image. A Dask array gives a lazy
+        one, whose chunks share one noise model.
     sigma : the standard deviation of white noise, in the image's units. By default the noise
         is estimated, whether it is white, grows with the signal or is spatially correlated.
     noise : a model from `estimate_noise`, to treat several frames alike.
@@ -133,6 +135,10 @@ def denoise(  # type: ignore[misc]
         nodata=nodata,
         workers=workers,
     )
+    if is_chunked(image):
+        from imgpca.api.lazy import denoise_lazily
+
+        return cast(Array, denoise_lazily(image, options))
     stack = as_stack(image, options)
     return _like(image, stack.with_pixels(_denoise_stack(stack, options)[1].pixels))
 

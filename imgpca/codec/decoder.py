@@ -11,7 +11,7 @@ from imgpca.codec.container import Reader, damaged
 from imgpca.codec.header import Header
 from imgpca.codec.members import Member
 from imgpca.codec.parts import ALPHA, BLOCKS, PIXELS, TOP_K, Part, group_parts
-from imgpca.errors import FormatError, InputError
+from imgpca.errors import FormatError
 from imgpca.picture import Metadata
 from imgpca.vectorize.stack import Stack
 
@@ -27,7 +27,7 @@ class Packed:
         if not chunks or chunks[0].tag != header.TAG:
             raise damaged("it does not start with a header")
         if any(chunk.tag == header.TAG for chunk in chunks[1:]):
-            raise InputError(
+            raise FormatError(
                 "the .ipca file holds pages of unequal size; use the command imgpca decompress"
             )
         self.header = Header.from_bytes(chunks[0].payload)

@@ -97,7 +97,7 @@ def denoise_frames(pixels: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Ar
             tuning.strength,
             tuning.passes(channels),
             1 if across_frames else tuning.workers,
-            (rows.read.start, columns.read.start),
+            (tuning.origin[0] + rows.read.start, tuning.origin[1] + columns.read.start),
         )
         if noise.correlated:
             denoised = shading + (denoised - shading) * levels

@@ -1,34 +1,37 @@
 """Cubes: a PCA across bands of equal noise, then adaptive PCA on each image of scores."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from imgpca.arrays import to_dtype
 from imgpca.denoising.adaptive import denoise_frames
 from imgpca.denoising.result import Denoised, Tuning
 from imgpca.models.fitting import describe, fit_windows
 from imgpca.noise.model import NoiseModel
 from imgpca.noise.stabilising import restore, stabilise
 from imgpca.pca.rank import shrinkage_gains
+from imgpca.runtime.threads import ordered_map
 from imgpca.vectorize.stack import Stack
-from imgpca.vectorize.windows import Windows
+from imgpca.vectorize.windows import Block, Piece, Windows
 
 
 def denoise_cube(stack: Stack, windows: Windows, noise: NoiseModel, tuning: Tuning) -> Denoised:
-    stable = stabilise(stack.filled, noise)
-    fit = fit_windows(stable, stack.missing, windows, tuning.workers)
+    """Only the scores are held as floats; the bands pass through a block at a time."""
+    pixels, blocks, stable = stack.filled, windows.blocks(), partial(stabilise, model=noise)
+    fit = fit_windows(pixels, stack.missing, windows, tuning.workers, stable)
     gains = shrinkage_gains(fit, tuning.strength)
     k = int(np.count_nonzero(gains))
-    stable -= fit.mean
-    scores = stable @ fit.components[:k].T
-    for index in range(k):
+    basis, scores = fit.components[:k], np.empty((k, windows.n_samples))
+    for block in blocks:
+        scores[:, block.samples] = basis @ (stable(windows.gather(pixels, block)) - fit.mean).T
+    for index, image in enumerate(scores.reshape(k, *pixels.shape[:3], 1)):
         # A weak component is partly fitted to the noise, and so holds more than its share.
         sigma = max(np.sqrt(fit.variances[index] * (1 - gains[index])), tuning.strength)
-        image = scores[..., index : index + 1]
-        model = NoiseModel.white(sigma)
-        image[:] = denoise_frames(image, model, replace(tuning, strength=1.0))[0]
-    np.matmul(scores, fit.components[:k], out=stable)
-    stable += fit.mean
-    pixels = to_dtype(restore(stable, noise), stack.pixels.dtype)
-    return Denoised(pixels, noise, describe(fit, k, windows).scaled(noise.sigma))
+        image[:] = denoise_frames(image, NoiseModel.white(sigma), replace(tuning, strength=1.0))[0]
+
+    def rebuild(block: Block) -> Piece:
+        return windows.scatter(restore(scores[:, block.samples].T @ basis + fit.mean, noise), block)
+
+    result = windows.assemble(ordered_map(rebuild, blocks, tuning.workers), pixels.dtype)
+    return Denoised(result, noise, describe(fit, k, windows).scaled(noise.sigma))

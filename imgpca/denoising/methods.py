@@ -11,7 +11,7 @@ from imgpca.denoising.result import Denoised, Tuning
 from imgpca.denoising.stored import capped_by_model, keep_top_of_model, shrink_by_model
 from imgpca.denoising.textbook import keep_top, shrink
 from imgpca.errors import InputError
-from imgpca.metrics import variance
+from imgpca.metrics import default_peak, require_moderate, variance
 from imgpca.models.fitting import windows_for
 from imgpca.models.model import Model, model_windows
 from imgpca.models.series import asked_k
@@ -25,9 +25,12 @@ from imgpca.vectorize.stack import Stack
 from imgpca.vectorize.windows import textbook_mode
 
 
-def denoise_stack(stack: Stack, options: DenoiseOptions) -> tuple[str, Denoised]:
+def denoise_stack(
+    stack: Stack, options: DenoiseOptions, origin: tuple[int, int] = (0, 0)
+) -> tuple[str, Denoised]:
     """The mode that was used, and its result."""
     shape = stack.pixels.shape
+    require_moderate(default_peak(stack.pixels, stack.missing), least=0)
     if options.model is not None:
         return options.model.mode, _apply_model(stack, options.model, options)
     if options.top_k:
@@ -39,18 +42,18 @@ def denoise_stack(stack: Stack, options: DenoiseOptions) -> tuple[str, Denoised]
     if mode != "spectral" and not (options.noise and options.noise.colour):
         gray = without_copies(stack)
         if gray is not stack:
-            _, denoised = denoise_stack(gray, options)
+            _, denoised = denoise_stack(gray, options, origin)
             return mode, denoised._replace(pixels=denoised.pixels.repeat(3, axis=-1))
 
     stack = as_bands_unless_colour(stack, options.noise)
     windows = None if mode == "adaptive" else windows_for(mode, shape, options, overlap=True)
-    given = _given_noise(stack, options)
+    given = given_noise(stack, options)
     noise = given or estimate_stack_noise(stack)
     # Rows and whole images show their noise best in their own spectrum, as signal may look white.
     measure_level = mode in ("rows", "image") and not given
     if measure_level and noise.kind in ("none", "correlated"):
         noise = NoiseModel.white(2 * math.sqrt(variance(stack.pixels, stack.missing)))  # no ceiling
-    tuning = Tuning(options.effort, options.strength, options.workers)
+    tuning = Tuning(options.effort, options.strength, options.workers, origin)
     if not (noise.sigma and options.strength):
         return mode, Denoised(stack.pixels.copy(), noise, None)
     if windows is None:
@@ -66,7 +69,7 @@ def denoise_stack(stack: Stack, options: DenoiseOptions) -> tuple[str, Denoised]
 def _apply_model(stack: Stack, model: Model, options: DenoiseOptions) -> Denoised:
     windows = model_windows(model, stack.pixels.shape, overlap=True)
     stack = as_bands_unless_colour(stack, options.noise)
-    noise = _given_noise(stack, options)
+    noise = given_noise(stack, options)
     if noise is None:
         noise = estimate_stack_noise(stack)
         if model.mode == "image" and stack.missing is None:
@@ -86,7 +89,7 @@ def estimate_stack_noise(stack: Stack) -> NoiseModel:
     return estimate_bands(stack.filled, stack.missing)
 
 
-def _given_noise(stack: Stack, options: DenoiseOptions) -> NoiseModel | None:
+def given_noise(stack: Stack, options: DenoiseOptions) -> NoiseModel | None:
     if options.sigma is not None:
         return NoiseModel.white(options.sigma, find_clip(stack.filled))
     noise, channels = options.noise, stack.pixels.shape[3]

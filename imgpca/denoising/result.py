@@ -14,6 +14,7 @@ class Tuning:
     effort: str = "normal"
     strength: float = 1.0
     workers: int | None = None
+    origin: tuple[int, int] = (0, 0)  # of a piece in its image, so that pieces choose alike
 
     def passes(self, channels: int) -> tuple[Pass, ...]:
         schedule = SCHEDULES[self.effort]

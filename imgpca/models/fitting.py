@@ -1,5 +1,6 @@
 """Fit one PCA to the windows of a stack, choose k, and rebuild from it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -61,16 +62,20 @@ def windows_for(mode: str, shape: tuple[int, ...], options: JobOptions, overlap:
 
 
 def fit_windows(
-    pixels: Array, missing: Mask | None, windows: Windows, workers: int | None
+    pixels: Array,
+    missing: Mask | None,
+    windows: Windows,
+    workers: int | None,
+    transform: Callable[[Array], Array] = np.asarray,
 ) -> Decomposition:
-    """All components of the windows of `pixels`, in which any gaps are filled already."""
+    """All components of the transformed windows of `pixels`, in which any gaps are filled."""
     chosen = None if missing is None else fullest_samples(missing, windows)
     if windows.n_samples < windows.n_features:
-        samples = windows.gather_all(pixels)
+        samples = transform(windows.gather_all(pixels))
         return decompose_samples(samples if chosen is None else samples[chosen], "gram")
 
     def moments_of(block: Block) -> Moments:
-        samples = windows.gather(pixels, block)
+        samples = transform(windows.gather(pixels, block))
         return Moments.of(samples if chosen is None else samples[chosen[block.samples]])
 
     blocks = [block for block in windows.blocks() if chosen is None or chosen[block.samples].any()]

@@ -1,6 +1,7 @@
 """The one decorator for compiled loops."""
 
 import hashlib
+import logging
 import os
 import re
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numba
 import numpy as np
 from numba import types
+from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -26,6 +28,26 @@ if hasattr(os, "register_at_fork"):
         after_in_parent=global_compiler_lock.release,
         after_in_child=global_compiler_lock.release,
     )
+
+
+class _FirstRunNotice(event.Listener):
+    """Says once why a first run is slow. numba sends no event for what it finds in its cache."""
+
+    given = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.given and started.data["dispatcher"].py_func.__module__.startswith("imgpca."):
+            self.given = True
+            logging.getLogger("imgpca").warning(
+                "imgpca: compiling for this machine, which can take half a minute; later runs "
+                "start at once"
+            )
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _FirstRunNotice())
 
 
 def kernel(function: Function) -> Function:
