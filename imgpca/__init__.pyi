@@ -15,12 +15,15 @@ from .api.vectors import Layout as Layout
 from .api.vectors import from_vectors as from_vectors
 from .api.vectors import iter_vectors as iter_vectors
 from .api.vectors import to_vectors as to_vectors
+from .api.writing import write as write
+from .api.writing import write_sections as write_sections
 from .errors import FormatError as FormatError
 from .errors import ImgpcaError as ImgpcaError
 from .errors import InputError as InputError
+from .errors import LossWarning as LossWarning
 from .errors import OptionError as OptionError
 from .files.formats import read as read
-from .files.formats import write as write
+from .files.formats import read_sections as read_sections
 from .metrics import Comparison as Comparison
 from .models.analysis import Analysis as Analysis
 from .models.model import Model as Model

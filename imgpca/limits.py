@@ -1,6 +1,6 @@
 """The most pixels that a file may hold, so that a small file cannot ask for all the memory."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from imgpca.errors import ImgpcaError, InputError
 
@@ -29,3 +29,8 @@ raise the limit with --max-pixels (max_pixels in Python)
             f"the file holds {count:,} pixels, over the limit of {max_pixels:,}; if it is sound, "
             "raise the limit with --max-pixels (max_pixels in Python)"
         )
+
+
+def check_total_pixels(shapes_nyxc: Iterable[Sequence[int]], max_pixels: int) -> None:
+    """Refuse a file whose sections together are over the limit."""
+    check_pixels((sum(map(count_pixels, shapes_nyxc)), 1, 1, 1), max_pixels)

@@ -7,6 +7,7 @@ from numbers import Integral, Real
 from typing import TYPE_CHECKING, ClassVar
 
 from imgpca.errors import OptionError
+from imgpca.limits import MAX_PIXELS
 
 if TYPE_CHECKING:
     from imgpca.models.model import Model
@@ -31,6 +32,7 @@ class ImageOptions:
     nodata: float | None = None
     patch_size: int = 8
     peak: float | None = None
+    max_pixels: int = MAX_PIXELS
 
     def __post_init__(self) -> None:
         self._check_choice("mode", self.modes)
@@ -39,6 +41,7 @@ class ImageOptions:
         self._check_count("channel_axis", -4, 3)
         self._check_count("patch_size", 1, MAX_PATCH_SIZE)
         self._check_positive("peak")
+        self._check_count("max_pixels", 1)
         if self.nodata is not None and not isinstance(self.nodata, Real):
             raise OptionError(f"nodata={self.nodata!r} is no number; give the missing value")
         self._check_at_most_one("axes", "channel_axis")

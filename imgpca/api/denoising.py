@@ -231,9 +231,12 @@ def _with_noise(stack: Stack, sigma: float, seed: int) -> Stack:
 
 
 def _like(image: ImageLike, result: Stack) -> Array | Picture | Image.Image:
-    pixels = result.to_array()
     if isinstance(image, Picture):
-        return replace(image, pixels=pixels)
+        white = image.metadata.max_value
+        if white is not None and image.pixels.max() <= white:
+            result = result.clipped(white)
+        return replace(image, pixels=result.to_array())
+    pixels = result.to_array()
     if isinstance(image, Image.Image):
         converted = Image.fromarray(pixels)
         if image.mode not in ("P", "PA") and len(image.getbands()) == len(converted.getbands()) > 1:

@@ -1,73 +1,148 @@
-"""`read` and `write`: a file's content picks the reader, and its extension the writer."""
+"""A file's content picks its reader; a format's name picks the writer."""
 
+import math
 import os
-from dataclasses import replace
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import UnidentifiedImageError
 
 from imgpca.codec.container import MAGIC
 from imgpca.errors import ImgpcaError, InputError, OptionError
+from imgpca.files import png
 from imgpca.files.atomic import atomic_file
-from imgpca.files.photos import read_photo, write_photo
+from imgpca.files.capacity import fit, require_fit
+from imgpca.files.heif import read_heif, write_heif
+from imgpca.files.netpbm import read_netpbm, write_netpbm
+from imgpca.files.photo_reader import read_photo
+from imgpca.files.photo_writer import write_photo
+from imgpca.files.section import Section
 from imgpca.files.suffixes import IMAGE_FORMATS
-from imgpca.files.tiff import read_tiff, write_tiff
+from imgpca.limits import MAX_PIXELS, check_pixels
 from imgpca.options import ImageOptions
 from imgpca.picture import Metadata, Picture
-from imgpca.vectorize.stack import ImageLike, Stack, as_picture, as_stack
 
-TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+PACKED_FORMAT = "IPCA"
+SIGNATURES = {
+    "PNG": re.escape(png.MAGIC),
+    "JPEG": rb"\xff\xd8\xff",
+    "TIFF": rb"II[*+]\0|MM\0[*+]",
+    "WEBP": rb"RIFF....WEBP",
+    "AVIF": rb"....ftyp(avi[fs]|m[is]f1(....){1,8}avi[fs])",
+    "HEIF": rb"....ftyp(he[iv][cxms]|m[is]f1)",
+    "GIF": rb"GIF8[79]a",
+    "BMP": rb"BM.{12}.\0\0\0",
+    "PPM": rb"P[1-6]\s",
+    "NPY": re.escape(np.lib.format.MAGIC_PREFIX),
+    PACKED_FORMAT: re.escape(MAGIC),
+}
 
 
-def read(path: str | os.PathLike[str]) -> Picture:
-    """Open an image, stack, cube, `.npy` or `.ipca` file at its full depth."""
-    path = Path(path)
-    with path.open("rb") as file:
-        start = file.read(32)
-    try:
-        return _read_by_content(path, start)
-    except (ImgpcaError, MemoryError):
-        raise
-    except UnidentifiedImageError as error:
-        cause = "the file is no image of a known format" if start else "the file is empty"
-        raise InputError(f"{cause}; replace it, or save it as PNG or TIFF") from error
-    except Exception as error:  # decoders meet a damaged file with errors of every type
+def read(path: str | os.PathLike[str], *, max_pixels: int = MAX_PIXELS) -> Picture:
+    """Open an image, stack, cube, `.npy` or `.ipca` file at its full depth, with its metadata.
+
+    The content decides the format. The pixels are as stored, not turned by an EXIF orientation.
+    A file whose header states more than `max_pixels` is refused with an `InputError`.
+    """
+    first, *others = read_sections(path, max_pixels=max_pixels)
+    if others:
         raise InputError(
-            f"the file cannot be read ({error}); replace it or save it again"
-        ) from error
+            f"the file holds {1 + len(others)} sections, as its pages differ in size or type; "
+            "open it with imgpca.read_sections"
+        )
+    return first
 
 
-def _read_by_content(path: Path, start: bytes) -> Picture:
-    if start.startswith(TIFF_MAGIC):
-        return read_tiff(path)
-    if start.startswith(np.lib.format.MAGIC_PREFIX):
-        return Picture(np.load(path, allow_pickle=False), metadata=Metadata(format="NPY"))
-    if start.startswith(MAGIC):
-        from imgpca.codec.decoder import Packed
+def read_sections(path: str | os.PathLike[str], *, max_pixels: int = MAX_PIXELS) -> list[Picture]:
+    """Open any file as `read` does, with a `Picture` for each run of pages of one size and type."""
+    path, max_pixels = Path(path), ImageOptions(max_pixels=max_pixels).max_pixels
+    file_format = format_of_content(path)
+    with explained("the file cannot be read", "replace it or save it again"):
+        if file_format == "TIFF":
+            from imgpca.files.tiff.reader import open_tiff
 
-        packed = Packed(path.read_bytes())
-        return replace(packed.decode(None).to_picture(), metadata=packed.members[0].metadata)
-    return read_photo(path, start)
+            with open_tiff(path, max_pixels) as sections:
+                return [section.to_picture() for section in sections]
+        if file_format == PACKED_FORMAT:
+            from imgpca.files.packed import read_packed
+
+            return read_packed(path, max_pixels)
+        if file_format == "HEIF":
+            return read_heif(path, max_pixels)
+        if file_format == "NPY":
+            return [_read_npy(path, max_pixels)]
+        if file_format == "PPM":
+            return [read_netpbm(path, max_pixels)]
+        return [read_photo(path, file_format, max_pixels)]
 
 
-def write(path: str | os.PathLike[str], picture: ImageLike) -> None:
-    """Save a `Picture` or an array in the format that the extension names, all or nothing."""
-    picture = as_picture(picture, ImageOptions())
-    write_stack(Path(path), as_stack(picture, ImageOptions()), picture.metadata)
+def format_of_content(path: Path) -> str:
+    with path.open("rb") as file:
+        start = file.read(64)
+    for file_format, signature in SIGNATURES.items():
+        if re.match(signature, start, re.DOTALL):
+            return file_format
+    cause = "the file is no image of a known format" if start else "the file is empty"
+    raise InputError(f"{cause}; replace it, or save it as PNG or TIFF")
 
 
-def write_stack(path: Path, stack: Stack, metadata: Metadata) -> None:
-    file_format = IMAGE_FORMATS.get(path.suffix.lower())
-    if file_format is None:
+def format_of_name(path: Path) -> str:
+    if path.suffix.lower() not in IMAGE_FORMATS:
         raise OptionError(
             f"the extension {path.suffix!r} names no format to write; use one of "
             + ", ".join(IMAGE_FORMATS)
         )
-    with atomic_file(path) as file:
-        if file_format == "TIFF":
-            write_tiff(file, stack, metadata)
-        elif file_format == "NPY":
-            np.save(file, stack.to_array(), allow_pickle=False)
-        else:
-            write_photo(file, stack, metadata, file_format)
+    return IMAGE_FORMATS[path.suffix.lower()]
+
+
+@contextmanager
+def explained(failure: str, remedy: str) -> Iterator[None]:
+    """Libraries meet a damaged file with errors of every type; this gives each one line."""
+    try:
+        yield
+    except (ImgpcaError, MemoryError):
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno:
+            raise
+        cause = " ".join(str(error).split()) or type(error).__name__
+        raise InputError(f"{failure} ({cause}); {remedy}") from error
+
+
+def _read_npy(path: Path, max_pixels: int) -> Picture:
+    npy = np.lib.format
+    with path.open("rb") as file:
+        is_first_version = npy.read_magic(file) == (1, 0)
+        read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+        shape, _, dtype = read_header(file)
+    if dtype.kind not in "biuf":
+        cause = "Python objects, which only pickle loads" if dtype.hasobject else f"{dtype} values"
+        raise InputError(f"the file holds {cause}; save an array of integers or floats")
+    channels = shape[-1] if len(shape) > 2 and shape[-1] else 1
+    check_pixels((math.prod(shape) // channels, 1, 1, channels), max_pixels)
+    return Picture(np.load(path, allow_pickle=False), metadata=Metadata(format="NPY"))
+
+
+def save(path: Path, sections: Sequence[Section], file_format: str) -> list[str]:
+    """Write a file, all or nothing, and return a note on each thing that it could not hold."""
+    require_fit(sections, file_format)
+    with explained(f"the {file_format} file cannot be written", "choose another format"):
+        fitted = [fit(section, file_format) for section in sections]
+        sections = [section for section, _ in fitted]
+        notes = [note for _, own in fitted for note in own]
+        with atomic_file(path) as file:
+            if file_format == "TIFF":
+                from imgpca.files.tiff.writer import FrameRuns, write_tiff
+
+                notes += write_tiff(file, [FrameRuns.of(section) for section in sections])
+            elif file_format == "HEIF":
+                write_heif(file, sections)
+            elif file_format == "NPY":
+                np.save(file, sections[0].stack.to_array(), allow_pickle=False)
+            elif file_format == "PPM":
+                write_netpbm(file, sections[0])
+            else:
+                notes += write_photo(file, sections[0], file_format)
+    return list(dict.fromkeys(notes))

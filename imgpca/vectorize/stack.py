@@ -65,6 +65,13 @@ class Stack:
             pixels[self.missing] = self.pixels[self.missing]
         return replace(self, pixels=pixels)
 
+    def clipped(self, max_value: int | None) -> "Stack":
+        """Whole numbers kept to a file's white, such as 4095, as they are to their dtype's."""
+        if max_value is None or self.pixels.dtype.kind != "u":
+            return self
+        white = min(max_value, np.iinfo(self.pixels.dtype).max)
+        return self.with_pixels(np.minimum(self.pixels, white))
+
     def frames(self, start: int, count: int) -> "Stack":
         """Some of the frames; a single one loses its N axis."""
         run = slice(start, start + count)

@@ -1,0 +1,1 @@
+"""TIFF, through tifffile. Reading and writing both go by runs of frames."""
