@@ -16,7 +16,6 @@ class InputError(ImgpcaError):
 class FormatError(ImgpcaError):
     """Bytes are no `.ipca` or model file, or a damaged one, or one from a newer version."""
 
-
     """Bytes are no `.ipca` file, or a damaged one, or one from a newer version."""
 
 

@@ -11,7 +11,6 @@ from PIL import Image
 
 from imgpca.arrays import Array
 
-
 EXIF_PREFIX = b"Exif\0\0"
 
 

@@ -1,9 +1,12 @@
 """Where a run's outputs go, and which of them may be written."""
 
+import os
+import unicodedata
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from imgpca.errors import InputError, OptionError
+from imgpca.files.atomic import DraftSweeper
 
 
 class Destination:
@@ -18,26 +21,62 @@ class Destination:
         if stem.name in ("", ".."):
             stem = stem.resolve()
         self.figures = Path(f"{stem}-figures")
-        self._inputs: set[Path] = set()
-        self._claimed: set[Path] = set()
+        self._inputs, self._claimed = _Places(), _Places()
+        self._sweeper = DraftSweeper()
 
     def expect(self, count: int) -> None:
         if self.is_file and count > 1:
             raise OptionError(f"{self.out} names one file, but there are {count}; give a folder")
 
     def protect(self, inputs: Iterable[Path]) -> None:
-        self._inputs.update(path.resolve() for path in inputs)
+        for path in inputs:
+            self._inputs.add(path)
 
     def claim(self, name: Path) -> Path:
         """The path for an output, which no input and no other output has."""
-        path = self.out if self.is_file else self.out / name
-        resolved = path.resolve()
-        if resolved in self._inputs:
+        return self.claim_path(self.out if self.is_file else self.out / name)
+
+    def claim_path(self, path: Path) -> Path:
+        if path in self._inputs:
             raise InputError(f"the output {path} would replace an input; choose another with -o")
-        if resolved in self._claimed:
+        if path in self._claimed:
             raise InputError(f"another input also gives {path}; rename one of them")
-        self._claimed.add(resolved)
+        self._claimed.add(path)
+        self._sweeper.sweep(path)
         return path
 
+    def require_inside(self, name: Path) -> None:
+        """For a name that a file chose: a link in the output folder must not lead it out."""
+        if not _real((self.out / name).parent).is_relative_to(_real(self.out)):
+            raise InputError(
+                f"a link leads {name} out of the output folder; choose another with -o"
+            )
+
     def wants(self, path: Path) -> bool:
-        return self.overwrite or not path.exists()
+        return self.overwrite or not os.path.lexists(path)
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # unlike Path.resolve, it takes a link that loops
+
+
+class _Places:
+    """A set of paths, in which links, and letter case where the disk ignores it, count as one."""
+
+    def __init__(self) -> None:
+        self._spellings: dict[str, list[str]] = {}
+
+    @staticmethod
+    def _folded(real: str) -> str:
+        return unicodedata.normalize("NFC", real).casefold()
+
+    def add(self, path: Path) -> None:
+        real = os.path.realpath(path)
+        self._spellings.setdefault(self._folded(real), []).append(real)
+
+    def __contains__(self, path: Path) -> bool:
+        real = os.path.realpath(path)
+        return any(
+            other == real or (path.exists() and Path(other).exists() and path.samefile(other))
+            for other in self._spellings.get(self._folded(real), ())
+        )

@@ -13,8 +13,8 @@ from imgpca.vectorize.stack import Stack
 
 
 def save_figure(
-    folder: Path, name: Path, before: Stack, after: Stack, report: DenoiseReport | CompressReport
-) -> Path:
+    path: Path, name: Path, before: Stack, after: Stack, report: DenoiseReport | CompressReport
+) -> None:
     quality, rival = "", None
     if report.psnr is not None:
         quality = f"PSNR {report.psnr:.2f} dB"
@@ -46,8 +46,6 @@ def save_figure(
         variances=report.variances if report.variances.size else None,
         k=report.k,
     )
-    path = folder / f"{name}.png"
     with atomic_file(path) as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in another script
         figure.savefig(file, format="png", dpi=100)
-    return path

@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from imgpca.api.noise import estimate_noise
+from imgpca.batch.decompressing import DecompressJob
 from imgpca.batch.destination import Destination
-from imgpca.batch.jobs import CompareJob, CompressJob, DecompressJob, DenoiseJob, info_job
+from imgpca.batch.jobs import CompareJob, CompressJob, DenoiseJob, info_job
 from imgpca.batch.records import Run
 from imgpca.batch.sets import load_set
 from imgpca.batch.sources import Source, find_sources, group_sources
 from imgpca.errors import OptionError
 from imgpca.files.suffixes import IMAGE_FORMATS, PACKED_SUFFIX
-from imgpca.options import CompressOptions, DenoiseOptions, ImageOptions
+from imgpca.options import CompressOptions, DenoiseOptions, ImageOptions, JobOptions
 
 PACKED = (PACKED_SUFFIX,)
 
@@ -27,6 +28,7 @@ class Files:
     together: bool = False
     figure: bool = False
     format: str | None = None
+    strip_metadata: bool = False
 
     @property
     def suffix(self) -> str | None:
@@ -65,7 +67,9 @@ def plan_denoise(
         destination.protect([noise_image])
         example = load_set([noise_image], options, name_errors=True).stack.to_picture()
         options = replace(options, noise=estimate_noise(example))
-    job = DenoiseJob(options, destination, files.figure, files.suffix, reference)
+    job = DenoiseJob(
+        options, destination, files.figure, files.strip_metadata, files.suffix, reference
+    )
     return Run(job, group_sources(sources, files.together or options.mode == "image"))
 
 
@@ -73,13 +77,14 @@ def plan_compress(files: Files, options: CompressOptions) -> Run:
     sources, destination = files.locate(IMAGE_FORMATS, PACKED)
     groups = group_sources(sources, files.together or options.mode == "image")
     destination.expect(len(groups))
-    return Run(CompressJob(options, destination, files.figure), groups)
+    return Run(CompressJob(options, destination, files.figure, files.strip_metadata), groups)
 
 
-def plan_decompress(files: Files, workers: int | None) -> Run:
+def plan_decompress(files: Files, options: JobOptions) -> Run:
     sources, destination = files.locate(PACKED, IMAGE_FORMATS)
     destination.expect(len(sources))
-    return Run(DecompressJob(destination, files.suffix, workers), group_sources(sources, False))
+    job = DecompressJob(options, destination, files.strip_metadata, files.suffix)
+    return Run(job, group_sources(sources, False))
 
 
 def plan_compare(reference: Path, images: Path, options: ImageOptions) -> Run:

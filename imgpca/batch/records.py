@@ -4,6 +4,7 @@ import json
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from imgpca.batch.sources import Source
@@ -33,7 +34,7 @@ class Run(NamedTuple):
             seconds = round((time.perf_counter() - start) / len(group), 3)
             for source, result in zip(group, results, strict=True):
                 blank = {"input": str(source.path), "output": None, "status": "ok", "error": None}
-                yield blank | result | {"seconds": seconds}
+                yield blank | {"notes": []} | result | {"seconds": seconds}
 
 
 def explain(error: Exception) -> str:
@@ -47,6 +48,10 @@ def explain(error: Exception) -> str:
     else:
         message = f"unexpected {type(error).__name__}: {error}; please report this"
     return " ".join(message.splitlines())
+
+
+def skipped(output: Path) -> Record:
+    return {"output": str(output), "status": "skipped"}
 
 
 def fields_of(report: object, *names: str) -> Record:

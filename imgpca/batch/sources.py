@@ -1,10 +1,11 @@
 """Find the files that a command is to work on."""
 
-import os
+from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from imgpca.batch.names import find_namesakes
 from imgpca.errors import InputError, OptionError
 
 
@@ -13,6 +14,7 @@ class Source(NamedTuple):
     inner: Path  # below the folder that was given; a file's own name
     mirrored: Path  # below OUT
     folder: Path | None
+    has_namesake: bool = False  # another source differs only in its extension
 
 
 def find_sources(
@@ -36,22 +38,38 @@ def find_sources(
             f"nothing to do in {', '.join(map(str, inputs))}; give a folder with files that end "
             f"in {', '.join(suffixes)}"
         )
-    return sources
+    once = list({(one.path.absolute(), one.mirrored): one for one in sources}.values())
+    namesakes = find_namesakes([source.mirrored for source in once])
+    return [one._replace(has_namesake=found) for one, found in zip(once, namesakes, strict=True)]
 
 
 def _walk(folder: Path, suffixes: Collection[str], excluded: set[Path]) -> Iterator[Path]:
-    def refuse(error: OSError) -> None:
-        raise error
+    """Each folder once, by its own name if it has one here, and otherwise through a link.
 
-    for parent, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = sorted(
-            name
-            for name in folders
-            if not name.startswith(".") and Path(parent, name).resolve() not in excluded
-        )
-        for name in sorted(names):
-            if not name.startswith(".") and Path(name).suffix.lower() in suffixes:
-                yield Path(parent, name)
+    A folder that cannot be listed is given as a file, so that it fails alone and by name.
+    """
+    root = folder.resolve()
+    outputs = [path for path in excluded if not root.is_relative_to(path)]
+    seen = set(root.parents)  # a link upwards would bring in the folder's neighbours
+    pending, links = [folder], deque[Path]()
+    while pending or links:
+        current = pending.pop() if pending else links.popleft()
+        real = current.resolve()
+        if real in seen or any(map(real.is_relative_to, outputs)):
+            continue
+        seen.add(real)
+        try:
+            paths = sorted(path for path in current.iterdir() if not path.name.startswith("."))
+            folders = dict.fromkeys(path for path in paths if path.is_dir())
+        except OSError:
+            yield current
+            continue
+        for path in paths:
+            # A broken link is to fail by name; a pipe would never end.
+            if path.suffix.lower() in suffixes and (path.is_file() or not path.exists()):
+                yield path
+        pending += [path for path in reversed(folders) if not path.is_symlink()]
+        links += [path for path in folders if path.is_symlink()]
 
 
 def group_sources(sources: Sequence[Source], together: bool) -> list[list[Source]]:

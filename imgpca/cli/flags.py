@@ -41,6 +41,11 @@ Peak = Annotated[
     float | None,
     flag(INPUT, "The peak of PSNR.", show_default="255 for 8 bits, else the largest value"),
 ]
+MaxPixels = Annotated[int, flag(INPUT, "Refuse a file with more pixels, over all its frames.")]
+StripMetadata = Annotated[
+    bool,
+    flag(OUTPUT, "Drop EXIF with its GPS position, XMP, IPTC and comments.", "--strip-metadata"),
+]
 Format = Annotated[str | None, flag(OUTPUT, "Write this format, such as png or tif.")]
 Figure = Annotated[bool, flag(OUTPUT, "Draw before/after figures into OUT-figures.", "--figure")]
 Overwrite = Annotated[bool, flag(OUTPUT, "Replace outputs that exist.", "--overwrite")]

@@ -3,7 +3,9 @@
 import io
 import logging
 import re
+import signal
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +15,7 @@ from imgpca.batch.records import explain
 from imgpca.cli import flags, output
 from imgpca.cli.flags import INPUT, METHOD, flag
 from imgpca.errors import ImgpcaError, OptionError
+from imgpca.limits import MAX_PIXELS
 from imgpca.options import EFFORTS, CompressOptions, DenoiseOptions, ImageOptions, JobOptions
 
 app = typer.Typer(
@@ -51,8 +54,10 @@ def denoise(
     alpha: flags.Alpha = None,
     nodata: flags.Nodata = None,
     peak: flags.Peak = None,
+    max_pixels: flags.MaxPixels = MAX_PIXELS,
     format: flags.Format = None,
     figure: flags.Figure = False,
+    strip_metadata: flags.StripMetadata = False,
     overwrite: flags.Overwrite = False,
     json: flags.Json = False,
     quiet: flags.Quiet = False,
@@ -73,10 +78,11 @@ def denoise(
         alpha=alpha,
         nodata=nodata,
         peak=peak,
+        max_pixels=max_pixels,
     )
     from imgpca.batch.plans import Files, plan_denoise
 
-    files = Files(inputs, out, overwrite, together, figure, format)
+    files = Files(inputs, out, overwrite, together, figure, format, strip_metadata)
     run = plan_denoise(files, options, reference, noise)
     return output.show(run, output.DENOISE, json, quiet, out)
 
@@ -102,7 +108,9 @@ def compress(
     alpha: flags.Alpha = None,
     nodata: flags.Nodata = None,
     peak: flags.Peak = None,
+    max_pixels: flags.MaxPixels = MAX_PIXELS,
     figure: flags.Figure = False,
+    strip_metadata: flags.StripMetadata = False,
     overwrite: flags.Overwrite = False,
     json: flags.Json = False,
     quiet: flags.Quiet = False,
@@ -123,10 +131,12 @@ def compress(
         alpha=alpha,
         nodata=nodata,
         peak=peak,
+        max_pixels=max_pixels,
     )
     from imgpca.batch.plans import Files, plan_compress
 
-    run = plan_compress(Files(inputs, out, overwrite, together, figure), options)
+    files = Files(inputs, out, overwrite, together, figure, strip_metadata=strip_metadata)
+    run = plan_compress(files, options)
     return output.show(run, output.COMPRESS, json, quiet, out)
 
 
@@ -135,16 +145,19 @@ def decompress(
     inputs: flags.Inputs,
     out: flags.Out = Path("decompressed"),
     workers: flags.Workers = None,
+    max_pixels: flags.MaxPixels = MAX_PIXELS,
     format: flags.Format = None,
+    strip_metadata: flags.StripMetadata = False,
     overwrite: flags.Overwrite = False,
     json: flags.Json = False,
     quiet: flags.Quiet = False,
 ) -> int:
     """Turn .ipca files back into images."""
-    options = JobOptions(workers=workers)
+    options = JobOptions(workers=workers, max_pixels=max_pixels)
     from imgpca.batch.plans import Files, plan_decompress
 
-    run = plan_decompress(Files(inputs, out, overwrite, format=format), options.workers)
+    files = Files(inputs, out, overwrite, format=format, strip_metadata=strip_metadata)
+    run = plan_decompress(files, options)
     return output.show(run, output.DECOMPRESS, json, quiet, out)
 
 
@@ -164,10 +177,11 @@ def compare(
     alpha: flags.Alpha = None,
     nodata: flags.Nodata = None,
     peak: flags.Peak = None,
+    max_pixels: flags.MaxPixels = MAX_PIXELS,
     json: flags.Json = False,
 ) -> int:
     """Measure PSNR, SSIM and RMSE against a reference."""
-    options = ImageOptions(axes=axes, alpha=alpha, nodata=nodata, peak=peak)
+    options = ImageOptions(axes=axes, alpha=alpha, nodata=nodata, peak=peak, max_pixels=max_pixels)
     from imgpca.batch.plans import plan_compare
 
     run = plan_compare(reference, images, options)
@@ -200,6 +214,9 @@ def run(arguments: list[str]) -> int:
 
 def main() -> None:
     logging.disable(logging.ERROR)  # decoders log their own version of errors that we report
+    warnings.filterwarnings("ignore", module="PIL|tifffile")
+    # As an exception, being told to end also removes the file that is half written.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(run(sys.argv[1:]))

@@ -14,6 +14,8 @@ from imgpca.batch.records import Record, Run, to_json
 from imgpca.text import printable
 
 MOST_ROWS = 30
+MOST_NAMES = 10
+INTERRUPTED = 130
 
 
 class Column(NamedTuple):
@@ -70,24 +72,47 @@ def show(run: Run, columns: Sequence[Column], as_json: bool, quiet: bool, out: P
     console = Console(stderr=True)
     silent = quiet or as_json or not console.is_terminal
     records = track(run.records(), "", run.total, console=console, transient=True, disable=silent)
-    counts: Counter[str] = Counter()
-    rows: list[Record] = []
-    last_error = None
-    for record in records:
-        counts[record["status"]] += 1
-        if as_json:
-            print(to_json(record), flush=True)
-        if record["status"] == "ok" and len(rows) < MOST_ROWS:
-            rows.append(record)
-        if record["status"] == "failed":
-            # A set fails as one, and one line says why.
-            if record["error"] != last_error or len(run.groups) == run.total:
-                complain(f"{record['input']}: {record['error']}")
-            last_error = record["error"]
+    tally, last_error, interrupted = _Tally(), None, False
+    try:
+        for record in records:
+            tally.add(record)
+            if as_json:
+                print(to_json(record), flush=True)
+            if record["status"] == "failed":
+                # A set fails as one, and one line says why.
+                if record["error"] != last_error or len(run.groups) == run.total:
+                    complain(f"{record['input']}: {record['error']}")
+                last_error = record["error"]
+    except KeyboardInterrupt:
+        interrupted = True
     if not (as_json or quiet):
-        for line in (*_table(rows, columns), *_summary(counts, rows, out)):
+        for line in (*_table(tally.rows, columns), *map(printable, _summary(tally, out))):
             print(line)
-    return 1 if counts["failed"] else 0
+    if interrupted:
+        complain("interrupted" + "; run it again without --overwrite to resume" * (out is not None))
+        return INTERRUPTED
+    return 1 if tally.counts["failed"] else 0
+
+
+class _Tally:
+    """What the summary needs, without holding the record of every file."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self.rows: list[Record] = []
+        self.failed: list[str] = []
+        self.notes: Counter[str] = Counter()
+        self.first_with_note: dict[str, str] = {}
+
+    def add(self, record: Record) -> None:
+        self.counts[record["status"]] += 1
+        if record["status"] == "ok" and len(self.rows) < MOST_ROWS:
+            self.rows.append(record)
+        if record["status"] == "failed" and len(self.failed) < MOST_NAMES:
+            self.failed.append(record["input"])
+        for note in record["notes"]:
+            self.notes[note] += 1
+            self.first_with_note.setdefault(note, record["input"])
 
 
 def _table(rows: Sequence[Record], columns: Sequence[Column]) -> list[str]:
@@ -107,10 +132,12 @@ def _table(rows: Sequence[Record], columns: Sequence[Column]) -> list[str]:
     return ["  ".join(line).rstrip() for line in zip(*padded, strict=True)]
 
 
-def _summary(counts: Counter[str], rows: Sequence[Record], out: Path | None) -> list[str]:
-    lines = []
+def _summary(tally: _Tally, out: Path | None) -> list[str]:
+    counts, rows, lines = tally.counts, tally.rows, []
     if counts["ok"] > len(rows):
         lines.append(f"... and {counts['ok'] - len(rows)} more; --json lists them all")
+    for note, count in tally.notes.items():
+        lines.append(f"note: {_some_of([tally.first_with_note[note]], count)}: {note}")
     parts = []
     if out is not None and counts["ok"]:
         drawn = any(row.get("figure") for row in rows)
@@ -118,5 +145,9 @@ def _summary(counts: Counter[str], rows: Sequence[Record], out: Path | None) -> 
     if counts["skipped"]:
         parts.append(f"{counts['skipped']} skipped as the output exists (--overwrite replaces it)")
     if counts["failed"] and counts.total() > 1:
-        parts.append(f"{counts['failed']} failed")
-    return lines + [printable("; ".join(parts))] * bool(parts)
+        parts.append(f"{counts['failed']} failed: {_some_of(tally.failed, counts['failed'])}")
+    return lines + ["; ".join(parts)] * bool(parts)
+
+
+def _some_of(names: Sequence[str], count: int) -> str:
+    return ", ".join(names) + f" and {count - len(names)} more" * (count > len(names))

@@ -79,7 +79,9 @@ def obstacle(sections: Sequence[Section], file_format: str) -> str | None:
         if mode in DEEP and file_format in ("AVIF", "HEIF") and metadata.coded_bits not in (10, 12):
             return "the 16 bits of uint16 channels"
         is_animation = file_format != "PNG" or len(metadata.durations) == frames
-        if frames > 1 and not ("durations" in capacity.fields and is_animation and mode not in DEEP):
+        if frames > 1 and not (
+            "durations" in capacity.fields and is_animation and mode not in DEEP
+        ):
             return f"a stack of {frames} {stack.pixels.dtype.name} frames"
         if max(height, width) > capacity.max_side:
             return f"a side of more than {capacity.max_side:,} pixels"
@@ -118,7 +120,9 @@ def fit(section: Section, file_format: str) -> tuple[Section, list[str]]:
     notes = omission_notes(metadata)
     lost = _lost_fields(metadata, capacity, file_format, len(stack.pixels))
     names = [FIELD_NAMES[name] for name in lost]
-    names += [BLOCK_NAMES.get(name, "") for name, _ in metadata.blocks if name not in capacity.blocks]
+    names += [
+        BLOCK_NAMES.get(name, "") for name, _ in metadata.blocks if name not in capacity.blocks
+    ]
     if "tiff_tags" not in capacity.fields:
         names += contents_of(metadata) + ["nodata value"] * (stack.nodata is not None)
     if file_format == "AVIF" and metadata.plays:
@@ -138,7 +142,11 @@ def fit(section: Section, file_format: str) -> tuple[Section, list[str]]:
     metadata = replace(metadata, blocks=blocks, **cleared)
     metadata, white_notes = _with_sound_white(stack, metadata, capacity, file_format)
     metadata, timing_notes = _with_sound_timing(stack, metadata, capacity, file_format)
-    if metadata.premultiplied and stack.alpha is not None and "premultiplied" not in capacity.fields:
+    if (
+        metadata.premultiplied
+        and stack.alpha is not None
+        and "premultiplied" not in capacity.fields
+    ):
         notes.append(f"{file_format} cannot hold premultiplied alpha, so the colours are divided")
         stack = _divided_by_alpha(stack)
     if capacity.modes is not None:
@@ -150,10 +158,14 @@ def omission_notes(metadata: Metadata) -> list[str]:
     return [f"not carried over from the source: its {name}" for name in metadata.omitted]
 
 
-def _lost_fields(metadata: Metadata, capacity: Capacity, file_format: str, frames: int) -> list[str]:
+def _lost_fields(
+    metadata: Metadata, capacity: Capacity, file_format: str, frames: int
+) -> list[str]:
     lost = {name for name in FIELD_NAMES if name not in capacity.fields}
     if file_format == "JPEG":
-        lost |= {n for n in ("exif", "xmp") if len(getattr(metadata, n) or b"") > JPEG_SEGMENT_BYTES}
+        lost |= {
+            n for n in ("exif", "xmp") if len(getattr(metadata, n) or b"") > JPEG_SEGMENT_BYTES
+        }
     if file_format in ("AVIF", "TIFF") and metadata.exif and not can_be_rewritten(metadata.exif):
         lost.add("exif")
     most_dpi = {"JPEG": 65_535, "TIFF": 4e9}.get(file_format, 5e7)
@@ -192,7 +204,9 @@ def _with_sound_timing(
         return metadata, ["GIF cannot hold times finer than 10 ms, so they are rounded"] * rounded
     if frames == 1:
         return replace(metadata, durations=()), []
-    note = f"{file_format} holds frames as an animation, so each is shown for {DEFAULT_DURATION:g} ms"
+    note = (
+        f"{file_format} holds frames as an animation, so each is shown for {DEFAULT_DURATION:g} ms"
+    )
     return replace(metadata, durations=(DEFAULT_DURATION,) * frames), [note]
 
 

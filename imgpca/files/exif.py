@@ -61,7 +61,10 @@ def turned(stack: Stack, orientation: int, wanted: int = 1) -> Stack:
     """The stack as a file with the `wanted` orientation would store it."""
 
     def turn(values: Array) -> Array:
-        for transpose, down, across in (TURNS[orientation], TURNS[OPPOSITE_TURNS.get(wanted, wanted)]):
+        for transpose, down, across in (
+            TURNS[orientation],
+            TURNS[OPPOSITE_TURNS.get(wanted, wanted)],
+        ):
             values = (values.swapaxes(1, 2) if transpose else values)[:, ::down, ::across]
         return values
 

@@ -22,7 +22,9 @@ def read_netpbm(path: Path, max_pixels: int) -> Picture:
         if image.mode == "1":
             return replace(from_pillow(image), metadata=Metadata(format="PPM"))
         tile: Any = image.tile[0]
-        white = tile.args[1] if isinstance(tile.args, tuple) else 255 if image.mode != "I" else 65535
+        white = (
+            tile.args[1] if isinstance(tile.args, tuple) else 255 if image.mode != "I" else 65535
+        )
         dtype, count = np.dtype(np.uint8 if white < 256 else np.uint16), int(np.prod(shape))
         file.seek(tile.offset)
         if tile.codec_name == "ppm_plain":

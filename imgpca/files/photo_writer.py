@@ -66,7 +66,9 @@ def _timing(metadata: Metadata, file_format: str) -> dict[str, Any]:
     durations, plays = list(metadata.durations), metadata.plays
     if file_format == "GIF":
         hundredths = [10 * round(duration / 10) for duration in durations]
-        repeats = {} if plays == 1 or len(durations) == 1 else {"loop": min(plays and plays - 1, 65535)}
+        repeats = (
+            {} if plays == 1 or len(durations) == 1 else {"loop": min(plays and plays - 1, 65535)}
+        )
         return {"duration": hundredths, **repeats}
     if file_format == "PNG":
         poster = png.POSTER in dict(metadata.blocks)
@@ -98,7 +100,9 @@ def _is_faithful(webp: BinaryIO, images: Sequence[Image.Image]) -> bool:
 
     def error(decoded: Image.Image, image: Image.Image) -> float:
         seen = (one.convert("RGBA").convert("RGBa").split() for one in (decoded, image))
-        errors = [ImageStat.Stat(ImageChops.difference(*pair)).rms for pair in zip(*seen, strict=True)]
+        errors = [
+            ImageStat.Stat(ImageChops.difference(*pair)).rms for pair in zip(*seen, strict=True)
+        ]
         return float(np.sqrt(np.square(errors).sum() / 3))
 
     webp.seek(0)

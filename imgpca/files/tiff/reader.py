@@ -135,13 +135,18 @@ class TiffSection:
 
     def to_picture(self) -> Picture:
         whole, axes = self.frames(0, self.shape[0]), self._pages.picture_axes
-        return replace(whole, pixels=from_nyxc(whole.pixels, axes), axes=axes, metadata=self.metadata)
+        return replace(
+            whole, pixels=from_nyxc(whole.pixels, axes), axes=axes, metadata=self.metadata
+        )
 
     def _page(self, number: int) -> Any:
         return self._tiff.pages.get(number).aspage()
 
     def _decode(self, page: Any) -> Array:
-        ends = (start + length for start, length in zip(page.dataoffsets, page.databytecounts, strict=False))
+        ends = (
+            start + length
+            for start, length in zip(page.dataoffsets, page.databytecounts, strict=False)
+        )
         if page.compression != COMPRESSION.NONE and max(ends) > self._tiff.filehandle.size:
             raise EOFError("it is truncated")  # some decoders would fill in the rest
         pixels: Array = page.asarray()
@@ -153,7 +158,9 @@ class TiffSection:
         if self._run.series is not None:
             whole = self._run.series.asarray()
         else:  # volumes, with any planar samples moved last
-            volumes = [self._decode(self._page(n)).reshape(self._run.first.shaped) for n in self._numbers]
+            volumes = [
+                self._decode(self._page(n)).reshape(self._run.first.shaped) for n in self._numbers
+            ]
             whole = np.moveaxis(volumes, 1, -1)
         return np.reshape(whole, (-1, *self._stored.page_shape))
 
@@ -163,7 +170,9 @@ class TiffSection:
         if run.series is not None and run.series.dataoffset is not None:
             size, dtype = int(np.prod(stored.page_shape)), page.dtype
             offset = run.series.dataoffset + place * size * dtype.itemsize
-            plane = self._tiff.filehandle.read_array(self._tiff.byteorder + dtype.char, size, offset)
+            plane = self._tiff.filehandle.read_array(
+                self._tiff.byteorder + dtype.char, size, offset
+            )
         elif run.series is not None or page.imagedepth > 1:
             plane = self._all_planes[place]
         else:

@@ -66,7 +66,9 @@ def survey(tiff: Any) -> tuple[list[PageRun], bool]:
     if not runs and overviews and not tiff.pages.first.subifds:  # a thumbnail saved on its own
         return [_single(_page(tiff, overviews[0]), overviews[0])], len(overviews) > 1
     if not runs:
-        raise InputError("the TIFF has no page of full size; if it is a camera's raw file, develop it")
+        raise InputError(
+            "the TIFF has no page of full size; if it is a camera's raw file, develop it"
+        )
     return runs, bool(overviews) or any(run.first.subifds for run in runs)
 
 
@@ -120,7 +122,11 @@ def _extend(run: PageRun, page: Any, number: int) -> None:
     for tag in page.tags:
         if tag.code in tags.KEPT and tag.code != tags.COLOUR_MAP:
             shared = run.first.tags.get(tag.code)
-            if tag.code in tags.OF_ONE_PAGE or not shared or not np.array_equal(tag.value, shared.value):
+            if (
+                tag.code in tags.OF_ONE_PAGE
+                or not shared
+                or not np.array_equal(tag.value, shared.value)
+            ):
                 run.later_tags.append(tags.raw_tag(tag, depth * len(run.numbers)))
     run.numbers.append(number)
 

@@ -62,7 +62,10 @@ def _shape(stack: Stack, frames: int) -> tuple[int, ...]:
 def write_tiff(file: BinaryIO, sections: Sequence[FrameRuns]) -> list[str]:
     """Returns a note on each thing that was left out."""
     layouts = [section.metadata.tiff_layout for section in sections]
-    counts = [Pages(one).count if one else section.frames for one, section in zip(layouts, sections, strict=True)]
+    counts = [
+        Pages(one).count if one else section.frames
+        for one, section in zip(layouts, sections, strict=True)
+    ]
     bigtiff = sum(one.nbytes for one in sections) + PAGE_HEADER_BYTES * sum(counts) > CLASSIC_BYTES
     notes: list[str] = []
     exif_by_page, written = {}, 0
@@ -141,7 +144,9 @@ def _plain_layout(stack: Stack, frames: int, metadata: Metadata) -> TiffLayout:
 class _PageWriter:
     """Writes the pages of one section."""
 
-    def __init__(self, writer: Any, metadata: Metadata, nodata: float | None, bigtiff: bool) -> None:
+    def __init__(
+        self, writer: Any, metadata: Metadata, nodata: float | None, bigtiff: bool
+    ) -> None:
         assert metadata.tiff_layout is not None
         self._writer, self._metadata, self._bigtiff = writer, metadata, bigtiff
         self._layout, self._pages = metadata.tiff_layout, Pages(metadata.tiff_layout)
@@ -203,7 +208,9 @@ class _PageWriter:
             return settings | {"bitspersample": white.bit_length()}
         if self._is_imagej:  # which reads the first header only, and then plain pixels
             return settings | {"contiguous": True}
-        tiled = layout.tile and all(0 < side <= LARGEST_TILE and not side % 16 for side in layout.tile)
+        tiled = layout.tile and all(
+            0 < side <= LARGEST_TILE and not side % 16 for side in layout.tile
+        )
         return settings | {
             "compression": "zlib",
             "predictor": dtype.kind in "iu" and dtype.itemsize <= 4,

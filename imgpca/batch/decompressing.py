@@ -1,0 +1,87 @@
+"""What `decompress` does with a file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from imgpca.batch.destination import Destination
+from imgpca.batch.names import converted_name, find_namesakes, is_contained, unpacked_name
+from imgpca.batch.records import Record, skipped
+from imgpca.batch.sources import Source
+from imgpca.codec.container import damaged
+from imgpca.codec.decoder import Packed
+from imgpca.files.capacity import obstacle
+from imgpca.files.formats import format_of_name, save
+from imgpca.files.packed import blank_stack, members_of, open_packed
+from imgpca.files.section import Section
+from imgpca.files.stripping import stripped
+from imgpca.files.suffixes import IMAGE_FORMATS
+from imgpca.options import JobOptions
+from imgpca.vectorize.stack import Stack
+
+
+@dataclass(frozen=True)
+class DecompressJob:
+    options: JobOptions
+    destination: Destination
+    strip_metadata: bool
+    suffix: str | None
+
+    def __call__(self, group: Sequence[Source]) -> list[Record]:
+        (source,) = group
+        packed = open_packed(source.path, self.options.max_pixels)
+        self.destination.expect(len(packed[0].members))
+        blanks = _files(packed, [blank_stack(section) for section in packed])
+        outputs = [
+            self.destination.claim(self._output_name(name, has_namesake, sections))
+            for (name, has_namesake), sections in zip(
+                self._names(source, packed[0]), blanks, strict=True
+            )
+        ]
+        wanted = [self.destination.wants(output) for output in outputs]
+        where = outputs[0] if len(outputs) == 1 else self.destination.out / source.mirrored.parent
+        if not any(wanted):
+            return [skipped(where)]
+        files = _files(packed, [section.decode(self.options.workers) for section in packed])
+        notes = []
+        for sections, output, write in zip(files, outputs, wanted, strict=True):
+            if write:
+                notes += save(output, list(map(self._finished, sections)), format_of_name(output))
+        record = {"output": str(where), "mode": packed[0].header.mode, "files": sum(wanted)}
+        return [record | {"sections": len(packed), "notes": list(dict.fromkeys(notes))}]
+
+    def _finished(self, section: Section) -> Section:
+        section = section._replace(stack=section.stack.clipped(section.metadata.max_value))
+        return stripped(section) if self.strip_metadata else section
+
+    def _names(self, source: Source, packed: Packed) -> list[tuple[Path, bool]]:
+        """The name of each file that went in, and whether it has a namesake."""
+        stored = [member.name for member in packed.members]
+        if stored == [""]:
+            return [(unpacked_name(source.mirrored), source.has_namesake)]
+        for name in stored:
+            if not is_contained(name):
+                raise damaged(f"the stored name {name!r} leads out of the output folder")
+        names = [source.mirrored.parent / name for name in stored]
+        for path in names:
+            self.destination.require_inside(path)
+        return list(zip(names, find_namesakes(names), strict=True))
+
+    def _output_name(self, name: Path, has_namesake: bool, sections: Sequence[Section]) -> Path:
+        """The source's own name, unless its format would add a second loss."""
+        if self.suffix:
+            return converted_name(name, self.suffix, has_namesake)
+        stack, metadata = sections[0]
+        named = IMAGE_FORMATS.get(name.suffix.lower())
+        if named and named == metadata.format and not (metadata.lossy or obstacle(sections, named)):
+            return name
+        needs_tiff = metadata.tiff_layout or stack.nodata is not None or obstacle(sections, "PNG")
+        return Path(f"{name}{'.tif' if needs_tiff else '.png'}")
+
+
+def _files(packed: Sequence[Packed], stacks: Sequence[Stack]) -> list[list[Section]]:
+    """The sections of each file: an archive has many files, and any other .ipca has one."""
+    parts = [list(members_of(*pair)) for pair in zip(packed, stacks, strict=True)]
+    if len(parts) > 1 and any(len(members) > 1 for members in parts):
+        raise damaged("an archive has several sections")
+    return [list(sections) for sections in zip(*parts, strict=True)]
