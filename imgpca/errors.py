@@ -16,8 +16,6 @@ class InputError(ImgpcaError):
 class FormatError(ImgpcaError):
     """Bytes are no `.ipca` or model file, or a damaged one, or one from a newer version."""
 
-    """Bytes are no `.ipca` file, or a damaged one, or one from a newer version."""
-
 
 class LossWarning(UserWarning):
     """A file was written without something that its source or its `Picture` had."""

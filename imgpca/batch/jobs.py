@@ -158,7 +158,7 @@ class CompressJob:
         return stack, list(map(Member, names, loaded.frame_counts, metadata))
 
     def _compress(self, parts: list[tuple[Stack, list[Member]]]) -> list[Outcome[CompressReport]]:
-        """Sections share a size target. The small go first, as headers may take more than their share."""
+        """Sections share a size target. Small ones go first, as they may exceed their share."""
         options, raw = self.options, sum(stack.nbytes for stack, _ in parts)
         room = int(raw / options.ratio) if options.ratio else options.max_bytes
         if len(parts) == 1 or room is None:

@@ -1,4 +1,4 @@
-"""What each format can hold. Pixels that do not fit are refused; metadata is left out with a note."""
+"""What each format can hold. Pixels that do not fit are refused; lost metadata is noted."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace

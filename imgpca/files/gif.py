@@ -17,14 +17,14 @@ def write_gif(file: BinaryIO, frames: Sequence[Array], settings: dict[str, Any])
     has_clear = any(frame.shape[2:] == (4,) and frame[..., 3].min() < 128 for frame in frames)
     if has_clear:
         settings = settings | {"transparency": CLEAR_INDEX, "disposal": RESTORE_BACKGROUND}
-    images, notes = [], {}
+    images, notes = [], []
     for frame in frames:
         image, lost = _indexed(frame, has_clear)
         images.append(image)
-        notes |= dict.fromkeys(lost)
+        notes += lost
     # Left to optimise, Pillow renumbers the palettes of the frames but not the transparent entry.
     images[0].save(file, "GIF", save_all=True, append_images=images[1:], optimize=False, **settings)
-    return list(notes)
+    return list(dict.fromkeys(notes))
 
 
 def _indexed(frame: Array, has_clear: bool) -> tuple[Image.Image, list[str]]:

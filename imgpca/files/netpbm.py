@@ -37,7 +37,7 @@ def read_netpbm(path: Path, max_pixels: int) -> Picture:
         raise EOFError("it is truncated")
     metadata = Metadata(
         format="PPM",
-        max_value=white if white < np.iinfo(dtype).max else None,
+        max_value=None if white in (255, 65535) else white,
         omitted=("images after the first",) * more,
     )
     colour = len(shape) == 3

@@ -1,4 +1,4 @@
-"""Drop what tells who took a picture, where and when; keep what it needs to look and measure right."""
+"""Drop who took a picture, where and when; keep what it needs to look and measure right."""
 
 from dataclasses import replace
 

@@ -50,7 +50,7 @@ class TiffSection:
         self._is_measured = bool(tiff.is_imagej or tiff.is_ome)
         self._stored = Pages(self._stored_layout(file_pages))
         self._pages = self._stored
-        self._palette_dtype = None
+        self._palette_dtype: np.dtype[Any] | None = None
         if self._stored.layout.photometric == PHOTOMETRIC.PALETTE and not self._is_measured:
             self._expand_palette()
         self.shape = self._pages.shape
@@ -161,7 +161,7 @@ class TiffSection:
             volumes = [
                 self._decode(self._page(n)).reshape(self._run.first.shaped) for n in self._numbers
             ]
-            whole = np.moveaxis(volumes, 1, -1)
+            whole = np.moveaxis(np.stack(volumes), 1, -1)
         return np.reshape(whole, (-1, *self._stored.page_shape))
 
     def _samples(self, place: int) -> Array:

@@ -85,10 +85,11 @@ def _require_whole(tiff: Any) -> None:
     stored = handle.read(tiff.tiff.offsetsize).ljust(tiff.tiff.offsetsize, b"\0")
     if struct.unpack(tiff.tiff.offsetformat, stored)[0] + tiff.tiff.tagnosize > handle.size:
         raise EOFError("it is truncated")
-    claimed = (tiff.imagej_metadata or {}).get("images", 1)
-    first = tiff.pages.first
-    if len(tiff.pages) == 1 and first.is_final and claimed > first.samplesperpixel:
-        if first.dataoffsets[0] + claimed * first.nbytes > handle.size > 1.5 * first.nbytes + 2**16:
+    # ImageJ may give one header for a whole stack, and tifffile then settles for the first image.
+    first, claimed = tiff.pages.first, (tiff.imagej_metadata or {}).get("images", 1)
+    if len(tiff.pages) == 1 and first.is_final and isinstance(claimed, int):
+        present = (handle.size - first.dataoffsets[0]) // max(first.nbytes, 1)
+        if 2 <= present < claimed // first.samplesperpixel:
             raise EOFError("it is truncated")
 
 

@@ -179,7 +179,8 @@ class _PageWriter:
 
     def _pages_in_order(self, runs: Iterable[Stack]) -> Iterator[Array]:
         """A page waits until its turn, which is long only where channels are the outermost axis."""
-        pages, waiting, due = self._pages, {}, 0
+        pages, due = self._pages, 0
+        waiting: dict[int, Array] = {}
         numbers = iter(pages.numbers)
         for run in runs:
             for index in range(len(run.pixels)):
