@@ -94,7 +94,7 @@ def test_a_set_of_unequal_sizes_gets_one_line(cli, digit_folder):
 @pytest.mark.parametrize("name", ["../out.png", "/out.png", "a\\..\\..\\out.png", "C:out.png"])
 def test_an_archive_cannot_write_outside(cli, digits, name):
     chunks = container.unpack(imgpca.compress(list(digits[:2]), k=1).data)
-    stored = [members.Member(one, 1, imgpca.Metadata("PNG")) for one in ("fine.png", name)]
+    stored = [members.Member(one, 1, imgpca.Metadata(format="PNG")) for one in ("fine.png", name)]
     Path("a.ipca").write_bytes(
         container.pack([*chunks, container.Chunk(b"srcs", members.write_members(stored))])
     )
