@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conftest import SAMPLES
+from file_builders import files_in
 from helpers import as_uint8, psnr, with_noise
 from numpy.testing import assert_array_equal
 from PIL import Image
@@ -26,10 +27,6 @@ def folders(tmp_path, photo, gray):
 def digit_folder(tmp_path, digits):
     for number, digit in enumerate(digits[:40]):
         imgpca.write(tmp_path / f"set/{number % 2}/{number:02}.png", digit)
-
-
-def files_in(folder):
-    return sorted(p.relative_to(folder).as_posix() for p in Path(folder).rglob("*") if p.is_file())
 
 
 def test_denoise_mirrors_a_folder_and_reports_the_truth(cli, folders):

@@ -34,7 +34,7 @@ def read_photo(path: Path, file_format: str, max_pixels: int) -> Picture:
         image = opener(io.BytesIO(data))
         frames = getattr(image, "n_frames", 1)
         check_pixels((frames, *image.size, 1), max_pixels)
-        pixels, durations = _decode(image, frames)
+        pixels, durations = _decode(image, frames, max_pixels)
     except Image.DecompressionBombError as error:
         raise InputError(
             f"Pillow decodes no {file_format} file of this size; save it as PNG or TIFF"
@@ -66,17 +66,22 @@ def read_photo(path: Path, file_format: str, max_pixels: int) -> Picture:
     return Picture(from_nyxc(pixels, axes), axes, alpha, None, colour, metadata)
 
 
-def _decode(image: Image.Image, frames: int) -> tuple[Array, tuple[float, ...]]:
+def _decode(image: Image.Image, frames: int, max_pixels: int) -> tuple[Array, tuple[float, ...]]:
     """NYXC pixels as a viewer shows them, and the duration of each frame."""
     if frames == 1:
         pixels = from_pillow(image).pixels
         return np.atleast_3d(pixels)[None], (float(image.info.get("duration", 0)),)
-    shown = [frame.copy() for frame in ImageSequence.Iterator(image)]
+    shown = []
+    for frame in ImageSequence.Iterator(image):
+        check_pixels((frames, *frame.size, 1), max_pixels)  # a GIF's frame may enlarge the canvas
+        shown.append(frame.copy())
     if len(shown) < frames:
         raise EOFError("it is truncated")
     mode = "L" if all(Image.getmodebase(one.mode) == "L" for one in shown) else "RGB"
     mode += "A" * any(one.has_transparency_data for one in shown)
-    pixels = np.stack([np.atleast_3d(np.asarray(one.convert(mode))) for one in shown])
+    pixels = np.zeros((frames, image.height, image.width, len(mode)), np.uint8)
+    for canvas, one in zip(pixels, shown, strict=True):
+        canvas[: one.height, : one.width] = np.atleast_3d(np.asarray(one.convert(mode)))
     return pixels, tuple(float(one.info.get("duration", 0)) for one in shown)
 
 

@@ -1,0 +1,96 @@
+"""The list of files in an .ipca file, and its sections."""
+
+import zlib
+from contextlib import suppress
+from dataclasses import fields
+
+import numpy as np
+import pytest
+
+import imgpca
+from imgpca import FormatError, Metadata
+from imgpca.codec.members import FIELDS, Member, read_members, write_members
+from imgpca.codec.sections import join_sections, split_sections
+from imgpca.picture import TiffLayout, TiffTag
+
+EVERYTHING = Metadata(
+    format="TIFF",
+    lossy=True,
+    cmyk=True,
+    premultiplied=True,
+    max_value=4095,
+    coded_bits=10,
+    exif=b"exif",
+    xmp=b"xmp",
+    icc_profile=b"icc",
+    dpi=(300.0, 72.5),
+    durations=(40.0, 1000 / 30),
+    plays=3,
+    blocks=(("tEXt", b"a\0b"), ("poster", b"")),
+    tiff_layout=TiffLayout(
+        "ZYXS", (2, 4, 5, 2), "uint8", "YXS", 1, (2,), (1, 0), (16, 32), True, True, 2
+    ),
+    tiff_tags=(TiffTag(1, 270, 2, b"text"),),
+)
+
+
+def test_every_field_is_stored_and_reset():
+    stored = {name for name, _ in FIELDS.values()}
+    assert {field.name for field in fields(Metadata)} - stored == {"omitted"}
+    members = [Member("猫\udcff.tif", 2, EVERYTHING), Member("b", 1, Metadata())]
+    assert read_members(write_members(members), 3) == members
+
+
+def test_the_bytes_of_a_plain_file_and_a_field_from_a_later_version():
+    member = Member("", 1, Metadata(format="PNG"))
+    assert write_members([member]) == b"\0\3\3PNG\0"
+    assert read_members(b"\0\3\3PNG\x63\3new\0", 1) == [member]
+
+
+def test_thousands_of_files_take_a_few_bytes_each(rng):
+    about = Metadata(format="JPEG", icc_profile=rng.bytes(40_000))
+    members = [Member(f"scans/IMG_{number:05}.jpg", 1, about) for number in range(5000)]
+    payload = write_members(members)
+    assert len(payload) < 40_000 + 4 * 5000
+    assert read_members(payload, 5000) == members
+
+
+def test_inflation_is_bounded_for_readers_and_allowed_for_by_writers():
+    members = [Member("", 1, Metadata(xmp=bytes(2**22)))]
+    payload = write_members(members)
+    assert read_members(payload, 1) == members
+    with pytest.raises(FormatError, match="wrong length"):
+        read_members(payload.rstrip(b"\0") + bytes(8), 1)
+
+
+@pytest.mark.parametrize(
+    "payload, frames",
+    [(b"", 1), (b"\0", 1), (b"\0\0", 2), (b"\0\0\0", 2), (b"\0\2\1\0\0", 1), (b"\7\0", 1)],
+)
+def test_lists_that_do_not_add_up(payload, frames):
+    with pytest.raises(FormatError):
+        read_members(payload, frames)
+
+
+def test_damage_is_refused_or_adds_up(rng):
+    payload = write_members([Member("a", 2, EVERYTHING), Member("b", 1, Metadata())])
+    body = zlib.decompress(payload[1:], -15) if payload[0] else payload[1:]
+    accepted = []
+    for _ in range(2000):
+        changed = bytearray(body)
+        changed[rng.integers(len(body))] = rng.integers(256)
+        with suppress(FormatError):
+            accepted.append(sum(one.frames for one in read_members(b"\0" + changed, 3)))
+    assert set(accepted) == {3} and len(accepted) < 2000
+
+
+def test_sections_come_apart_as_they_went_in():
+    files = [imgpca.compress(np.full((side, 5), side, np.uint8), k=1).data for side in (9, 12, 9)]
+    joined = join_sections(files)
+    assert split_sections(joined) == files
+    assert split_sections(files[0]) == [join_sections(files[:1])] == files[:1]
+    for position in range(len(joined)):
+        with pytest.raises(FormatError):
+            split_sections(
+                joined[:position] + bytes([joined[position] ^ 4]) + joined[position + 1 :]
+            )
