@@ -132,7 +132,7 @@ def test_twelve_bits_do_not_overflow(cli):
 
 @pytest.mark.parametrize("byteorder", "<>")
 def test_imagej_calibration(cli, rng, byteorder):
-    about = {"axes": "TZCYX", "spacing": 0.35, "unit": "um", "finterval": 2.5, "Info": "63× oil"}
+    about = {"axes": "TZCYX", "spacing": 0.35, "unit": "um", "finterval": 2.5, "Info": "0.13 µm"}
     about["LUTs"] = list(rng.integers(0, 256, (2, 3, 256), np.uint8))
     pixels = rng.integers(0, 4096, (2, 3, 2, 9, 11), np.uint16)
     scale = {"resolution": (1 / 0.13, 1 / 0.26), "byteorder": byteorder}

@@ -28,7 +28,8 @@ class Packed:
             raise damaged("it does not start with a header")
         if any(chunk.tag == header.TAG for chunk in chunks[1:]):
             raise FormatError(
-                "the .ipca file holds pages of unequal size; use the command imgpca decompress"
+                "the .ipca file holds pages of unequal size; open it with imgpca.read_sections, "
+                "or use the command imgpca decompress"
             )
         self.header = Header.from_bytes(chunks[0].payload)
         self.parts = group_parts(chunks[1:])
