@@ -201,3 +201,16 @@ def test_no_alpha_filters_the_fourth_channel_and_keeps_the_format(cli, rng):
     imgpca.write("a.png", pixels)
     assert cli("denoise", "a.png", "--no-alpha", "-k", 5).code == 0
     assert_array_equal(imgpca.read("denoised/a.png"), imgpca.denoise(pixels, alpha=False, k=5))
+
+
+@pytest.mark.parametrize("dtype, high", [("uint8", 255), ("uint16", 900)])
+def test_ringing_at_an_edge_is_clipped_and_does_not_wrap(cli, rng, dtype, high):
+    edge = high * (np.add.outer(np.arange(32), np.arange(32)) > 30)
+    largest = np.iinfo(dtype).max
+    noisy = (edge + rng.normal(0, 5, edge.shape)).clip(0, largest).astype(dtype)
+    imgpca.write("a.png", noisy)
+    cli("denoise", "a.png", "-k", 4)
+    unbounded = imgpca.denoise(noisy.astype(float), k=4)
+    assert unbounded.min() < -1
+    result = imgpca.read("denoised/a.png").pixels
+    np.testing.assert_allclose(result, unbounded.clip(0, largest), atol=0.51)
