@@ -44,6 +44,8 @@ def test_the_ladder_counts_neither_padding_nor_gaps(photo):
     analysis = imgpca.analyze(image)
     assert len(analysis.scores) == 17 * 20 - 4
     assert analysis.places[0].tolist() == [0, 0, 16]
+    for axes in plot.ladder(analysis).axes:
+        assert np.array_equal(axes.images[0].get_array()[..., 3], np.isfinite(image[..., 0]))
     analysis = imgpca.analyze(photo)
     samples, layout = imgpca.to_vectors(photo.astype(float))
     rebuilt = imgpca.from_vectors(textbook(samples, analysis.ladder[2].k), layout)
@@ -68,6 +70,8 @@ def test_k_is_suggested_by_the_noise_or_else_by_the_variance(cube, digits, rng):
     clean, expected = imgpca.analyze(digits[:, 14], mode="rows"), ReferencePCA(0.99)
     assert (clean.k, clean.chosen_by) == (expected.fit(digits[:, 14]).n_components_, "variance")
     assert imgpca.analyze(rng.normal(size=(200, 200))).k == 0
+    faint = rng.normal(size=(200, 200, 8)) * np.sqrt([9, 2.2, 1.8, 1.2, 1, 1, 1, 1])
+    assert imgpca.analyze(faint, mode="spectral").k == 2
 
 
 def test_outliers_are_found_along_the_components_and_away_from_them(cube, rng):

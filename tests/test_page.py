@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from imgpca.batch.reports.page import crop_side
-from imgpca.batch.reports.previews import make_preview
+from imgpca.batch.reports.previews import Previews, make_preview
 from imgpca.batch.reports.report import Report
 from imgpca.vectorize.stack import Stack
 
@@ -29,9 +28,9 @@ def page(tmp_path_factory, pair):
     """A report of 1,000 images, opened with no network."""
     from playwright.sync_api import sync_playwright
 
-    report = Report(tmp_path_factory.mktemp("page") / "report.html", "compress", overwrite=False)
+    report = Report(tmp_path_factory.mktemp("page") / "report.html", "compress")
     done = {"output": None, "status": "ok", "error": None}
-    done["preview"] = make_preview(*pair, crop_side(1000))
+    done["preview"] = make_preview(*pair, Previews.of(range(1000)).side)
     for number in range(999):
         report.add({"input": f"{number}.png", **done, "psnr": 5 + number * 7 % 999 / 8})
     report.add({"input": ODD_NAME, **done, "psnr": math.inf})

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from imgpca.api.series import Images, repeatable_parts
+from imgpca.limits import MAX_PIXELS
 from imgpca.models.analysis import Analysis, analyze_parts
 from imgpca.models.series import Part
 from imgpca.options import AnalyzeOptions
@@ -22,6 +23,7 @@ def analyze(
     channel_axis: int | None = None,
     alpha: bool | None = None,
     nodata: float | None = None,
+    max_pixels: int = MAX_PIXELS,
     workers: int | None = None,
 ) -> Analysis:
     """Look at the PCA of an image, a set or a cube, and suggest how many components to keep.
@@ -34,7 +36,7 @@ def analyze(
     k, keep_variance : take this k in place of the suggestion, and keep as many scores of each
         sample. By default ten are kept.
     peak : the value that PSNR is relative to, as in `compare`.
-    mode, patch_size, axes, channel_axis, alpha, nodata, workers : as in `fit`.
+    mode, patch_size, axes, channel_axis, alpha, nodata, max_pixels, workers : as in `fit`.
 
     Examples
     --------
@@ -56,6 +58,7 @@ def analyze(
         channel_axis=channel_axis,
         alpha=alpha,
         nodata=nodata,
+        max_pixels=max_pixels,
         workers=workers,
     )
     return report_analysis(repeatable_parts(images, options), options)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from imgpca.api.series import Images, parts_of
+from imgpca.limits import MAX_PIXELS
 from imgpca.models.model import Model, model_of
 from imgpca.models.series import Part, fit_series
 from imgpca.options import FitOptions
@@ -20,6 +21,7 @@ def fit(
     channel_axis: int | None = None,
     alpha: bool | None = None,
     nodata: float | None = None,
+    max_pixels: int = MAX_PIXELS,
     workers: int | None = None,
 ) -> Model:
     """Fit one PCA to any number of images, to apply it to others in the same units.
@@ -33,6 +35,7 @@ def fit(
         channels, and otherwise "patch". In mode "patch" the images may differ in size.
     k, keep_variance : keep the top k components, or the fewest that hold this share of the
         variance. By default all are kept.
+    max_pixels : as in `read`.
     patch_size, axes, channel_axis, alpha, nodata, workers : as in `denoise`.
 
     Examples
@@ -56,6 +59,7 @@ def fit(
         channel_axis=channel_axis,
         alpha=alpha,
         nodata=nodata,
+        max_pixels=max_pixels,
         workers=workers,
     )
     return fit_parts(parts_of(images, options), options)

@@ -42,7 +42,9 @@ class DecompressJob:
         where = outputs[0] if len(outputs) == 1 else self.destination.out / source.mirrored.parent
         if not any(wanted):
             return [skipped(where)]
-        files = _files(packed, [section.decode(self.options.workers) for section in packed])
+        files = _files(
+            packed, [section.decode(self.options.workers, self.options.model) for section in packed]
+        )
         notes = []
         for sections, output, write in zip(files, outputs, wanted, strict=True):
             if write:

@@ -3,6 +3,8 @@
 import warnings
 from pathlib import Path
 
+from matplotlib.figure import Figure
+
 from imgpca.api.compression import CompressReport
 from imgpca.api.denoising import DenoiseReport
 from imgpca.batch.rival import jpeg_of_size
@@ -46,6 +48,10 @@ def save_figure(
         variances=report.variances if report.variances.size else None,
         k=report.k,
     )
+    write_figure(path, figure)
+
+
+def write_figure(path: Path, figure: Figure) -> None:
     with atomic_file(path) as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in another script
         figure.savefig(file, format="png", dpi=100)

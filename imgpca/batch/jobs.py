@@ -11,14 +11,16 @@ from imgpca.api.compression import CompressReport, info, report_compression
 from imgpca.api.denoising import DenoiseReport, report_denoising
 from imgpca.batch.destination import Destination
 from imgpca.batch.names import converted_name, is_contained
-from imgpca.batch.records import Record, fields_of, skipped
+from imgpca.batch.records import PREVIEW, Record, fields_of, skipped
+from imgpca.batch.reports.previews import Previews, make_preview
 from imgpca.batch.sets import LoadedSet, load_sections, split
-from imgpca.batch.sources import Source, find_reference
+from imgpca.batch.sources import Source, find_reference, group_name
 from imgpca.codec.members import Member
 from imgpca.codec.sections import join_sections, split_sections
 from imgpca.errors import InputError, OptionError
 from imgpca.files.atomic import atomic_file
 from imgpca.files.capacity import omission_notes, require_fit
+from imgpca.files.exif import orientation_of, turned
 from imgpca.files.formats import PACKED_FORMAT, format_of_content, format_of_name, save
 from imgpca.files.section import Section
 from imgpca.files.stripping import stripped, stripped_metadata
@@ -46,6 +48,7 @@ class DenoiseJob:
     options: DenoiseOptions
     destination: Destination
     figure: bool
+    previews: Previews | None
     strip_metadata: bool
     suffix: str | None
     reference: Path | None
@@ -87,6 +90,7 @@ class DenoiseJob:
         shared |= {"sections": len(sets), "figure": _figure(self, group, main)}
         clean = cleans[0] if self.options.add_noise is None else sets[0].stack
         own = _quality_by_file(clean, main.after, sets[0], report.peak)
+        _add_previews(own, self, group, sets[0], main)
         return [
             {"output": str(output), **shared, **quality, "notes": said}
             if write
@@ -119,10 +123,11 @@ class CompressJob:
     options: CompressOptions
     destination: Destination
     figure: bool
+    previews: Previews | None
     strip_metadata: bool
 
     def __call__(self, group: Sequence[Source]) -> list[Record]:
-        output = self.destination.claim(Path(f"{_group_name(group)}{PACKED_SUFFIX}"))
+        output = self.destination.claim(Path(f"{group_name(group)}{PACKED_SUFFIX}"))
         if not self.destination.wants(output):
             return [skipped(output)] * len(group)
         names = _member_names(group)
@@ -139,9 +144,12 @@ class CompressJob:
         shared["bits_per_pixel"] = 8 * len(data) / pixels
         shared |= _worst([fields_of(one.report, *QUALITY_FIELDS) for one in outcomes])
         shared["bytes"] = len(data)
+        if (model := self.options.model) is not None:
+            shared |= {"model": model.id, "model_bytes": model.nbytes}
         shared["source_ratio"] = sum(s.path.stat().st_size for s in group) / len(data)
         shared |= {"sections": len(sets), "figure": _figure(self, group, main)}
         own = _quality_by_file(main.before, main.after, sets[0], main.report.peak)
+        _add_previews(own, self, group, sets[0], main)
         records = []
         for quality, *abouts in zip(own, *(one.metadata for one in sets), strict=True):
             notes = list(dict.fromkeys(note for one in abouts for note in omission_notes(one)))
@@ -210,12 +218,6 @@ def info_job(group: Sequence[Source]) -> list[Record]:
     return [asdict(whole) | {"sections": len(sections)}]
 
 
-def _group_name(group: Sequence[Source]) -> Path:
-    if len(group) == 1:
-        return group[0].mirrored
-    return Path((group[0].folder or group[0].path.parent).resolve().name or "set")
-
-
 def _member_names(group: Sequence[Source]) -> list[str]:
     """Only names that `decompress` will take go into an archive."""
     if len(group) == 1:
@@ -249,9 +251,25 @@ def _quality_by_file(
     """In a set each file has its own error; alone, the report has it already."""
     counts = loaded.frame_counts
     if reference is None or len(counts) == 1:
-        return [{}] * len(counts)
+        return [{} for _ in counts]
     pairs = zip(split(reference, counts), split(result, counts), strict=True)
     return [fields_of(compare_stacks(*pair, peak), *QUALITY_FIELDS) for pair in pairs]
+
+
+def _add_previews(
+    records: Sequence[Record],
+    job: DenoiseJob | CompressJob,
+    group: Sequence[Source],
+    loaded: LoadedSet,
+    outcome: Outcome[Report],
+) -> None:
+    if job.previews is None:
+        return
+    sides = (split(stack, loaded.frame_counts) for stack in (outcome.before, outcome.after))
+    for record, source, about, *pair in zip(records, group, loaded.metadata, *sides, strict=True):
+        if source.path in job.previews.paths:
+            before, after = (turned(stack, orientation_of(about)) for stack in pair)
+            record[PREVIEW] = make_preview(before, after, job.previews.side)
 
 
 def _figure(
@@ -261,7 +279,7 @@ def _figure(
         return None
     from imgpca.batch.figures import save_figure
 
-    name = _group_name(group)
+    name = group_name(group)
     path = job.destination.claim_path(job.destination.figures / f"{name}.png")
     save_figure(path, name, *outcome)
     return str(path)

@@ -9,11 +9,20 @@ from imgpca.batch.decompressing import DecompressJob
 from imgpca.batch.destination import Destination
 from imgpca.batch.jobs import CompareJob, CompressJob, DenoiseJob, info_job
 from imgpca.batch.records import Run
+from imgpca.batch.reports.previews import Previews
+from imgpca.batch.series import FitJob, SeriesRun
 from imgpca.batch.sets import load_set
 from imgpca.batch.sources import Source, find_sources, group_sources
 from imgpca.errors import OptionError
 from imgpca.files.suffixes import IMAGE_FORMATS, PACKED_SUFFIX
-from imgpca.options import CompressOptions, DenoiseOptions, ImageOptions, JobOptions
+from imgpca.options import (
+    AnalyzeOptions,
+    CompressOptions,
+    DenoiseOptions,
+    FitOptions,
+    ImageOptions,
+    JobOptions,
+)
 
 PACKED = (PACKED_SUFFIX,)
 
@@ -29,6 +38,7 @@ class Files:
     figure: bool = False
     format: str | None = None
     strip_metadata: bool = False
+    report: Path | None = None
 
     @property
     def suffix(self) -> str | None:
@@ -40,6 +50,11 @@ class Files:
             raise OptionError(f"format={self.format!r} is unknown; use one of {known}")
         return suffix
 
+    def previews(self, sources: Sequence[Source]) -> Previews | None:
+        if self.report is None or self.report.suffix.lower() != ".html":
+            return None
+        return Previews.of([source.path for source in sources])
+
     def locate(
         self, reads: Collection[str], writes: Collection[str]
     ) -> tuple[list[Source], Destination]:
@@ -48,7 +63,9 @@ class Files:
             self.out.suffix.lower() in {*IMAGE_FORMATS, *PACKED} - {*writes}
             and not self.out.is_dir()
         ):
-            raise OptionError(f"{self.out} has the wrong extension; use {', '.join(writes)}")
+            raise OptionError(
+                f"{self.out} has the wrong extension; use {', '.join(writes) or 'a folder'}"
+            )
         sources = find_sources(self.inputs, reads, [self.out, destination.figures])
         destination.protect(source.path for source in sources)
         return sources, destination
@@ -68,7 +85,13 @@ def plan_denoise(
         example = load_set([noise_image], options, name_errors=True).stack.to_picture()
         options = replace(options, noise=estimate_noise(example))
     job = DenoiseJob(
-        options, destination, files.figure, files.strip_metadata, files.suffix, reference
+        options,
+        destination,
+        files.figure,
+        files.previews(sources),
+        files.strip_metadata,
+        files.suffix,
+        reference,
     )
     return Run(job, group_sources(sources, files.together or options.mode == "image"))
 
@@ -77,7 +100,12 @@ def plan_compress(files: Files, options: CompressOptions) -> Run:
     sources, destination = files.locate(IMAGE_FORMATS, PACKED)
     groups = group_sources(sources, files.together or options.mode == "image")
     destination.expect(len(groups))
-    return Run(CompressJob(options, destination, files.figure, files.strip_metadata), groups)
+    return Run(
+        CompressJob(
+            options, destination, files.figure, files.previews(sources), files.strip_metadata
+        ),
+        groups,
+    )
 
 
 def plan_decompress(files: Files, options: JobOptions) -> Run:
@@ -85,6 +113,19 @@ def plan_decompress(files: Files, options: JobOptions) -> Run:
     destination.expect(len(sources))
     job = DecompressJob(options, destination, files.strip_metadata, files.suffix)
     return Run(job, group_sources(sources, False))
+
+
+def plan_fit(files: Files, options: FitOptions) -> SeriesRun:
+    sources, destination = files.locate(IMAGE_FORMATS, (".npz",))
+    return SeriesRun(FitJob(options, destination), [sources], options, passes=1)
+
+
+def plan_analyze(files: Files, options: AnalyzeOptions) -> SeriesRun:
+    from imgpca.batch.analysing import AnalyzeJob  # it loads matplotlib
+
+    sources, destination = files.locate(IMAGE_FORMATS, ())
+    groups = group_sources(sources, files.together or options.mode == "image")
+    return SeriesRun(AnalyzeJob(options, destination), groups, options, passes=2)
 
 
 def plan_compare(reference: Path, images: Path, options: ImageOptions) -> Run:

@@ -5,13 +5,27 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from imgpca.batch.sources import Source
 from imgpca.errors import ImgpcaError
 
+PREVIEW = "preview"  # the one field that only the report page gets
+
 Record = dict[str, Any]
 Job = Callable[[Sequence[Source]], list[Record]]
+Advance = Callable[[int], None]
+
+
+class AnyRun(Protocol):
+    @property
+    def groups(self) -> list[list[Source]]: ...
+
+    @property
+    def total(self) -> int:
+        """The steps that `records` will tell `advance` of."""
+
+    def records(self, advance: Advance) -> Iterator[Record]: ...
 
 
 class Run(NamedTuple):
@@ -24,17 +38,26 @@ class Run(NamedTuple):
     def total(self) -> int:
         return sum(map(len, self.groups))
 
-    def records(self) -> Iterator[Record]:
+    def records(self, advance: Advance) -> Iterator[Record]:
         for group in self.groups:
             start = time.perf_counter()
             try:
                 results = self.job(group)
             except Exception as error:  # whatever one input does, the others go on
-                results = [{"status": "failed", "error": explain(error)}] * len(group)
-            seconds = round((time.perf_counter() - start) / len(group), 3)
+                results = [failed(error)] * len(group)
+            seconds = (time.perf_counter() - start) / len(group)
             for source, result in zip(group, results, strict=True):
-                blank = {"input": str(source.path), "output": None, "status": "ok", "error": None}
-                yield blank | {"notes": []} | result | {"seconds": seconds}
+                advance(1)
+                yield record_of(source.path, result, seconds)
+
+
+def record_of(path: Path, result: Record, seconds: float) -> Record:
+    blank: Record = {"input": str(path), "output": None, "status": "ok", "error": None, "notes": []}
+    return blank | result | {"seconds": round(seconds, 3)}
+
+
+def failed(error: Exception) -> Record:
+    return {"status": "failed", "error": explain(error)}
 
 
 def explain(error: Exception) -> str:
@@ -64,4 +87,6 @@ def to_json(record: Record) -> str:
     def finite(value: object) -> object:
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
-    return json.dumps({key: finite(value) for key, value in record.items()}, allow_nan=False)
+    return json.dumps(
+        {key: finite(value) for key, value in record.items() if key != PREVIEW}, allow_nan=False
+    )

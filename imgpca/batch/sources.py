@@ -1,12 +1,12 @@
 """Find the files that a command is to work on."""
 
-from collections import deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from imgpca.batch.names import find_namesakes
 from imgpca.errors import InputError, OptionError
+from imgpca.files.folders import walk
 
 
 class Source(NamedTuple):
@@ -30,7 +30,7 @@ def find_sources(
             sources.append(Source(given, Path(given.name), Path(given.name), None))
             continue
         prefix = Path(given.resolve().name if len(inputs) > 1 else "")
-        for path in _walk(given, suffixes, excluded):
+        for path in walk(given, suffixes, excluded):
             inner = path.relative_to(given)
             sources.append(Source(path, inner, prefix / inner, given))
     if not sources:
@@ -43,35 +43,6 @@ def find_sources(
     return [one._replace(has_namesake=found) for one, found in zip(once, namesakes, strict=True)]
 
 
-def _walk(folder: Path, suffixes: Collection[str], excluded: set[Path]) -> Iterator[Path]:
-    """Each folder once, by its own name if it has one here, and otherwise through a link.
-
-    A folder that cannot be listed is given as a file, so that it fails alone and by name.
-    """
-    root = folder.resolve()
-    outputs = [path for path in excluded if not root.is_relative_to(path)]
-    seen = set(root.parents)  # a link upwards would bring in the folder's neighbours
-    pending, links = [folder], deque[Path]()
-    while pending or links:
-        current = pending.pop() if pending else links.popleft()
-        real = current.resolve()
-        if real in seen or any(map(real.is_relative_to, outputs)):
-            continue
-        seen.add(real)
-        try:
-            paths = sorted(path for path in current.iterdir() if not path.name.startswith("."))
-            folders = dict.fromkeys(path for path in paths if path.is_dir())
-        except OSError:
-            yield current
-            continue
-        for path in paths:
-            # A broken link is to fail by name; a pipe would never end.
-            if path.suffix.lower() in suffixes and (path.is_file() or not path.exists()):
-                yield path
-        pending += [path for path in reversed(folders) if not path.is_symlink()]
-        links += [path for path in folders if path.is_symlink()]
-
-
 def group_sources(sources: Sequence[Source], together: bool) -> list[list[Source]]:
     """Each file alone; or each folder as one set, and the loose files as another."""
     if not together:
@@ -80,6 +51,12 @@ def group_sources(sources: Sequence[Source], together: bool) -> list[list[Source
     for source in sources:
         groups.setdefault(source.folder, []).append(source)
     return list(groups.values())
+
+
+def group_name(group: Sequence[Source]) -> Path:
+    if len(group) == 1:
+        return group[0].mirrored
+    return Path((group[0].folder or group[0].path.parent).resolve().name or "set")
 
 
 def find_reference(source: Source, reference: Path, suffixes: Collection[str]) -> Path:

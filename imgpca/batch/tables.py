@@ -5,11 +5,13 @@ import io
 import json
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from imgpca.files.atomic import atomic_file
 from imgpca.text import printable
 
+NUMBERS = (float, int)
 # Where a spreadsheet would see a formula. In many locales a semicolon starts a cell too.
 FORMULA = re.compile(r"(^|;)(?=[\s\"]*[-+=@\uff0d\uff0b\uff1d\uff20])")
 
@@ -26,6 +28,11 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]
 
 
 def _cell(value: object) -> object:
-    if isinstance(value, list | tuple | dict):
-        value = json.dumps(value)
-    return FORMULA.sub(r"\1'", printable(value)) if isinstance(value, str) else value
+    if isinstance(value, NUMBERS) or value is None:
+        return value
+    return _as_text(value if isinstance(value, str) else json.dumps(value))
+
+
+@lru_cache(maxsize=16)  # a file's name is repeated for each of its samples
+def _as_text(text: str) -> str:
+    return FORMULA.sub(r"\1'", printable(text))

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from imgpca.errors import OptionError
-from imgpca.options import AXES, MODES
+from imgpca.options import AXES, MODES, FitOptions
 
 METHOD, INPUT, OUTPUT = "Method", "Input", "Output"
 
@@ -23,12 +23,14 @@ Out = Annotated[
     Path, flag(OUTPUT, "The output folder; for one input, a file if you like.", "--out", "-o")
 ]
 Mode = Annotated[str, flag(METHOD, f"What one sample is: {', '.join(MODES)}.")]
+FitMode = Annotated[str, flag(METHOD, f"What one sample is: {', '.join(FitOptions.modes)}.")]
 K = Annotated[int | None, flag(METHOD, "Rebuild from the top k components.", "-k", "--k")]
 KeepVariance = Annotated[
     float | None,
     flag(METHOD, "Rebuild from the fewest components with this share of the variance."),
 ]
 PatchSize = Annotated[int, flag(METHOD, "The side of a patch in mode patch.")]
+Model = Annotated[Path | None, flag(METHOD, "Use this stored PCA, from imgpca fit.")]
 Workers = Annotated[int | None, flag(METHOD, "Threads to use.", show_default="one for each core")]
 Together = Annotated[bool, flag(INPUT, "Take each folder as one set.", "--together")]
 Axes = Annotated[str | None, flag(INPUT, f"What a file's axes are: {', '.join(AXES)}.")]
@@ -49,6 +51,7 @@ StripMetadata = Annotated[
 Format = Annotated[str | None, flag(OUTPUT, "Write this format, such as png or tif.")]
 Figure = Annotated[bool, flag(OUTPUT, "Draw before/after figures into OUT-figures.", "--figure")]
 Overwrite = Annotated[bool, flag(OUTPUT, "Replace outputs that exist.", "--overwrite")]
+Report = Annotated[Path | None, flag(OUTPUT, "Also write a .html, .csv or .json report.")]
 Json = Annotated[bool, flag(OUTPUT, "Print one JSON object for each input.", "--json")]
 Quiet = Annotated[bool, flag(OUTPUT, "Print errors only.", "--quiet", "-q")]
 

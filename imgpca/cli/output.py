@@ -3,14 +3,16 @@
 import sys
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from rich.cells import cell_len
 from rich.console import Console
-from rich.progress import track
+from rich.progress import Progress
 
-from imgpca.batch.records import Record, Run, to_json
+from imgpca.batch.records import AnyRun, Record, to_json
+from imgpca.batch.reports.report import Report
 from imgpca.text import printable
 
 MOST_ROWS = 30
@@ -35,6 +37,7 @@ VARIANCE = Column("variance", "{variance_kept:.1%}")
 RATIO = Column("ratio", "{ratio:.1f}")
 BYTES = Column("bytes", "{bytes:,}")
 QUALITY = (Column("PSNR", "{psnr:.2f}"), Column("SSIM", "{ssim:.3f}"), Column("RMSE", "{rmse:.3g}"))
+MODEL, MODEL_BYTES = Column("model", "{model}"), Column("model bytes", "{model_bytes:,}")
 PEAK = Column("peak", "{peak:g}")
 
 DENOISE = (
@@ -48,14 +51,35 @@ DENOISE = (
     Column("PSNR before", "{input_psnr:.2f}"),
     *QUALITY,
 )
-COMPRESS = (MODE, K, BYTES, RATIO, Column("to source", "{source_ratio:.1f}"), *QUALITY, PEAK)
+COMPRESS = (
+    MODE,
+    K,
+    BYTES,
+    MODEL_BYTES,
+    RATIO,
+    Column("to source", "{source_ratio:.1f}"),
+    *QUALITY,
+    PEAK,
+)
 DECOMPRESS = (Column("output", "{output}"),)
+SAMPLES = Column("samples", "{n_samples:,}")
+FIT = (MODE, SAMPLES, Column("k", "{k}"), VARIANCE, MODEL, MODEL_BYTES)
+ANALYZE = (
+    MODE,
+    SAMPLES,
+    K,
+    Column("chosen by", "{chosen_by}"),
+    VARIANCE,
+    Column("sigma", "{sigma:.3g}"),
+    Column("outliers", "{n_outliers:,}"),
+)
 COMPARE = (*QUALITY, Column("max error", "{max_error:.4g}"), PEAK)
 INFO = (
     Column("version", "{version}"),
     Column("codec", "{codec}"),
     MODE,
     Column("k", "{k}"),
+    MODEL,
     Column("shape", "{axes} {shape}"),
     Column("dtype", "{dtype}"),
     BYTES,
@@ -67,15 +91,28 @@ def complain(message: str) -> None:
     print(f"imgpca: {printable(message)}", file=sys.stderr)
 
 
-def show(run: Run, columns: Sequence[Column], as_json: bool, quiet: bool, out: Path | None) -> int:
+def show(
+    run: AnyRun,
+    columns: Sequence[Column],
+    as_json: bool,
+    quiet: bool,
+    out: Path | None,
+    report: Report | None,
+) -> int:
     """Do the run, and return the exit status."""
     console = Console(stderr=True)
     silent = quiet or as_json or not console.is_terminal
-    records = track(run.records(), "", run.total, console=console, transient=True, disable=silent)
+    progress = Progress(console=console, transient=True, disable=silent)
+    advance = partial(progress.advance, progress.add_task("", total=run.total))
+    if report:
+        report.check_writable()
     tally, last_error, interrupted = _Tally(), None, False
     try:
-        for record in records:
+        progress.start()
+        for record in run.records(advance):
             tally.add(record)
+            if report:
+                report.add(record)
             if as_json:
                 print(to_json(record), flush=True)
             if record["status"] == "failed":
@@ -85,6 +122,11 @@ def show(run: Run, columns: Sequence[Column], as_json: bool, quiet: bool, out: P
                 last_error = record["error"]
     except KeyboardInterrupt:
         interrupted = True
+    finally:
+        if not silent:
+            progress.stop()
+        if report:
+            report.write()
     if not (as_json or quiet):
         for line in (*_table(tally.rows, columns), *map(printable, _summary(tally, out))):
             print(line)

@@ -16,7 +16,14 @@ from imgpca.options import AnalyzeOptions
 from imgpca.pca.decomposition import Decomposition
 from imgpca.pca.estimator import PCA, fitted_pca
 from imgpca.pca.outliers import find_outliers
-from imgpca.pca.rank import count_for_share, find_noise_floor, noise_edge, numerical_rank
+from imgpca.pca.rank import (
+    NoiseFloor,
+    count_for_share,
+    find_noise_floor,
+    noise_edge,
+    numerical_rank,
+)
+from imgpca.vectorize.stack import Stack
 
 MOST_SCORED_SAMPLES = 2**20
 USUAL_SCORES = 10
@@ -42,8 +49,9 @@ class Analysis:
     ----------
     mode, sample_shape : as in `Model`.
     k, variance_kept : the suggested number of components, and their share of the variance.
-    chosen_by : "noise" if k counts the components above the noise edge; "variance" if it is the
-        fewest that hold 99% (or `keep_variance`); "k" if it was given.
+    chosen_by : "noise" if k counts the components that pass the noise edge and hold more signal
+        than noise; "variance" if it is the fewest that hold 99% (or `keep_variance`); "k" if it
+        was given.
     sigma, noise_edge : the white noise that the weakest components show, and the largest variance
         that it could explain. With `standardize`, both are in standard deviations.
     pca, variances, variance_ratios : the estimator with every component, and its spectrum.
@@ -69,7 +77,7 @@ class Analysis:
     places: Array = field(repr=False)
     outliers: Array = field(repr=False)
     ladder: tuple[Rung, ...] = field(repr=False)
-    _examples: Array = field(repr=False)  # NYXC
+    _examples: Stack = field(repr=False)
 
     @property
     def variances(self) -> Floats:
@@ -80,7 +88,7 @@ class Analysis:
         return self.pca.explained_variance_ratio_
 
 
-def examples_of(analysis: Analysis) -> Array:
+def examples_of(analysis: Analysis) -> Stack:
     """A few frames, or a part of a large one, on which to show the ladder."""
     return analysis._examples
 
@@ -91,7 +99,7 @@ def analyze_parts(parts: Callable[[], Iterable[Part]], options: AnalyzeOptions) 
     series = fit_series(survey.counting(parts()), options, options.standardize)
     fit, floor = series.fit, find_noise_floor(series.fit)
     asked = asked_k(fit, options)
-    k, chosen_by = _suggestion(fit, floor.k)
+    k, chosen_by = _suggestion(fit, floor)
     if asked is not None:
         k, chosen_by = asked, "k" if options.k else "variance"
     columns = min(max(2, asked or USUAL_SCORES), len(fit.variances))
@@ -116,12 +124,14 @@ def analyze_parts(parts: Callable[[], Iterable[Part]], options: AnalyzeOptions) 
         places=places,
         outliers=find_outliers(fit, scores[:, :USUAL_SCORES], rests),
         ladder=tuple(measures.ladder(peak)),
-        _examples=np.concatenate(survey.examples),
+        _examples=Stack(np.concatenate(survey.examples)),
     )
 
 
-def _suggestion(fit: Decomposition, above_noise: int) -> tuple[int, str]:
+def _suggestion(fit: Decomposition, floor: NoiseFloor) -> tuple[int, str]:
     """In clean data nearly every component stands above the noise, which is no advice."""
+    # With many samples the edge is so sharp that it passes components that are mostly noise.
+    above_noise = int((fit.variances[: floor.k] > 2 * floor.sigma**2).sum())
     for_share = count_for_share(fit, SUGGESTED_SHARE)
     if 2 * above_noise > len(fit.variances) and for_share < above_noise:
         return for_share, "variance"
@@ -166,7 +176,13 @@ class _Survey:
         for part in parts:
             frames = range(first, first := first + len(part.stack.pixels))
             for frame in (n - frames.start for n in wanted if n in frames):
-                self.examples.append(_shown_part(part.stack.filled[frame], series)[None].copy())
+                shown = Stack(
+                    _shown_part(part.stack.pixels[frame], series)[None], nodata=part.stack.nodata
+                )
+                gaps = shown.missing
+                self.examples.append(
+                    shown.pixels.copy() if gaps is None else np.where(gaps, np.nan, shown.pixels)
+                )
             yield part
         if first != self.frames:
             raise InputError("the images changed while they were analysed; try again")
@@ -203,10 +219,11 @@ class _Measures:
         outside = np.einsum("sf,sf->s", rest[kept], rest[kept]) - (leading**2).sum(axis=1)
         row = (scores[kept, : self._columns], outside, *(each[kept] for each in batch[2:]))
         self.rows.append(tuple(each.copy() for each in row))
-        weights = batch.valid * fit.scale**2
+        weights = None if batch.valid.all() and (fit.scale == 1).all() else batch.valid * fit.scale
         for rung, (start, stop) in enumerate(zip([0, *self._counts], self._counts, strict=False)):
             rest -= scores[:, start:stop] @ fit.components[start:stop]
-            self._errors[rung] += np.einsum("sf,sf,sf->", rest, rest, weights)
+            errors = (rest if weights is None else rest * weights).ravel()
+            self._errors[rung] += errors @ errors
         self._samples += len(rest)
         self._values += int(batch.valid.sum())
 

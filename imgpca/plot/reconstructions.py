@@ -18,7 +18,7 @@ EXACT_PSNR = 200  # beyond it there is only rounding error
 
 def ladder(analysis: Analysis, *, title: str = "") -> Figure:
     """Draw examples at rising k, each step with its value ratio and its error over all samples."""
-    examples = examples_of(analysis)
+    examples = examples_of(analysis).pixels
     pictures = [_laid_out(_rebuilt(analysis, rung.k)) for rung in analysis.ladder]
     pictures.append(_laid_out(examples.astype(float)))
     low, high = value_range(examples.dtype, pictures[-1])
@@ -46,12 +46,12 @@ def ladder(analysis: Analysis, *, title: str = "") -> Figure:
 
 def _rebuilt(analysis: Analysis, k: int) -> Floats:
     examples = examples_of(analysis)
-    windows = Windows(examples.shape, analysis.sample_shape[:2])
+    windows = Windows(examples.pixels.shape, analysis.sample_shape[:2])
     pieces = (
-        windows.scatter(analysis.pca.reconstruct(windows.gather(examples, block), k), block)
+        windows.scatter(analysis.pca.reconstruct(windows.gather(examples.filled, block), k), block)
         for block in windows.blocks()
     )
-    return windows.assemble(pieces, np.float64)
+    return examples.with_pixels(windows.assemble(pieces, np.float64)).pixels
 
 
 def _laid_out(frames: Floats) -> Floats:

@@ -112,6 +112,8 @@ class Windows:
         if region.shape[1:3] != (height, width):
             short = ((0, 0), (0, height - region.shape[1]), (0, width - region.shape[2]), (0, 0))
             region = np.pad(region, short, mode="edge")
+        if region.shape[1:3] == self.size:  # many small frames would each pay for the strides
+            return region.reshape(-1, self.n_features)
         windows = sliding_window_view(region, self.size, axis=(1, 2))
         windows = windows[:, :: self.stride[0], :: self.stride[1]]
         samples: Array = np.moveaxis(windows, 3, -1).reshape(-1, self.n_features)

@@ -8,13 +8,11 @@ from typing import Any
 
 import jinja2
 
-from imgpca.batch.records import Record
+from imgpca.batch.records import PREVIEW, Record
+from imgpca.batch.reports.previews import CARD_SIDE
 from imgpca.text import printable
 
 MOST_ROWS = 5000
-CARD_SIDE, LEAST_CROP_SIDE = 300, 60
-PREVIEW_BYTES = 48_000_000  # of pixels, before PNG shrinks them and base64 adds a third
-MOST_PREVIEWS = PREVIEW_BYTES // (6 * LEAST_CROP_SIDE**2)
 
 # A column appears if any record has its field. "s" marks text.
 COLUMNS = {
@@ -50,13 +48,6 @@ TOTALS = {
 SUMMARISED = ("ratio", "sigma", "psnr")
 
 
-def crop_side(images: int) -> int:
-    """Smaller crops for more images, so that the page stays quick to open and small to send."""
-    most = math.isqrt(PREVIEW_BYTES // (6 * max(images, 1)))
-    zoom = -(-CARD_SIDE // max(most, LEAST_CROP_SIDE))
-    return CARD_SIDE // zoom
-
-
 def render_page(
     command: str, version: str, records: Sequence[Record], totals: Record
 ) -> Iterator[str]:
@@ -90,7 +81,7 @@ def _row(record: Record, names: Sequence[str]) -> dict[str, Any]:
         "error": printable(record["error"] or ""),
         "cells": [(texts[name], record.get(name)) for name in names],
         "summary": ", ".join(f"{COLUMNS[n][0]} {texts[n]}" for n in SUMMARISED if texts.get(n)),
-        "preview": record.get("preview"),
+        "preview": record.get(PREVIEW),
     }
 
 

@@ -1,16 +1,34 @@
 """The crops that the page compares, pixel for pixel."""
 
 import io
-from typing import NamedTuple
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
 from PIL import Image
 
 from imgpca.arrays import Floats
-from imgpca.plot.display import busiest_crop, reduced, to_screen, value_range, view
 from imgpca.vectorize.stack import Stack
 
 RANGE_SIDE = 256
+CARD_SIDE, LEAST_CROP_SIDE = 300, 60
+PREVIEW_BYTES = 48_000_000  # of pixels, before PNG shrinks them and base64 adds a third
+MOST_PREVIEWS = PREVIEW_BYTES // (6 * LEAST_CROP_SIDE**2)
+
+
+class Previews(NamedTuple):
+    """The inputs that get a preview, and the side of its crop."""
+
+    paths: frozenset[Path]
+    side: int
+
+    @classmethod
+    def of(cls, paths: Sequence[Path]) -> Self:
+        """Smaller crops for more images, so that the page stays quick to open and small to send."""
+        most = max(math.isqrt(PREVIEW_BYTES // (6 * len(paths))), LEAST_CROP_SIDE)
+        return cls(frozenset(paths[:MOST_PREVIEWS]), CARD_SIDE // math.ceil(CARD_SIDE / most))
 
 
 class Preview(NamedTuple):
@@ -25,20 +43,23 @@ class Preview(NamedTuple):
 
 def make_preview(before: Stack, after: Stack, side: int) -> Preview:
     """Crop the first frame at its busiest. Deeper pixels are scaled to 8 bits, both sides alike."""
-    rows, columns = busiest_crop(after, side)
-    low, high = value_range(after.pixels.dtype, reduced(after, 0, RANGE_SIDE))
-    old, new = (view(stack, (slice(1), rows, columns))[0] for stack in (before, after))
+    from imgpca.plot import display  # it loads matplotlib
+
+    rows, columns = display.busiest_crop(after, side)
+    limits = display.value_range(after.pixels.dtype, display.reduced(after, 0, RANGE_SIDE))
+    old, new = (display.view(stack, (slice(1), rows, columns))[0] for stack in (before, after))
+    files = [_png(display.to_screen(crop, *limits), crop.shape[-1] == 1) for crop in (old, new)]
     frames, height, width, _ = after.pixels.shape
     place = f"{width}\N{MULTIPLICATION SIGN}{height}"
     if new.shape[:2] != (height, width):
         place = f"at x {columns.start}, y {rows.start} of {place}"
     place += f", first of {frames:,} frames" * (frames > 1)
-    return Preview(_png(old, low, high), _png(new, low, high), new.shape[1], len(new), place)
+    return Preview(files[0], files[1], new.shape[1], len(new), place)
 
 
-def _png(values: Floats, low: float, high: float) -> bytes:
-    screen = np.rint(255 * to_screen(values, low, high)).astype(np.uint8)
-    mode = ("L" if values.shape[-1] == 1 else "RGB") + "A" * bool(screen[..., 3].min() < 255)
+def _png(rgba: Floats, is_gray: bool) -> bytes:
+    screen = np.rint(255 * rgba).astype(np.uint8)
+    mode = ("L" if is_gray else "RGB") + "A" * bool(screen[..., 3].min() < 255)
     file = io.BytesIO()
     Image.fromarray(screen).convert(mode).save(file, "PNG")
     return file.getvalue()
