@@ -21,6 +21,7 @@ from imgpca.arrays import Array
 from imgpca.codec.container import MAGIC
 from imgpca.errors import ImgpcaError
 from imgpca.files.suffixes import PACKED_SUFFIX
+from imgpca.limits import MAX_PIXELS, check_pixels
 
 # Pillow's mode for each pixel type and count of channels that it can hold without loss.
 MODES = {
@@ -48,6 +49,8 @@ class IpcaImageFile(ImageFile.ImageFile):
         assert self.fp is not None
         try:
             self._packed = Packed(self.fp.read())
+            # Pillow's own limit looks at one frame, but all are decoded together.
+            check_pixels(self._packed.header.shape, MAX_PIXELS)
         except ImgpcaError as error:
             raise OSError(str(error)) from error
         head = self._packed.header

@@ -61,3 +61,9 @@ def test_a_damaged_file_raises_pillows_kind_of_error():
     data = imgpca.compress(np.eye(9, dtype="u1"), k=1, mode="rows").data
     with pytest.raises(OSError, match="damaged"):
         Image.open(io.BytesIO(data[:-3]))
+
+
+def test_the_pixel_limit_counts_every_frame(digits, monkeypatch):
+    monkeypatch.setattr(imgpca.pillow, "MAX_PIXELS", 2 * 784)
+    with pytest.raises(OSError, match="2,352 pixels, over the limit"):
+        opened(digits[:3], axes="NYX")
