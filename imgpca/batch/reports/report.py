@@ -2,7 +2,6 @@
 
 import json
 import os
-from importlib.metadata import version
 from pathlib import Path
 
 from imgpca.batch.records import Record, to_json
@@ -53,6 +52,8 @@ class Report:
             header = [*dict.fromkeys(name for record in records for name in record)]
             write_csv(self.path, header, (map(record.get, header) for record in records))
             return
+        from importlib.metadata import version  # it would slow every start-up
+
         totals = totals_of(records)
         if self._suffix == ".html":
             from imgpca.batch.reports.page import render_page
