@@ -15,11 +15,11 @@ from pathlib import Path
 
 import atheris
 
-# numba cannot compile instrumented code.
-KERNELS = ["basis", "blocks", "few_levels", "prediction", "range_coder"]
-compiled = [] if os.environ.get("NUMBA_DISABLE_JIT") else KERNELS
-excluded = ["imgpca.runtime", *(f"imgpca.codec.{name}" for name in compiled)]
-with atheris.instrument_imports(include=["imgpca"], exclude=excluded):
+if not os.environ.get("NUMBA_DISABLE_JIT"):  # numba cannot compile instrumented code
+    import imgpca.codec.basis
+    import imgpca.codec.blocks.decoder
+
+with atheris.instrument_imports(include=["imgpca"]):
     import imgpca
     import imgpca.codec.adaptive_decoder
     import imgpca.codec.decoder

@@ -17,7 +17,7 @@ from imgpca.noise.model import NoiseModel, opponent_rotation
 from imgpca.noise.stabilising import restore, stabilise
 from imgpca.runtime.threads import ordered_map
 
-REGION_SIDE = 1536  # bounds the memory, whatever the frame's size
+REGION_SIDE = 1280  # bounds the memory, whatever the frame's size
 MARGIN = 64  # context around a region; a multiple of the coarsest scale
 FARTHEST = 1e5  # in sigmas from the median; float32 would resolve no noise beyond it
 POOLED_PIXELS = 64 * 64  # frames up to this size hold too few patches of their own
@@ -66,13 +66,14 @@ def denoise_adaptive(pixels: Array, colour: bool, noise: NoiseModel, tuning: Tun
     """Denoise NYXC pixels. No frame is averaged with another, so brief events survive."""
     frames, height, width, channels = pixels.shape
     pooled = frames >= LEAST_POOLED_FRAMES and height * width <= POOLED_PIXELS
+    method = _denoise_set if pooled else denoise_frames
+    if colour or channels == 1:
+        result, only = method(pixels, noise, tuning)
+        return Denoised(result, noise, only)
     result, kept = pixels.copy(), []
-    for first in range(1 if colour else channels):
-        part, model = (
-            (..., noise) if colour else (np.s_[..., first : first + 1], noise.channel(first))
-        )
+    for band in range(channels):
+        model, part = noise.channel(band), np.s_[..., band : band + 1]
         if any(model.gains) or any(model.variances):
-            method = _denoise_set if pooled else denoise_frames
             result[part], part_kept = method(pixels[part], model, tuning)
             kept.append(part_kept)
     return Denoised(result, noise, Kept.mean(kept) if kept else None)
