@@ -1,7 +1,7 @@
 """The vectorization on its own."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -24,11 +24,11 @@ class Layout:
     mode: str
     axes: str
     dtype: np.dtype[Any]
-    windows: Windows
+    _windows: Windows = field(repr=False)
 
     @property
     def matrix_shape(self) -> tuple[int, int]:
-        return self.windows.n_samples, self.windows.n_features
+        return self._windows.n_samples, self._windows.n_features
 
 
 def to_vectors(
@@ -57,13 +57,13 @@ def to_vectors(
     True
     """
     pixels, layout = _lay_out(image, mode, patch_size, overlap, axes, channel_axis)
-    size = layout.windows.n_samples * layout.windows.n_features * pixels.itemsize
-    if layout.windows.overlap and size > MAX_OVERLAPPING_BYTES:
+    size = layout._windows.n_samples * layout._windows.n_features * pixels.itemsize
+    if layout._windows.overlap and size > MAX_OVERLAPPING_BYTES:
         raise InputError(
             f"all overlapping patches would take {size / 1e9:.1f} GB; take them in batches from "
             "imgpca.iter_vectors"
         )
-    return layout.windows.gather_all(pixels), layout
+    return layout._windows.gather_all(pixels), layout
 
 
 def iter_vectors(
@@ -77,7 +77,7 @@ def iter_vectors(
 ) -> tuple[Iterator[Array], Layout]:
     """The rows of `to_vectors` in batches of about a million values, made as they are needed."""
     pixels, layout = _lay_out(image, mode, patch_size, overlap, axes, channel_axis)
-    windows = layout.windows
+    windows = layout._windows
     return (windows.gather(pixels, block).copy() for block in windows.blocks()), layout
 
 
@@ -86,7 +86,7 @@ def from_vectors(matrix: ArrayLike | Iterator[Array], layout: Layout) -> Array:
 
     Overlapping patches are averaged. The result has the original shape and dtype.
     """
-    windows = layout.windows
+    windows = layout._windows
     if not isinstance(matrix, Iterator):
         whole = _checked(matrix, layout.matrix_shape)
         matrix = (whole[block.samples] for block in windows.blocks())

@@ -13,7 +13,7 @@ from imgpca.denoising.result import Denoised, Tuning
 from imgpca.groups.pyramid import denoise_planes
 from imgpca.groups.settings import Kept
 from imgpca.noise.local import local_levels
-from imgpca.noise.model import NoiseModel, opponent_rotation
+from imgpca.noise.model import NoiseModel, amplitudes, band_model, opponent_rotation
 from imgpca.noise.stabilising import restore, stabilise
 from imgpca.runtime.threads import ordered_map
 
@@ -72,7 +72,7 @@ def denoise_adaptive(pixels: Array, colour: bool, noise: NoiseModel, tuning: Tun
         return Denoised(result, noise, only)
     result, kept = pixels.copy(), []
     for band in range(channels):
-        model, part = noise.channel(band), np.s_[..., band : band + 1]
+        model, part = band_model(noise, band), np.s_[..., band : band + 1]
         if any(model.gains) or any(model.variances):
             result[part], part_kept = method(pixels[part], model, tuning)
             kept.append(part_kept)
@@ -124,7 +124,7 @@ def _denoise_set(pixels: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Arra
     result = cells.reshape(-1, *pixels.shape[1:])[:frames]
     if not noise.correlated:
         planes = Planes(pixels, noise)
-        levels = np.float32(tuning.strength) * noise.amplitudes(np.zeros((1, 1, 1)))
+        levels = np.float32(tuning.strength) * amplitudes(noise, np.zeros((1, 1, 1)))
         classed = denoise_pooled(planes.values / levels, tuning.effort, tuning.workers) * levels
         result = (result + planes.to_pixels(classed)) / 2
     return to_dtype(result, pixels.dtype), kept

@@ -11,7 +11,7 @@ from imgpca.arrays import Array
 from imgpca.groups.settings import Kept, Pass
 from imgpca.groups.sweep import LEAST_SIDE, run_passes
 from imgpca.noise.cosines import frequencies_of, from_cosines, pad_for_transform, to_cosines
-from imgpca.noise.model import NoiseModel
+from imgpca.noise.model import NoiseModel, amplitudes
 
 SCALES = 3
 LEAST_COARSE_SIDE = 24
@@ -39,10 +39,10 @@ def denoise_planes(
 
     def denoise_scale(scale: int) -> tuple[Array, Kept]:
         band = coefficients[:, : padded.shape[1] >> scale, : padded.shape[2] >> scale]
-        levels = noise.amplitudes(np.array([[TYPICAL_FREQUENCY / 2**scale]]))
+        levels = amplitudes(noise, np.array([[TYPICAL_FREQUENCY / 2**scale]]))
         if noise.correlated:
             # Whitening halfway does better than fully, which magnifies the spectrum's errors.
-            levels = np.sqrt(levels * noise.amplitudes(frequencies_of(band) / 2**scale))
+            levels = np.sqrt(levels * amplitudes(noise, frequencies_of(band) / 2**scale))
         levels = levels * np.float32(strength)
         planes = from_cosines(band / levels) if scale or noise.correlated else padded / levels
         result, kept = run_passes(planes, passes, workers, (origin[0] >> scale, origin[1] >> scale))

@@ -5,7 +5,7 @@ from scipy.ndimage import percentile_filter
 
 from imgpca.arrays import Array
 from imgpca.noise.cosines import frequencies_of, from_cosines, pad_for_transform, to_cosines
-from imgpca.noise.model import NoiseModel
+from imgpca.noise.model import NoiseModel, amplitudes
 
 CELL, NEIGHBOURHOOD = 8, 5  # pixels, and cells
 # For luma and chroma: the middle and width of the band in which a camera's detail is mostly
@@ -24,7 +24,7 @@ def local_levels(planes: Array, noise: NoiseModel) -> tuple[Array, Array]:
     middle, breadth, correction = BANDS[:channels].T[..., None, None]
     band = np.exp(-(((frequencies - middle) / breadth) ** 2))
     band *= correction / np.sqrt((band**2).mean(axis=(1, 2), keepdims=True))
-    energy = from_cosines(coefficients * band / noise.amplitudes(frequencies)) ** 2
+    energy = from_cosines(coefficients * band / amplitudes(noise, frequencies)) ** 2
     cells = energy.reshape(channels, -1, CELL, energy.shape[2] // CELL, CELL).mean(axis=(2, 4))
     if channels == 3:
         cells[1:] = cells[1:].mean(axis=0)

@@ -67,16 +67,6 @@ class NoiseModel:
         """Whether neighbouring pixels share noise."""
         return any(max(row) > min(row) for row in self.spectrum or ())
 
-    def channel(self, index: int) -> Self:
-        """The model of one band."""
-        if len(self.gains) == 1:
-            return self
-        one = slice(index, index + 1)
-        spectrum = self.spectrum and self.spectrum[one]
-        return replace(
-            self, gains=self.gains[one], variances=self.variances[one], spectrum=spectrum
-        )
-
     def scaled(self, factor: float) -> Self:
         """The same kind of noise with `factor` times the standard deviation."""
         return replace(
@@ -86,7 +76,17 @@ class NoiseModel:
             variances=tuple(float(variance * factor**2) for variance in self.variances),
         )
 
-    def amplitudes(self, frequencies: Floats) -> Floats:
-        """The spectrum at any frequencies, with a first axis for its rows."""
-        rows = self.spectrum or ((1.0,) * len(FREQUENCIES),)
-        return np.array([np.interp(frequencies, FREQUENCIES, row) for row in rows], np.float32)
+
+def band_model(model: NoiseModel, index: int) -> NoiseModel:
+    """The model of one band."""
+    if len(model.gains) == 1:
+        return model
+    one = slice(index, index + 1)
+    spectrum = model.spectrum and model.spectrum[one]
+    return replace(model, gains=model.gains[one], variances=model.variances[one], spectrum=spectrum)
+
+
+def amplitudes(model: NoiseModel, frequencies: Floats) -> Floats:
+    """The spectrum at any frequencies, with a first axis for its rows."""
+    rows = model.spectrum or ((1.0,) * len(FREQUENCIES),)
+    return np.array([np.interp(frequencies, FREQUENCIES, row) for row in rows], np.float32)
