@@ -65,6 +65,11 @@ def test_the_default_follows_the_range_in_use(gray):
     assert 0.008 * spread < imgpca.compress(image).rmse <= 0.01 * spread
 
 
+def test_the_default_spares_a_dim_channel(gray):
+    bands = np.dstack([gray * 100.0, gray[::-1]])
+    assert imgpca.compress(bands, alpha=False).rmse <= 0.01 * np.ptp(gray)
+
+
 def test_an_unreachable_size_names_the_nearest(photo):
     with pytest.raises(imgpca.OptionError, match=r"smallest file takes \d+ bytes") as caught:
         imgpca.compress(photo, max_bytes=10)

@@ -233,9 +233,18 @@ def _textbook_coder(source: Source, mode: str, options: CompressOptions) -> TopK
 
 
 def _default_error(source: Source) -> float:
-    """An RMS error of 1% of the range that the data uses, which a few hot pixels do not set."""
-    values = source.pixels.flat[:: source.pixels.size // 2**18 | 1].astype(float)
-    used = float(np.ptp(np.quantile(values, [0.001, 0.999]))) or source.highest - source.lowest
+    """An RMS error of 1% of the range that the data uses, which a few hot pixels do not set.
+
+    Of a few bands, such as a micrograph's, the dimmest counts.
+    """
+    channels = source.pixels.shape[3]
+    stride = source.pixels.size // channels // 2**17 | 1
+    if source.stack.colour or channels > MOST_COLOUR_CHANNELS:
+        bands = [source.pixels.flat[:: stride * channels + 1]]
+    else:
+        bands = [source.pixels[..., band].flat[::stride] for band in range(channels)]
+    ranges = [float(np.ptp(np.quantile(band.astype(float), [0.001, 0.999]))) for band in bands]
+    used = min(filter(None, ranges), default=source.highest - source.lowest)
     return (DEFAULT_ERROR_SHARE * used) ** 2
 
 

@@ -33,6 +33,10 @@ class Model:
     sigma : the level of white noise that the fitted images showed.
     """
 
+    mode: str
+    sample_shape: tuple[int, int, int]
+    sigma: float
+
     def __init__(self, series: SeriesFit, sigma: float) -> None:
         self.mode, self.sample_shape, self.decomposition = series
         self.sigma = sigma

@@ -1,0 +1,93 @@
+"""interface.txt is a promise to users: lines may be added to it, but none may change or go."""
+
+import dataclasses
+import inspect
+import json
+from pathlib import Path
+
+import typer.main
+
+import imgpca
+from imgpca.cli.main import app
+
+ROOT = Path(__file__).parents[1]
+PINNED = (ROOT / "tests" / "interface.txt").read_text().splitlines()
+
+RUNS = [
+    "denoise in --add-noise 9 --effort fast --report denoise.json",
+    "fit in -k 3 --report fit.json",
+    "compress in --model model.npz --report compress.json",
+    "decompress compressed --model model.npz --report decompress.json",
+    "info compressed",
+    "compare in denoised",
+    "analyze in",
+]
+
+
+def pinned(kind):
+    return {line.removeprefix(f"{kind} ") for line in PINNED if line.startswith(f"{kind} ")}
+
+
+def parameters(name, function):
+    for place, (word, one) in enumerate(inspect.signature(function).parameters.items()):
+        default = "" if one.default is one.empty else f"={one.default!r}"
+        where = {one.KEYWORD_ONLY: "keyword", one.VAR_KEYWORD: "keywords"}.get(one.kind, place)
+        if word not in ("self", "cls"):
+            yield f"{name}({word}{default}) {where}"
+
+
+def python_names():
+    public = {name: getattr(imgpca, name) for name in imgpca.__all__}
+    public |= {f"plot.{name}": getattr(imgpca.plot, name) for name in imgpca.plot.__all__}
+    for name, thing in public.items():
+        yield name
+        if inspect.isfunction(thing) or name in ("PCA", "Picture", "NoiseModel"):
+            yield from parameters(name, thing)
+        if not inspect.isclass(thing):
+            continue
+        if issubclass(thing, Exception):
+            yield f"{name} is a {thing.__base__.__name__}"
+        fields = thing.__dataclass_fields__ if dataclasses.is_dataclass(thing) else ()
+        for member in {*vars(thing), *fields, *inspect.get_annotations(thing)}:
+            if not member.startswith("_"):
+                yield f"{name}.{member}"
+                if callable(method := getattr(thing, member, None)):
+                    yield from parameters(f"{name}.{member}", method)
+
+
+def flags():
+    for name, command in typer.main.get_command(app).commands.items():
+        for one in command.params:
+            yield from (f"{name} {flag} = {one.default}" for flag in one.opts + one.secondary_opts)
+
+
+def json_keys(cli, gray):
+    Path("in").mkdir()
+    imgpca.write("in/a.png", gray[:40, :40])
+    for run in RUNS:
+        command, *arguments = run.split()
+        (record,) = cli(command, *arguments, "--json").records
+        assert record["status"] == "ok", record
+        yield from (f"{command} {key}" for key in record)
+    for path in Path().glob("*.json"):
+        report = json.loads(path.read_text())
+        yield from (f"report {key}" for key in report)
+        yield from (f"totals {key}" for key in report["totals"])
+
+
+def test_python_names():
+    assert set(python_names()) == pinned("python")
+
+
+def test_flags():
+    assert set(flags()) == pinned("flag")
+
+
+def test_json_keys(cli, gray):
+    assert set(json_keys(cli, gray)) == pinned("json")
+
+
+def test_the_manual_has_every_flag_and_key():
+    manual = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "docs").glob("*.md"))
+    words = {line.split()[1] for line in pinned("flag") | pinned("json")} - {"inputs", "images"}
+    assert [word for word in words if f"`{word}" not in manual] == []
