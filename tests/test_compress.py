@@ -70,6 +70,13 @@ def test_the_default_spares_a_dim_channel(gray):
     assert imgpca.compress(bands, alpha=False).rmse <= 0.01 * np.ptp(gray)
 
 
+@pytest.mark.parametrize("fill", [-9999, np.finfo("f4").min])
+def test_the_default_is_not_set_by_a_fill_value(gray, fill):
+    image = gray[:100, :100].astype("f4")
+    image[:30] = fill
+    assert imgpca.compress(image).rmse <= 0.01 * np.ptp(gray)
+
+
 def test_an_unreachable_size_names_the_nearest(photo):
     with pytest.raises(imgpca.OptionError, match=r"smallest file takes \d+ bytes") as caught:
         imgpca.compress(photo, max_bytes=10)

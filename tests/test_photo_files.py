@@ -1,3 +1,5 @@
+import io
+
 """Formats other than TIFF keep their pixels and their metadata, or say what they cannot hold."""
 
 import struct
@@ -291,3 +293,14 @@ def test_the_limit_of_pillow_is_neither_applied_nor_changed(tmp_path, small, mon
     imgpca.write(tmp_path / f"a.{suffix}", small)
     assert imgpca.read(tmp_path / f"a.{suffix}").shape == small.shape
     assert Image.MAX_IMAGE_PIXELS == 10
+
+
+def test_a_gif_frame_may_enlarge_the_canvas(tmp_path):
+    small, large = io.BytesIO(), io.BytesIO()
+    Image.new("L", (2, 2), 50).save(small, "GIF", optimize=False)
+    Image.new("L", (4, 3), 200).save(large, "GIF", optimize=False)
+    header_and_palette = 13 + 3 * 256
+    (tmp_path / "a.gif").write_bytes(small.getvalue()[:-1] + large.getvalue()[header_and_palette:])
+    first, second = imgpca.read(tmp_path / "a.gif").pixels
+    assert first.tolist() == [[50, 50, 0, 0], [50, 50, 0, 0], [0, 0, 0, 0]]
+    assert (second == 200).all()

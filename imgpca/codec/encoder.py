@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from imgpca.arrays import Mask
+from imgpca.arrays import Array, Mask
 from imgpca.codec import container, header, members, pixel_encoder
 from imgpca.codec.adaptive_decoder import MOST_CHANNELS
 from imgpca.codec.adaptive_encoder import AdaptiveCoder
@@ -243,9 +243,14 @@ def _default_error(source: Source) -> float:
         bands = [source.pixels.flat[:: stride * channels + 1]]
     else:
         bands = [source.pixels[..., band].flat[::stride] for band in range(channels)]
-    ranges = [float(np.ptp(np.quantile(band.astype(float), [0.001, 0.999]))) for band in bands]
-    used = min(filter(None, ranges), default=source.highest - source.lowest)
+    used = min(filter(None, map(_used_range, bands)), default=source.highest - source.lowest)
     return (DEFAULT_ERROR_SHARE * used) ** 2
+
+
+def _used_range(values: Array) -> float:
+    """The extremes are left out, since one of them may be a fill value that nobody declared."""
+    inner = values[(values != values.min()) & (values != values.max())].astype(float)
+    return float(np.ptp(np.quantile(inner, [0.001, 0.999]))) if inner.size else 0.0
 
 
 def _either(first: Mask | None, second: Mask | None) -> Mask | None:
