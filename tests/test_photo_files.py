@@ -1,7 +1,6 @@
-import io
-
 """Formats other than TIFF keep their pixels and their metadata, or say what they cannot hold."""
 
+import io
 import struct
 import sys
 import zlib
