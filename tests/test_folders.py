@@ -13,7 +13,7 @@ from file_builders import files_in
 from numpy.testing import assert_array_equal
 
 import imgpca
-from imgpca.batch import jobs
+from imgpca.batch import denoising
 
 SAME = ("--sigma", 0)
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs links, pipes and signals")
@@ -105,7 +105,7 @@ def test_no_archive_is_written_that_would_be_refused(cli):
 
 def test_an_interrupted_run_resumes(cli, monkeypatch):
     put("in/a.png", "in/b.png", "in/c.png")
-    save = jobs.save
+    save = denoising.save
 
     def impatient(path, *arguments):
         if path.name == "b.png":
@@ -113,8 +113,8 @@ def test_an_interrupted_run_resumes(cli, monkeypatch):
         return save(path, *arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(jobs, "save", impatient)
-        run = cli("denoise", "in", *SAME)
+        patch.setattr(denoising, "save", impatient)
+        run = cli("denoise", "in", *SAME, "--workers", 1)
     assert run.code == 130 and "1 done" in run.out and "resume" in run.err
     records = cli("denoise", "in", *SAME, "--json").records
     assert [record["status"] for record in records] == ["skipped", "ok", "ok"]

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image, ImageOps
 
 import imgpca
-from imgpca.batch import jobs
+from imgpca.batch import denoising
 from imgpca.batch.reports.previews import Previews
 from imgpca.batch.tables import write_csv
 
@@ -129,11 +129,11 @@ def test_a_report_that_cannot_be_written_stops_the_run_first(cli, folder):
 
 
 def test_an_interrupted_run_reports_what_it_finished(cli, folder, monkeypatch):
-    def save(path, *arguments, save=jobs.save):
+    def save(path, *arguments, save=denoising.save):
         if path.name == "b.png":
             raise KeyboardInterrupt
         return save(path, *arguments)
 
-    monkeypatch.setattr(jobs, "save", save)
+    monkeypatch.setattr(denoising, "save", save)
     assert cli("denoise", folder, *QUICK, "--report", "r.csv").code == 130
     assert [Path(row[0]).name for row in rows_of("r.csv")[1:]] == ["a.png"]

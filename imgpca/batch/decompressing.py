@@ -6,6 +6,7 @@ from pathlib import Path
 
 from imgpca.batch.destination import Destination
 from imgpca.batch.names import converted_name, find_namesakes, is_contained, unpacked_name
+from imgpca.batch.orders import Order
 from imgpca.batch.records import Record, skipped
 from imgpca.batch.sources import Source
 from imgpca.codec.container import damaged
@@ -23,25 +24,29 @@ from imgpca.vectorize.stack import Stack
 @dataclass(frozen=True)
 class DecompressJob:
     options: JobOptions
-    destination: Destination
     strip_metadata: bool
     suffix: str | None
 
-    def __call__(self, group: Sequence[Source]) -> list[Record]:
+    def claim(self, destination: Destination, group: Sequence[Source]) -> Order:
         (source,) = group
         packed = open_packed(source.path, self.options.max_pixels)
-        self.destination.expect(len(packed[0].members))
+        destination.expect(len(packed[0].members))
         blanks = _files(packed, [blank_stack(section) for section in packed])
         outputs = [
-            self.destination.claim(self._output_name(name, has_namesake, sections))
+            destination.claim(self._output_name(name, has_namesake, sections))
             for (name, has_namesake), sections in zip(
-                self._names(source, packed[0]), blanks, strict=True
+                self._names(source, packed[0], destination), blanks, strict=True
             )
         ]
-        wanted = [self.destination.wants(output) for output in outputs]
-        where = outputs[0] if len(outputs) == 1 else self.destination.out / source.mirrored.parent
+        wanted = [destination.wants(output) for output in outputs]
+        where = outputs[0] if len(outputs) == 1 else destination.out / source.mirrored.parent
         if not any(wanted):
-            return [skipped(where)]
+            return Order(group, verdict=[skipped(where)])
+        return Order(group, outputs, wanted, shown_output=where)
+
+    def __call__(self, order: Order) -> list[Record]:
+        outputs, wanted = order.outputs, order.wanted
+        packed = open_packed(order.group[0].path, self.options.max_pixels)
         files = _files(
             packed, [section.decode(self.options.workers, self.options.model) for section in packed]
         )
@@ -49,14 +54,20 @@ class DecompressJob:
         for sections, output, write in zip(files, outputs, wanted, strict=True):
             if write:
                 notes += save(output, list(map(self._finished, sections)), format_of_name(output))
-        record = {"output": str(where), "mode": packed[0].header.mode, "files": sum(wanted)}
+        record = {
+            "output": str(order.shown_output),
+            "mode": packed[0].header.mode,
+            "files": sum(wanted),
+        }
         return [record | {"sections": len(packed), "notes": list(dict.fromkeys(notes))}]
 
     def _finished(self, section: Section) -> Section:
         section = section._replace(stack=section.stack.clipped(section.metadata.max_value))
         return stripped(section) if self.strip_metadata else section
 
-    def _names(self, source: Source, packed: Packed) -> list[tuple[Path, bool]]:
+    def _names(
+        self, source: Source, packed: Packed, destination: Destination
+    ) -> list[tuple[Path, bool]]:
         """The name of each file that went in, and whether it has a namesake."""
         stored = [member.name for member in packed.members]
         if stored == [""]:
@@ -66,7 +77,7 @@ class DecompressJob:
                 raise damaged(f"the stored name {name!r} leads out of the output folder")
         names = [source.mirrored.parent / name for name in stored]
         for path in names:
-            self.destination.require_inside(path)
+            destination.require_inside(path)
         return list(zip(names, find_namesakes(names), strict=True))
 
     def _output_name(self, name: Path, has_namesake: bool, sections: Sequence[Section]) -> Path:

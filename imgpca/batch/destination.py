@@ -60,6 +60,15 @@ def _real(path: Path) -> Path:
     return Path(os.path.realpath(path))  # unlike Path.resolve, it takes a link that loops
 
 
+def _is_one_place(path: Path, other: Path) -> bool:
+    """Of two spellings. If neither is written yet, a folder above shows how the disk reads them."""
+    if not (path.exists() or other.exists()):
+        named = (up for up in path.parents if up.name != up.name.swapcase() and up.exists())
+        path = next(named, path)
+        other = path.with_name(path.name.swapcase())
+    return path.exists() and other.exists() and path.samefile(other)
+
+
 class _Places:
     """A set of paths, in which links, and letter case where the disk ignores it, count as one."""
 
@@ -77,6 +86,6 @@ class _Places:
     def __contains__(self, path: Path) -> bool:
         real = os.path.realpath(path)
         return any(
-            other == real or (path.exists() and Path(other).exists() and path.samefile(other))
+            other == real or _is_one_place(Path(real), Path(other))
             for other in self._spellings.get(self._folded(real), ())
         )

@@ -2,14 +2,18 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from imgpca.api.noise import estimate_noise
+from imgpca.batch.compressing import CompressJob
 from imgpca.batch.decompressing import DecompressJob
+from imgpca.batch.denoising import DenoiseJob
 from imgpca.batch.destination import Destination
-from imgpca.batch.jobs import CompareJob, CompressJob, DenoiseJob, info_job
-from imgpca.batch.records import Run
+from imgpca.batch.inspecting import CompareJob, info_job
+from imgpca.batch.outcomes import Extras
 from imgpca.batch.reports.previews import Previews
+from imgpca.batch.runs import Run
 from imgpca.batch.series import FitJob, SeriesRun
 from imgpca.batch.sets import load_set
 from imgpca.batch.sources import Source, find_sources, group_sources
@@ -39,6 +43,7 @@ class Files:
     format: str | None = None
     strip_metadata: bool = False
     report: Path | None = None
+    scheduler: str | None = None
 
     @property
     def suffix(self) -> str | None:
@@ -50,10 +55,9 @@ class Files:
             raise OptionError(f"format={self.format!r} is unknown; use one of {known}")
         return suffix
 
-    def previews(self, sources: Sequence[Source]) -> Previews | None:
-        if self.report is None or self.report.suffix.lower() != ".html":
-            return None
-        return Previews.of([source.path for source in sources])
+    def extras(self, sources: Sequence[Source]) -> Extras:
+        has_page = self.report is not None and self.report.suffix.lower() == ".html"
+        return Extras(self.figure, Previews.of([one.path for one in sources]) if has_page else None)
 
     def locate(
         self, reads: Collection[str], writes: Collection[str]
@@ -84,35 +88,30 @@ def plan_denoise(
         destination.protect([noise_image])
         example = load_set([noise_image], options, name_errors=True).stack.to_picture()
         options = replace(options, noise=estimate_noise(example))
+    names_format = bool(files.suffix) or destination.is_file
     job = DenoiseJob(
-        options,
-        destination,
-        files.figure,
-        files.previews(sources),
-        files.strip_metadata,
-        files.suffix,
-        reference,
+        replace(options, workers=None), files.strip_metadata, files.suffix, names_format
     )
-    return Run(job, group_sources(sources, files.together or options.mode == "image"))
+    claim = partial(job.claim, destination, files.extras(sources), reference)
+    groups = group_sources(sources, files.together or options.mode == "image")
+    return Run(job, groups, claim, options.workers, files.scheduler)
 
 
 def plan_compress(files: Files, options: CompressOptions) -> Run:
     sources, destination = files.locate(IMAGE_FORMATS, PACKED)
     groups = group_sources(sources, files.together or options.mode == "image")
     destination.expect(len(groups))
-    return Run(
-        CompressJob(
-            options, destination, files.figure, files.previews(sources), files.strip_metadata
-        ),
-        groups,
-    )
+    job = CompressJob(replace(options, workers=None), files.strip_metadata)
+    claim = partial(job.claim, destination, files.extras(sources))
+    return Run(job, groups, claim, options.workers, files.scheduler)
 
 
 def plan_decompress(files: Files, options: JobOptions) -> Run:
     sources, destination = files.locate(PACKED, IMAGE_FORMATS)
     destination.expect(len(sources))
-    job = DecompressJob(options, destination, files.strip_metadata, files.suffix)
-    return Run(job, group_sources(sources, False))
+    job = DecompressJob(replace(options, workers=None), files.strip_metadata, files.suffix)
+    claim = partial(job.claim, destination)
+    return Run(job, group_sources(sources, False), claim, options.workers, files.scheduler)
 
 
 def plan_fit(files: Files, options: FitOptions) -> SeriesRun:

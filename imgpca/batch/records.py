@@ -2,10 +2,9 @@
 
 import json
 import math
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from imgpca.batch.sources import Source
 from imgpca.errors import ImgpcaError
@@ -13,8 +12,7 @@ from imgpca.errors import ImgpcaError
 PREVIEW = "preview"  # the one field that only the report page gets
 
 Record = dict[str, Any]
-Job = Callable[[Sequence[Source]], list[Record]]
-Advance = Callable[[int], None]
+Advance = Callable[[float], None]
 
 
 class AnyRun(Protocol):
@@ -25,30 +23,7 @@ class AnyRun(Protocol):
     def total(self) -> int:
         """The steps that `records` will tell `advance` of."""
 
-    def records(self, advance: Advance) -> Iterator[Record]: ...
-
-
-class Run(NamedTuple):
-    """A job, which gives the records of a group's sources, and the groups that it is to do."""
-
-    job: Job
-    groups: list[list[Source]]
-
-    @property
-    def total(self) -> int:
-        return sum(map(len, self.groups))
-
-    def records(self, advance: Advance) -> Iterator[Record]:
-        for group in self.groups:
-            start = time.perf_counter()
-            try:
-                results = self.job(group)
-            except Exception as error:  # whatever one input does, the others go on
-                results = [failed(error)] * len(group)
-            seconds = (time.perf_counter() - start) / len(group)
-            for source, result in zip(group, results, strict=True):
-                advance(1)
-                yield record_of(source.path, result, seconds)
+    def records(self, advance: Advance) -> Generator[Record, None, None]: ...
 
 
 def record_of(path: Path, result: Record, seconds: float) -> Record:

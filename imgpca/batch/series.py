@@ -1,7 +1,7 @@
 """Runs that stream a set of files into one result, and `fit`, which is one of them."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from imgpca.batch.records import Advance, Record, failed, record_of, skipped
 from imgpca.batch.sources import Source
 from imgpca.models.series import Part
 from imgpca.options import FitOptions
+from imgpca.runtime.threads import thread_budget
 
 
 class Series:
@@ -53,11 +54,12 @@ class SeriesRun(NamedTuple):
     def total(self) -> int:
         return self.passes * sum(map(len, self.groups))
 
-    def records(self, advance: Advance) -> Iterator[Record]:
+    def records(self, advance: Advance) -> Generator[Record, None, None]:
         for group in self.groups:
             series, start = Series(group, self.options, advance), time.perf_counter()
             try:
-                result = self.job(series)
+                with thread_budget(self.options.workers):
+                    result = self.job(series)
             except Exception as error:  # whatever one set does, the others go on
                 result = failed(error)
             yield record_of(_given_path(group), result, time.perf_counter() - start)

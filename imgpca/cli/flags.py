@@ -32,6 +32,10 @@ KeepVariance = Annotated[
 PatchSize = Annotated[int, flag(METHOD, "The side of a patch in mode patch.")]
 Model = Annotated[Path | None, flag(METHOD, "Use this stored PCA, from imgpca fit.")]
 Workers = Annotated[int | None, flag(METHOD, "Threads to use.", show_default="one for each core")]
+Scheduler = Annotated[
+    str | None,
+    flag(METHOD, "Send the files to the Dask cluster at this address.", metavar="ADDRESS"),
+]
 Together = Annotated[bool, flag(INPUT, "Take each folder as one set.", "--together")]
 Axes = Annotated[str | None, flag(INPUT, f"What a file's axes are: {', '.join(AXES)}.")]
 Alpha = Annotated[
@@ -54,6 +58,15 @@ Overwrite = Annotated[bool, flag(OUTPUT, "Replace outputs that exist.", "--overw
 Report = Annotated[Path | None, flag(OUTPUT, "Also write a .html, .csv or .json report.")]
 Json = Annotated[bool, flag(OUTPUT, "Print one JSON object for each input.", "--json")]
 Quiet = Annotated[bool, flag(OUTPUT, "Print errors only.", "--quiet", "-q")]
+
+
+def parse_size(text: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmg])(i?))?b?", text.strip().lower())
+    if not match:
+        raise OptionError(f"max_bytes={text!r} is no size; write it like 9000, 200kB or 1.5MiB")
+    power = " kmg".index(match[2] or " ")
+    unit: int = (1024 if match[3] else 1000) ** power
+    return round(float(match[1]) * unit)
 
 
 def in_flag_words(error: OptionError) -> str:

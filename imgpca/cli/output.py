@@ -1,8 +1,10 @@
 """Show a run: a progress bar and a table for a person, or JSON lines for a program."""
 
+import logging
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -91,6 +93,23 @@ def complain(message: str) -> None:
     print(f"imgpca: {printable(message)}", file=sys.stderr)
 
 
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # While there is a bar, sys.stderr is rich's stand-in, which prints above it.
+        print(printable(record.getMessage()), file=sys.stderr)
+
+
+@contextmanager
+def _notices(quiet: bool) -> Iterator[None]:
+    """Show what the library has to say, such as why a first run is slow."""
+    logger, handler = logging.getLogger("imgpca"), logging.NullHandler() if quiet else _Notices()
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+
+
 def show(
     run: AnyRun,
     columns: Sequence[Column],
@@ -101,25 +120,26 @@ def show(
 ) -> int:
     """Do the run, and return the exit status."""
     console = Console(stderr=True)
-    silent = quiet or as_json or not console.is_terminal
-    progress = Progress(console=console, transient=True, disable=silent)
+    silent = quiet or as_json or not (console.is_terminal and sys.stderr.isatty())
+    progress = Progress(console=console, transient=True, disable=silent, speed_estimate_period=300)
     advance = partial(progress.advance, progress.add_task("", total=run.total))
     if report:
         report.check_writable()
     tally, last_error, interrupted = _Tally(), None, False
     try:
         progress.start()
-        for record in run.records(advance):
-            tally.add(record)
-            if report:
-                report.add(record)
-            if as_json:
-                print(to_json(record), flush=True)
-            if record["status"] == "failed":
-                # A set fails as one, and one line says why.
-                if record["error"] != last_error or len(run.groups) == run.total:
-                    complain(f"{record['input']}: {record['error']}")
-                last_error = record["error"]
+        with _notices(quiet), closing(run.records(advance)) as records:
+            for record in records:
+                tally.add(record)
+                if report:
+                    report.add(record)
+                if as_json:
+                    print(to_json(record), flush=True)
+                if record["status"] == "failed":
+                    # A set fails as one, and one line says why.
+                    if record["error"] != last_error or len(run.groups) == run.total:
+                        complain(f"{record['input']}: {record['error']}")
+                    last_error = record["error"]
     except KeyboardInterrupt:
         interrupted = True
     finally:

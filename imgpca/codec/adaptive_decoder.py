@@ -9,6 +9,7 @@ from imgpca.codec.blocks.decoder import decode_tile
 from imgpca.codec.blocks.tables import TABLE_SET, built_in_tables
 from imgpca.codec.container import Reader, damaged, newer
 from imgpca.codec.tiles import Tile, extent, read_tiles
+from imgpca.runtime.progress import counted
 from imgpca.runtime.threads import ordered_map
 
 MOST_CHANNELS = 4096
@@ -29,7 +30,8 @@ def decode(reader: Reader, shape: tuple[int, ...], dtype: DTypeLike, workers: in
         return to_pixels(planes, basis, task[0], dtype)
 
     pixels = np.empty(shape, dtype)
-    for (tile, _), part in zip(tasks, ordered_map(decode_one, tasks, workers), strict=True):
+    parts = counted(ordered_map(decode_one, tasks, workers), len(tasks))
+    for (tile, _), part in zip(tasks, parts, strict=True):
         pixels[tile] = part
     return pixels
 

@@ -21,12 +21,14 @@ from imgpca.codec.rate import Attempt, Guess
 from imgpca.codec.source import Source
 from imgpca.codec.tiles import USUAL_VALUES, Tiling, extent
 from imgpca.models.fitting import Spectrum, describe
+from imgpca.runtime.progress import counted
 from imgpca.runtime.threads import ordered_map
 from imgpca.vectorize.axes import MOST_COLOUR_CHANNELS
 from imgpca.vectorize.windows import Windows
 
 REPORTED_BLOCK = 64
 ROUNDING_ERROR = 1 / 12
+ATTEMPT_SHARE = 0.6  # of the work that is left, as no one knows how many attempts will follow
 
 
 class _Done(NamedTuple):
@@ -70,7 +72,8 @@ class AdaptiveCoder:
         if not (1 / near < step / searched_step < near and same_planes):
             self._searched, self._maps = (step, k), [None] * len(self.tiles)
         numbers = range(len(self.tiles))
-        done = list(ordered_map(lambda n: self._encode(n, rounded), numbers, source.workers))
+        coded = ordered_map(lambda n: self._encode(n, rounded), numbers, source.workers)
+        done = list(counted(coded, len(numbers), ATTEMPT_SHARE))
         error = sum(tile.error for tile in done)
 
         def write() -> Part:

@@ -15,6 +15,7 @@ from imgpca.groups.settings import Kept
 from imgpca.noise.local import local_levels
 from imgpca.noise.model import NoiseModel, amplitudes, band_model, opponent_rotation
 from imgpca.noise.stabilising import restore, stabilise
+from imgpca.runtime.progress import counted, portion
 from imgpca.runtime.threads import ordered_map
 
 REGION_SIDE = 1280  # bounds the memory, whatever the frame's size
@@ -74,7 +75,8 @@ def denoise_adaptive(pixels: Array, colour: bool, noise: NoiseModel, tuning: Tun
     for band in range(channels):
         model, part = band_model(noise, band), np.s_[..., band : band + 1]
         if any(model.gains) or any(model.variances):
-            result[part], part_kept = method(pixels[part], model, tuning)
+            with portion(1 / channels):
+                result[part], part_kept = method(pixels[part], model, tuning)
             kept.append(part_kept)
     return Denoised(result, noise, Kept.mean(kept) if kept else None)
 
@@ -107,8 +109,8 @@ def denoise_frames(pixels: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Ar
         return kept
 
     regions = list(product(range(frames), _spans(height), _spans(width)))
-    kept = list(ordered_map(denoise_region, regions, tuning.workers if across_frames else 1))
-    return result, Kept.mean(kept)
+    kept = ordered_map(denoise_region, regions, tuning.workers if across_frames else 1)
+    return result, Kept.mean(list(counted(kept, len(regions))))
 
 
 def _denoise_set(pixels: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Array, Kept]:

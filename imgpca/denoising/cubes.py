@@ -11,6 +11,7 @@ from imgpca.models.fitting import describe, fit_windows
 from imgpca.noise.model import NoiseModel
 from imgpca.noise.stabilising import restore, stabilise
 from imgpca.pca.rank import shrinkage_gains
+from imgpca.runtime.progress import portion
 from imgpca.runtime.threads import ordered_map
 from imgpca.vectorize.stack import Stack
 from imgpca.vectorize.windows import Block, Piece, Windows
@@ -28,7 +29,10 @@ def denoise_cube(stack: Stack, windows: Windows, noise: NoiseModel, tuning: Tuni
     for index, image in enumerate(scores.reshape(k, *pixels.shape[:3], 1)):
         # A weak component is partly fitted to the noise, and so holds more than its share.
         sigma = max(np.sqrt(fit.variances[index] * (1 - gains[index])), tuning.strength)
-        image[:] = denoise_frames(image, NoiseModel.white(sigma), replace(tuning, strength=1.0))[0]
+        with portion(1 / k):
+            image[:], _ = denoise_frames(
+                image, NoiseModel.white(sigma), replace(tuning, strength=1)
+            )
 
     def rebuild(block: Block) -> Piece:
         return windows.scatter(restore(scores[:, block.samples].T @ basis + fit.mean, noise), block)

@@ -12,6 +12,7 @@ from imgpca.errors import InputError
 from imgpca.files.section import Section
 from imgpca.limits import check_total_pixels
 from imgpca.picture import Metadata, Picture, metadata_from_info
+from imgpca.runtime.threads import allowed_threads
 
 QUALITY = 95
 HEIF_QUALITY = 80  # x265 reaches at 80 what the others reach at 95
@@ -33,6 +34,7 @@ def heif_library() -> Any:
 def read_heif(path: Path, max_pixels: int) -> list[Picture]:
     """The primary image first. libheif turns the pixels upright, so the orientation is reset."""
     library = heif_library()
+    library.options.DECODE_THREADS = allowed_threads()  # it has no such argument
     images = library.open_heif(path, convert_hdr_to_8bit=False)
     check_total_pixels(((1, *image.size, 1) for image in images), max_pixels)
     pictures = []
@@ -71,7 +73,8 @@ def write_heif(file: BinaryIO, sections: Sequence[Section]) -> None:
         info |= {name: value for name, value in kept.items() if value}
         if space := _colour_space(metadata):
             info |= {"color_primaries": space[0], "transfer_characteristics": space[1]}
-    images.save(file, quality=HEIF_QUALITY, chroma=444, primary_index=0)
+    threads = {"x265:pools": str(allowed_threads()), "x265:frame-threads": "1"}
+    images.save(file, quality=HEIF_QUALITY, chroma=444, primary_index=0, enc_params=threads)
 
 
 def _colour_space_block(primaries: int, transfer: int) -> tuple[tuple[str, bytes], ...]:
@@ -96,7 +99,7 @@ def avif_coding(data: bytes) -> tuple[int | None, tuple[tuple[str, bytes], ...]]
 def decode_deep_avif(data: bytes, bits: int) -> Array:
     import imagecodecs
 
-    pixels = imagecodecs.avif_decode(data)
+    pixels = imagecodecs.avif_decode(data, numthreads=allowed_threads())
     if pixels.dtype == np.uint8:  # the deep image was only an accessory, such as a gain map
         return pixels.astype(np.uint16) * 257
     spread: Array = pixels << 16 - bits | pixels >> 2 * bits - 16
@@ -111,6 +114,7 @@ def write_deep_avif(file: BinaryIO, pixels: Array, metadata: Metadata) -> None:
         pixels >> 16 - bits,
         QUALITY,
         bitspersample=bits,
+        numthreads=1,  # more would give other bytes
         primaries=space[0] if space else None,
         transfer=space[1] if space else None,
     )

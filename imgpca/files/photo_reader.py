@@ -18,6 +18,7 @@ from imgpca.files import heif, png
 from imgpca.files.exif import EXIF_ERRORS
 from imgpca.limits import check_pixels
 from imgpca.picture import Metadata, Picture, from_pillow, metadata_from_info
+from imgpca.runtime.threads import allowed_threads
 from imgpca.vectorize.axes import from_nyxc
 
 PLUGINS = {"PNG": "Png", "JPEG": "Jpeg", "WEBP": "WebP", "AVIF": "Avif", "GIF": "Gif", "BMP": "Bmp"}
@@ -25,11 +26,17 @@ MP_ENTRIES = 0xB002
 RIFF_CHUNK = struct.Struct("<4sI")
 
 
+def opener_of(file_format: str) -> Any:
+    """Image.open would apply Pillow's own limit, which belongs to the whole process."""
+    name = PLUGINS[file_format]
+    plugin: Any = import_module(f"PIL.{name}ImagePlugin")
+    if file_format == "AVIF":
+        plugin.DEFAULT_MAX_THREADS = allowed_threads()  # its decoder has no such argument
+    return getattr(plugin, f"{name}ImageFile")
+
+
 def read_photo(path: Path, file_format: str, max_pixels: int) -> Picture:
-    # Image.open would apply Pillow's own limit, which belongs to the whole process.
-    plugin = PLUGINS[file_format]
-    opener = getattr(import_module(f"PIL.{plugin}ImagePlugin"), f"{plugin}ImageFile")
-    data = path.read_bytes()
+    opener, data = opener_of(file_format), path.read_bytes()
     try:
         image = opener(io.BytesIO(data))
         frames = getattr(image, "n_frames", 1)

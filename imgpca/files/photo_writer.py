@@ -59,6 +59,7 @@ def _settings(metadata: Metadata, file_format: str, gray: bool) -> dict[str, Any
         settings |= {"quality": QUALITY, "subsampling": "4:4:4", "extra": extra}
     elif file_format == "AVIF":
         settings |= {"quality": QUALITY, "subsampling": "4:0:0" if gray else "4:4:4"}
+        settings["max_threads"] = 1  # more would give other bytes
     return settings
 
 

@@ -19,6 +19,7 @@ from imgpca.files.tiff.layout import Pages
 from imgpca.files.tiff.survey import PageRun, survey
 from imgpca.limits import check_total_pixels
 from imgpca.picture import Metadata, Picture, TiffLayout, TiffTag
+from imgpca.runtime.threads import allowed_threads
 from imgpca.vectorize.axes import from_nyxc
 
 JPEG_CODINGS = (COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
@@ -149,14 +150,14 @@ class TiffSection:
         )
         if page.compression != COMPRESSION.NONE and max(ends) > self._tiff.filehandle.size:
             raise EOFError("it is truncated")  # some decoders would fill in the rest
-        pixels: Array = page.asarray()
+        pixels: Array = page.asarray(maxworkers=allowed_threads())
         return pixels
 
     @cached_property
     def _all_planes(self) -> Array:
         """For the rare file whose pages cut across its planes."""
         if self._run.series is not None:
-            whole = self._run.series.asarray()
+            whole = self._run.series.asarray(maxworkers=allowed_threads())
         else:  # volumes, with any planar samples moved last
             volumes = [
                 self._decode(self._page(n)).reshape(self._run.first.shaped) for n in self._numbers

@@ -18,6 +18,7 @@ from imgpca.files.tiff import tags
 from imgpca.files.tiff.exif import Entry, append_directories, page_entries
 from imgpca.files.tiff.layout import Pages
 from imgpca.picture import Metadata, TiffLayout, TiffTag
+from imgpca.runtime.threads import allowed_threads
 from imgpca.vectorize.axes import ORDER, to_nyxc
 from imgpca.vectorize.stack import Stack
 
@@ -173,7 +174,7 @@ class _PageWriter:
         if count != self._pages.count:
             raise ValueError(f"the runs gave {count} of {self._pages.count} pages")
         if self._mask is not None:
-            plain = {"metadata": None, "software": False, "compression": "zlib"}
+            plain = {"metadata": None, "software": False, "compression": "zlib", "maxworkers": 1}
             self._writer.write(self._mask, subfiletype=FILETYPE.MASK, **plain)
         return count + (self._mask is not None)
 
@@ -214,6 +215,7 @@ class _PageWriter:
         )
         return settings | {
             "compression": "zlib",
+            "maxworkers": allowed_threads(),
             "predictor": dtype.kind in "iu" and dtype.itemsize <= 4,
             "tile": layout.tile if tiled else None,
         }

@@ -1,0 +1,121 @@
+"""What `compress` does with a file, or with a set of files."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from imgpca.api.compression import CompressReport, report_compression
+from imgpca.batch.destination import Destination
+from imgpca.batch.names import is_contained
+from imgpca.batch.orders import Order
+from imgpca.batch.outcomes import (
+    PCA_FIELDS,
+    QUALITY_FIELDS,
+    Extras,
+    Outcome,
+    add_previews,
+    draw_figure,
+    largest,
+    quality_by_file,
+    worst,
+)
+from imgpca.batch.records import Record, fields_of, skipped
+from imgpca.batch.sets import LoadedSet, load_sections
+from imgpca.batch.sources import Source, group_name
+from imgpca.codec.members import Member
+from imgpca.codec.sections import join_sections
+from imgpca.errors import InputError, OptionError
+from imgpca.files.atomic import atomic_file
+from imgpca.files.capacity import omission_notes
+from imgpca.files.section import Section
+from imgpca.files.stripping import stripped, stripped_metadata
+from imgpca.files.suffixes import PACKED_SUFFIX
+from imgpca.options import CompressOptions
+from imgpca.vectorize.stack import Stack
+
+GREW = "the .ipca file is larger than its source, which was small or compressed already"
+
+
+@dataclass(frozen=True)
+class CompressJob:
+    options: CompressOptions
+    strip_metadata: bool
+
+    def claim(self, destination: Destination, extras: Extras, group: Sequence[Source]) -> Order:
+        output = destination.claim(Path(f"{group_name(group)}{PACKED_SUFFIX}"))
+        if not destination.wants(output):
+            return Order(group, verdict=[skipped(output)] * len(group))
+        return extras.added_to(Order(group, [output], [True]), destination)
+
+    def __call__(self, order: Order) -> list[Record]:
+        group, (output,) = order.group, order.outputs
+        names = _member_names(group)
+        sets = load_sections([source.path for source in group], self.options)
+        outcomes = self._compress([self._with_members(loaded, names) for loaded in sets])
+        data = join_sections([outcome.report.data for outcome in outcomes])
+        with atomic_file(output) as file:
+            file.write(data)
+
+        main = largest(outcomes)
+        pixels = sum(one.stack.pixels[..., 0].size for one in sets)
+        shared = fields_of(main.report, *PCA_FIELDS)
+        shared["ratio"] = sum(one.stack.nbytes for one in sets) / len(data)
+        shared["bits_per_pixel"] = 8 * len(data) / pixels
+        shared |= worst([fields_of(one.report, *QUALITY_FIELDS) for one in outcomes])
+        shared["bytes"] = len(data)
+        if (model := self.options.model) is not None:
+            shared |= {"model": model.id, "model_bytes": model.nbytes}
+        shared["source_ratio"] = sum(s.path.stat().st_size for s in group) / len(data)
+        shared |= {"sections": len(sets), "figure": draw_figure(order, main)}
+        own = quality_by_file(main.before, main.after, sets[0], main.report.peak)
+        add_previews(own, order, sets[0], main)
+        records = []
+        for quality, *abouts in zip(own, *(one.metadata for one in sets), strict=True):
+            notes = list(dict.fromkeys(note for one in abouts for note in omission_notes(one)))
+            notes += [GREW] * (shared["source_ratio"] < 1)
+            records.append({"output": str(output), **shared, **quality, "notes": notes})
+        return records
+
+    def _with_members(self, loaded: LoadedSet, names: list[str]) -> tuple[Stack, list[Member]]:
+        stack, metadata = loaded.stack, loaded.metadata
+        if self.strip_metadata and len(names) == 1:
+            stack, metadata[0] = stripped(Section(stack, metadata[0]))
+        elif self.strip_metadata:  # turned upright, the images of a set could differ in size
+            metadata = list(map(stripped_metadata, metadata))
+        return stack, list(map(Member, names, loaded.frame_counts, metadata))
+
+    def _compress(self, parts: list[tuple[Stack, list[Member]]]) -> list[Outcome[CompressReport]]:
+        """Sections share a size target. Small ones go first, as they may exceed their share."""
+        options, raw = self.options, sum(stack.nbytes for stack, _ in parts)
+        room = int(raw / options.ratio) if options.ratio else options.max_bytes
+        if len(parts) == 1 or room is None:
+            return [
+                Outcome(stack, *report_compression(stack, options, members))
+                for stack, members in parts
+            ]
+        unbounded, outcomes = replace(options, ratio=None, max_bytes=None), {}
+        for index, (stack, members) in sorted(enumerate(parts), key=lambda one: one[1][0].nbytes):
+            share = replace(unbounded, max_bytes=max(1, room * stack.nbytes // raw))
+            try:
+                decoded, report = report_compression(stack, share, members)
+            except OptionError:
+                if stack.nbytes == raw:
+                    raise
+                decoded, report = report_compression(stack, unbounded, members)
+            outcomes[index] = Outcome(stack, decoded, report)
+            room, raw = room - len(report.data), raw - stack.nbytes
+        return [outcomes[index] for index in range(len(parts))]
+
+
+def _member_names(group: Sequence[Source]) -> list[str]:
+    """Only names that `decompress` will take go into an archive."""
+    if len(group) == 1:
+        return [""]
+    names = [source.mirrored.as_posix() for source in group]
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InputError(f"two files of the set are named {name}; rename one of them")
+        if not is_contained(name):
+            raise InputError(f"on Windows the name {name} would be another path; rename the file")
+    return names

@@ -1,0 +1,119 @@
+"""What `denoise` does with a file, or with a set of files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from imgpca.api.denoising import report_denoising
+from imgpca.batch.destination import Destination
+from imgpca.batch.names import converted_name
+from imgpca.batch.orders import Order
+from imgpca.batch.outcomes import (
+    PCA_FIELDS,
+    QUALITY_FIELDS,
+    Extras,
+    Outcome,
+    add_previews,
+    draw_figure,
+    largest,
+    quality_by_file,
+    worst,
+)
+from imgpca.batch.records import Record, fields_of, skipped
+from imgpca.batch.sets import LoadedSet, load_sections
+from imgpca.batch.sources import Source, find_reference
+from imgpca.errors import InputError
+from imgpca.files.capacity import require_fit
+from imgpca.files.formats import PACKED_FORMAT, format_of_content, format_of_name, save
+from imgpca.files.section import Section
+from imgpca.files.stripping import stripped
+from imgpca.files.suffixes import IMAGE_FORMATS
+from imgpca.options import DenoiseOptions
+from imgpca.vectorize.stack import Stack
+
+
+@dataclass(frozen=True)
+class DenoiseJob:
+    options: DenoiseOptions
+    strip_metadata: bool
+    suffix: str | None
+    names_format: bool  # whether an output's name says which format it is to have
+
+    def claim(
+        self,
+        destination: Destination,
+        extras: Extras,
+        reference: Path | None,
+        group: Sequence[Source],
+    ) -> Order:
+        outputs = [destination.claim(self._name(source)) for source in group]
+        wanted = [destination.wants(output) for output in outputs]
+        if not any(wanted):
+            return Order(group, verdict=map(skipped, outputs))
+        return extras.added_to(Order(group, outputs, wanted, reference=reference), destination)
+
+    def __call__(self, order: Order) -> list[Record]:
+        group, outputs, wanted = order.group, order.outputs, order.wanted
+        sets = load_sections([source.path for source in group], self.options)
+        formats = list(map(self._format, group, outputs))
+        for sections, file_format in zip(
+            _by_file(sets, [one.stack for one in sets]), formats, strict=True
+        ):
+            require_fit(sections, file_format)  # before the work, not after it
+        cleans = self._references(order, sets)
+        outcomes = [
+            Outcome(*report_denoising(loaded.stack, clean, self.options))
+            for loaded, clean in zip(sets, cleans, strict=True)
+        ]
+        notes = [
+            save(output, [stripped(one) if self.strip_metadata else one for one in sections], name)
+            if write
+            else []
+            for sections, output, name, write in zip(
+                _by_file(sets, [one.after for one in outcomes]),
+                outputs,
+                formats,
+                wanted,
+                strict=True,
+            )
+        ]
+
+        main = largest(outcomes)
+        report = main.report
+        shared = fields_of(report, *PCA_FIELDS, "sigma", "removed_rms", "input_psnr")
+        shared |= worst([fields_of(one.report, *QUALITY_FIELDS) for one in outcomes])
+        shared |= {"noise": report.noise.kind, "noise_gains": report.noise.gains}
+        shared |= {"sections": len(sets), "figure": draw_figure(order, main)}
+        clean = cleans[0] if self.options.add_noise is None else sets[0].stack
+        own = quality_by_file(clean, main.after, sets[0], report.peak)
+        add_previews(own, order, sets[0], main)
+        return [
+            {"output": str(output), **shared, **quality, "notes": said}
+            if write
+            else skipped(output)
+            for output, quality, said, write in zip(outputs, own, notes, wanted, strict=True)
+        ]
+
+    def _name(self, source: Source) -> Path:
+        if self.suffix is None:
+            return source.mirrored
+        return converted_name(source.mirrored, self.suffix, source.has_namesake)
+
+    def _format(self, source: Source, output: Path) -> str:
+        """Unless another was asked for, the input's: by its content, whatever it is named."""
+        if self.names_format:
+            return format_of_name(output)
+        if (file_format := format_of_content(source.path)) == PACKED_FORMAT:
+            raise InputError("an .ipca file has no image format to keep; give one with --format")
+        return file_format
+
+    def _references(self, order: Order, sets: Sequence[LoadedSet]) -> list[Stack | None]:
+        if order.reference is None:
+            return [None] * len(sets)
+        paths = [find_reference(source, order.reference, IMAGE_FORMATS) for source in order.group]
+        return [one.stack for one in load_sections(paths, self.options, True, like=sets)]
+
+
+def _by_file(sets: Sequence[LoadedSet], results: Sequence[Stack]) -> list[tuple[Section, ...]]:
+    files = (loaded.as_files(result) for loaded, result in zip(sets, results, strict=True))
+    return list(zip(*files, strict=True))

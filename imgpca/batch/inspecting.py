@@ -1,0 +1,45 @@
+"""What `compare` and `info` say of a file."""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from imgpca.api.comparison import compare_stacks
+from imgpca.api.compression import info
+from imgpca.batch.orders import Order
+from imgpca.batch.outcomes import worst
+from imgpca.batch.records import Record
+from imgpca.batch.sets import load_sections
+from imgpca.batch.sources import find_reference
+from imgpca.codec.sections import split_sections
+from imgpca.files.suffixes import IMAGE_FORMATS
+from imgpca.options import ImageOptions
+
+
+@dataclass(frozen=True)
+class CompareJob:
+    options: ImageOptions
+    reference: Path
+
+    def __call__(self, order: Order) -> list[Record]:
+        (source,) = order.group
+        path = find_reference(source, self.reference, IMAGE_FORMATS)
+        images = load_sections([source.path], self.options)
+        cleans = load_sections([path], self.options, name_errors=True, like=images)
+        results = [
+            asdict(compare_stacks(clean.stack, image.stack, self.options.peak))
+            for clean, image in zip(cleans, images, strict=True)
+        ]
+        largest_error = max(result["max_error"] for result in results)
+        record = {"reference": str(path), **worst(results), "max_error": largest_error}
+        return [record | {"sections": len(images)}]
+
+
+def info_job(order: Order) -> list[Record]:
+    """A file of several sections is described by its largest, with the size of the whole."""
+    (source,) = order.group
+    data = source.path.read_bytes()
+    sections = [info(section) for section in split_sections(data)]
+    raw_bytes = [round(section.ratio * section.bytes) for section in sections]
+    main = sections[raw_bytes.index(max(raw_bytes))]
+    whole = replace(main, bytes=len(data), ratio=sum(raw_bytes) / len(data))
+    return [asdict(whole) | {"sections": len(sections)}]

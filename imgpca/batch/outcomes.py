@@ -1,0 +1,97 @@
+"""What `denoise` and `compress` both make of a result: its fields, previews and figure."""
+
+import threading
+from collections.abc import Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+from imgpca.api.comparison import compare_stacks
+from imgpca.api.compression import CompressReport
+from imgpca.api.denoising import DenoiseReport
+from imgpca.batch.destination import Destination
+from imgpca.batch.orders import Order
+from imgpca.batch.records import PREVIEW, Record, fields_of
+from imgpca.batch.reports.previews import Preview, Previews, make_preview
+from imgpca.batch.sets import LoadedSet, split
+from imgpca.batch.sources import group_name
+from imgpca.files.exif import orientation_of, turned
+from imgpca.picture import Metadata
+from imgpca.vectorize.stack import Stack
+
+PCA_FIELDS = ("mode", "k", "n_components", "variance_kept", "value_ratio")
+QUALITY_FIELDS = ("psnr", "ssim", "rmse", "peak")
+
+Report = TypeVar("Report", DenoiseReport, CompressReport)
+
+_drawing = threading.Lock()  # matplotlib is not safe for threads
+
+
+class Outcome(NamedTuple, Generic[Report]):
+    """What became of one section."""
+
+    before: Stack
+    after: Stack
+    report: Report
+
+
+class Extras(NamedTuple):
+    """What a run is to show of its results, beside their records."""
+
+    figure: bool
+    previews: Previews | None
+
+    def added_to(self, order: Order, destination: Destination) -> Order:
+        if self.figure:
+            path = destination.figures / f"{group_name(order.group)}.png"
+            order = order._replace(figure=destination.claim_path(path))
+        if self.previews:
+            paths, side = self.previews
+            order = order._replace(
+                preview_sides=[side * (one.path in paths) for one in order.group]
+            )
+        return order
+
+
+def largest(outcomes: Sequence[Outcome[Report]]) -> Outcome[Report]:
+    return max(outcomes, key=lambda outcome: outcome.before.pixels.size)
+
+
+def worst(qualities: Sequence[Record]) -> Record:
+    """The quality of a file is that of its worst section."""
+    return min(qualities, key=lambda quality: quality["psnr"] or 0)
+
+
+def quality_by_file(
+    reference: Stack | None, result: Stack, loaded: LoadedSet, peak: float
+) -> list[Record]:
+    """In a set each file has its own error; alone, the report has it already."""
+    counts = loaded.frame_counts
+    if reference is None or len(counts) == 1:
+        return [{} for _ in counts]
+    pairs = zip(split(reference, counts), split(result, counts), strict=True)
+    return [fields_of(compare_stacks(*pair, peak), *QUALITY_FIELDS) for pair in pairs]
+
+
+def add_previews(
+    records: Sequence[Record], order: Order, loaded: LoadedSet, outcome: Outcome[Report]
+) -> None:
+    sides = (split(stack, loaded.frame_counts) for stack in (outcome.before, outcome.after))
+    for side, record, about, before, after in zip(
+        order.preview_sides, records, loaded.metadata, *sides, strict=False
+    ):
+        if side:
+            record[PREVIEW] = preview_of(before, after, about, side)
+
+
+def preview_of(before: Stack, after: Stack, metadata: Metadata, side: int) -> Preview:
+    orientation = orientation_of(metadata)
+    return make_preview(turned(before, orientation), turned(after, orientation), side)
+
+
+def draw_figure(order: Order, outcome: Outcome[Report]) -> str | None:
+    if order.figure is None:
+        return None
+    from imgpca.batch.figures import save_figure
+
+    with _drawing:
+        save_figure(order.figure, group_name(order.group), *outcome)
+    return str(order.figure)
