@@ -19,6 +19,7 @@ from imgpca.files.atomic import DraftSweeper
 
 try:
     import distributed
+    from distributed.comm import get_address_host_port
     from distributed.utils import silence_logging_cmgr
 except ImportError as error:
     raise OptionError("--scheduler needs the dask extra; pip install 'imgpca[dask]'") from error
@@ -66,6 +67,7 @@ def _connected(address: str) -> Iterator[Any]:
     with silence_logging_cmgr(logging.CRITICAL), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         try:
+            get_address_host_port(address)  # it takes what a scheduler's address can be
             client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except ValueError as error:
             raise OptionError(
