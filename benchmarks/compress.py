@@ -72,7 +72,9 @@ CODECS = {
     "AVIF": Codec(avif, load, (10, 30, 50, 65, 80, 92)),
 } | {
     f"imgpca, {effort}": Codec(
-        partial(ours, effort=effort), partial(imgpca.decompress, workers=1), (28, 32, 36, 40, 44)
+        partial(ours, effort=effort),
+        partial(imgpca.decompress, workers=1),
+        (26, 30.5, 35, 39.5, 44),
     )
     for effort in ("fast", "normal", "best")
 }
@@ -131,18 +133,21 @@ def print_table(results: dict[str, list[Array]]) -> None:
 
 
 def draw(results: dict[str, list[Array]], path: Path) -> None:
-    """Each curve is the mean over the images at each setting."""
+    """Each curve is the geometric mean of the bits at each quality that all images reach."""
     from matplotlib.figure import Figure
 
     figure = Figure((10, 4), layout="constrained")
     left, right = figure.subplots(1, 2)
     for name, curves in results.items():
-        mean = np.mean([curve[: min(map(len, curves))] for curve in curves], axis=0)
-        style = {"marker": ".", "label": name, "linestyle": "-" if "imgpca" in name else "--"}
-        left.plot(mean[:, BITS], mean[:, PSNR], **style)
-        right.plot(mean[:, BITS], 1 - 10 ** (-mean[:, SSIM] / 10), **style)
-    left.set(xlabel="bits for each pixel", ylabel="PSNR, dB", xlim=(0, 2.5), ylim=(27, 43))
-    right.set(xlabel="bits for each pixel", ylabel="SSIM", xlim=(0, 2.5), ylim=(0.8, 1))
+        style = {"label": name, "linestyle": "-" if "imgpca" in name else "--"}
+        for panel, by, levels in (
+            (left, PSNR, np.linspace(28, 44)),
+            (right, SSIM, np.linspace(7, 20)),
+        ):
+            bits = np.exp(np.mean([log_bits(curve, by, levels) for curve in curves], axis=0))
+            panel.plot(bits, levels if by == PSNR else 1 - 10 ** (-levels / 10), **style)
+    left.set(xlabel="bits for each pixel", ylabel="PSNR, dB", xlim=(0, 2.5), ylim=(29, 43))
+    right.set(xlabel="bits for each pixel", ylabel="SSIM", xlim=(0, 2.5), ylim=(0.85, 1))
     left.legend()
     for panel in (left, right):
         panel.grid(alpha=0.3)

@@ -104,7 +104,7 @@ def structural_similarity(
             ours, theirs = (
                 np.ascontiguousarray(side).reshape(*side.shape[:2], -1) for side in sides
             )
-            summed, counted = sum_similarity(ours, theirs, window, channels)
+            summed, counted = sum_similarity(ours, theirs, window, channels, missing is not None)
             total, count = total + summed, count + counted
     return total / count if count else None
 

@@ -8,7 +8,9 @@ from imgpca.runtime.kernels import lean_kernel, subroutine
 MEAN_FLOOR, VARIANCE_FLOOR = 0.01**2, 0.03**2
 
 
-def sum_similarity(first: Floats, second: Floats, side: int, channels: int) -> tuple[float, int]:
+def sum_similarity(
+    first: Floats, second: Floats, side: int, channels: int, has_gaps: bool
+) -> tuple[float, int]:
     """The sum and the number of the scores of all square windows that hold no NaN.
 
     Both are (frames, height, width * channels), in units of the peak.
@@ -17,7 +19,7 @@ def sum_similarity(first: Floats, second: Floats, side: int, channels: int) -> t
     inner = length - (side - 1) * channels
     totals, counts = np.zeros((2, inner))
     room = np.empty((4, length)), np.empty((4, inner))
-    _add_scores(first, second, side, channels, totals, counts, *room)
+    _add_scores(first, second, side, channels, has_gaps, totals, counts, *room)
     return float(totals.sum()), int(counts.sum())
 
 
@@ -27,6 +29,7 @@ def _add_scores(
     second: Floats,
     side: int,
     channels: int,
+    has_gaps: bool,
     totals: Floats,
     counts: Floats,
     columns: Floats,
@@ -36,20 +39,18 @@ def _add_scores(
     inner, area = len(totals), side * side
     for frame in range(frames):
         for top in range(height - side + 1):
+            # A NaN would never leave a running sum, so then each is started afresh.
+            if top == 0 or has_gaps:
+                for term in range(4):
+                    for x in range(length):
+                        columns[term, x] = 0
+                for y in range(top, top + side - 1):
+                    _add_row(first[frame, y], second[frame, y], 1.0, columns)
+            else:
+                _add_row(first[frame, top - 1], second[frame, top - 1], -1.0, columns)
+            _add_row(first[frame, top + side - 1], second[frame, top + side - 1], 1.0, columns)
             for term in range(4):
-                for x in range(length):
-                    columns[term, x] = 0
-            for y in range(top, top + side):
-                ours, theirs = first[frame, y], second[frame, y]
-                _add_row(ours, theirs, columns[0], columns[1], columns[2], columns[3])
-            for term in range(4):
-                target = sums[term]
-                for x in range(inner):
-                    target[x] = 0
-                for shift in range(side):
-                    shifted = columns[term, shift * channels :]
-                    for x in range(inner):
-                        target[x] += shifted[x]
+                _sum_across(columns[term], side, channels, sums[term])
             for x in range(inner):
                 one, other = sums[0, x] * (1 / area), sums[1, x] * (1 / area)
                 squares, product = one * one + other * other, one * other
@@ -62,12 +63,22 @@ def _add_scores(
 
 
 @subroutine
-def _add_row(
-    ours: Floats, theirs: Floats, ones: Floats, others: Floats, squares: Floats, products: Floats
-) -> None:
+def _add_row(ours: Floats, theirs: Floats, sign: float, columns: Floats) -> None:
+    ones, others, squares, products = columns[0], columns[1], columns[2], columns[3]
     for x in range(len(ours)):
         one, other = ours[x], theirs[x]
-        ones[x] += one
-        others[x] += other
-        squares[x] += one * one + other * other
-        products[x] += one * other
+        ones[x] += sign * one
+        others[x] += sign * other
+        squares[x] += sign * (one * one + other * other)
+        products[x] += sign * one * other
+
+
+@subroutine
+def _sum_across(values: Floats, side: int, channels: int, sums: Floats) -> None:
+    """Sides are odd, so after the first value the others come in pairs."""
+    for x in range(len(sums)):
+        sums[x] = values[x]
+    for shift in range(1, side, 2):
+        near, far = values[shift * channels :], values[(shift + 1) * channels :]
+        for x in range(len(sums)):
+            sums[x] += near[x] + far[x]

@@ -20,7 +20,9 @@ class RoundedPCA:
 
     def scores_of(self, samples: Array) -> Floats:
         """In steps, as (k, samples)."""
-        scores: Floats = self.analysis @ (samples - self.mean).T
+        columns = np.array(samples.T, float, order="C")
+        columns -= self.mean[:, None]
+        scores: Floats = self.analysis @ columns
         return scores
 
 
