@@ -31,13 +31,12 @@ class Comparison:
 
 def measure(reference: Array, image: Array, peak: float, missing: Mask | None) -> Comparison:
     mse = mean_squared_error(reference, image, missing)
-    errors = _errors(reference, image, missing)
     return Comparison(
         psnr=psnr_of(mse, peak),
         ssim=structural_similarity(reference, image, peak, missing),
         rmse=math.sqrt(mse),
         mse=mse,
-        max_error=max(float(error.max(initial=0)) for error in errors),
+        max_error=largest_error(reference, image, missing),
         peak=peak,
     )
 
@@ -72,6 +71,10 @@ def mean_squared_error(reference: Array, image: Array, missing: Mask | None) -> 
     return total / max(count, 1)
 
 
+def largest_error(reference: Array, image: Array, missing: Mask | None) -> float:
+    return max(float(error.max(initial=0)) for error in _errors(reference, image, missing))
+
+
 def variance(pixels: Array, missing: Mask | None) -> float:
     valid = True if missing is None else ~missing
     count = pixels.size if missing is None else pixels.size - int(missing.sum())
@@ -83,6 +86,14 @@ def structural_similarity(
     reference: Array, image: Array, peak: float, missing: Mask | None
 ) -> float | None:
     """scikit-image's SSIM with its defaults, averaged over the windows that miss no pixel."""
+    total, count = similarity_sums(reference, image, peak, missing)
+    return total / count if count else None
+
+
+def similarity_sums(
+    reference: Array, image: Array, peak: float, missing: Mask | None
+) -> tuple[float, int]:
+    """The sum of those windows' SSIM, and their number."""
     from imgpca.similarity import sum_similarity
 
     frames, height, width, channels = reference.shape
@@ -90,7 +101,7 @@ def structural_similarity(
     if window > min(height, width):
         window -= 2
     if window < 3:
-        return None
+        return 0.0, 0
     rows = max(STRIP_VALUES // (width * channels), 8 * window)
     together = max(1, STRIP_VALUES // (height * width * channels))
     total, count = 0.0, 0
@@ -106,7 +117,7 @@ def structural_similarity(
             )
             summed, counted = sum_similarity(ours, theirs, window, channels, missing is not None)
             total, count = total + summed, count + counted
-    return total / count if count else None
+    return total, count
 
 
 def strips(shape: tuple[int, ...]) -> Iterator[tuple[slice, slice]]:

@@ -115,6 +115,11 @@ class JobOptions(ImageOptions):
         """Whether the plain reconstruction from the top components was asked for."""
         return self.k is not None or self.keep_variance is not None
 
+    @property
+    def works_in_pieces(self) -> bool:
+        """The textbook modes fit one PCA to the whole input, unless a model brings it."""
+        return self.model is not None or not (self.top_k or self.mode in ("patch", "rows", "image"))
+
 
 @dataclass(frozen=True, kw_only=True)
 class FitOptions(JobOptions):

@@ -175,11 +175,11 @@ def report_denoising(
     if options.add_noise is not None:
         if clean is not None:
             raise OptionError("add_noise and reference cannot be combined; give one of them")
-        clean, noisy = stack, _with_noise(stack, options.add_noise, options.seed)
+        clean, noisy = stack, with_noise(stack, options.add_noise, options.seed)
     if clean is not None:
         require_same_shape(clean, stack)
     mode, denoised = _denoise_stack(noisy, options)
-    components = _component_fields(denoised, noisy)  # before the gaps return to the pixels
+    components = component_fields(denoised, noisy)  # before the gaps return to the pixels
     result = stack.with_pixels(to_dtype(denoised.pixels, stack.pixels.dtype))
     report = DenoiseReport(
         image=result.to_array(),
@@ -209,7 +209,7 @@ def _denoise_stack(stack: Stack, options: DenoiseOptions) -> tuple[str, Denoised
         return denoise_stack(stack, options)
 
 
-def _component_fields(denoised: Denoised, noisy: Stack) -> dict[str, Any]:
+def component_fields(denoised: Denoised, noisy: Stack) -> dict[str, Any]:
     if isinstance(denoised.components, Spectrum):
         return vars(denoised.components)
     k, n_components = denoised.components or (None, None)
@@ -223,7 +223,7 @@ def _component_fields(denoised: Denoised, noisy: Stack) -> dict[str, Any]:
     }
 
 
-def _with_noise(stack: Stack, sigma: float, seed: int) -> Stack:
+def with_noise(stack: Stack, sigma: float, seed: int | np.random.Generator) -> Stack:
     """Add noise that is neither rounded nor clipped, as published experiments do."""
     noise = sigma * np.random.default_rng(seed).standard_normal(stack.pixels.shape)
     dtype = np.result_type(stack.pixels.dtype, np.float32)

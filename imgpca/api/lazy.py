@@ -11,7 +11,7 @@ from dask.delayed import delayed
 from imgpca.arrays import Array
 from imgpca.denoising.adaptive import MARGIN, REGION_SIDE
 from imgpca.denoising.methods import denoise_stack
-from imgpca.denoising.pieces import settled, works_in_pieces
+from imgpca.denoising.pieces import settled
 from imgpca.errors import InputError, OptionError
 from imgpca.options import DenoiseOptions
 from imgpca.runtime.threads import single_threaded_blas
@@ -26,7 +26,7 @@ SAMPLE_PLACES, SAMPLE_VALUES = 9, 2**23
 def denoise_lazily(image: Any, options: DenoiseOptions) -> Any:
     if math.isnan(image.size):
         raise InputError("the Dask array's shape is unknown; call compute_chunk_sizes() first")
-    if not works_in_pieces(options):
+    if not options.works_in_pieces:
         raise OptionError(
             "one PCA of a whole Dask array needs a model; pass model=imgpca.fit(...), or leave "
             "out mode, k and keep_variance"

@@ -19,7 +19,7 @@ from imgpca.files.atomic import DraftSweeper
 
 try:
     import distributed
-    from distributed.comm import get_address_host_port
+    from distributed.comm.addressing import get_address_host_port
     from distributed.utils import silence_logging_cmgr
 except ImportError as error:
     raise OptionError("--scheduler needs the dask extra; pip install 'imgpca[dask]'") from error

@@ -17,10 +17,11 @@ from imgpca.batch.outcomes import (
     add_previews,
     draw_figure,
     largest,
+    preview_of,
     quality_by_file,
     worst,
 )
-from imgpca.batch.records import Record, fields_of, skipped
+from imgpca.batch.records import PREVIEW, Record, fields_of, skipped
 from imgpca.batch.sets import LoadedSet, load_sections
 from imgpca.batch.sources import Source, group_name
 from imgpca.codec.members import Member
@@ -28,10 +29,12 @@ from imgpca.codec.sections import join_sections
 from imgpca.errors import InputError, OptionError
 from imgpca.files.atomic import atomic_file
 from imgpca.files.capacity import omission_notes
+from imgpca.files.long_tiff import LongTiff, open_long_tiff
 from imgpca.files.section import Section
 from imgpca.files.stripping import stripped, stripped_metadata
 from imgpca.files.suffixes import PACKED_SUFFIX
 from imgpca.options import CompressOptions
+from imgpca.picture import Metadata
 from imgpca.vectorize.stack import Stack
 
 GREW = "the .ipca file is larger than its source, which was small or compressed already"
@@ -49,6 +52,46 @@ class CompressJob:
         return extras.added_to(Order(group, [output], [True]), destination)
 
     def __call__(self, order: Order) -> list[Record]:
+        if len(order.group) == 1 and self.options.works_in_pieces:
+            with open_long_tiff(order.group[0].path, self.options) as long:
+                if long is not None:
+                    return [self._in_runs(order, long)]
+        return self._whole(order)
+
+    def _in_runs(self, order: Order, long: LongTiff) -> Record:
+        from imgpca.api.long_compression import LongCompression
+
+        frames = long.reel.shape[0]
+        metadata = stripped_metadata(long.metadata) if self.strip_metadata else long.metadata
+        work = LongCompression(long.reel, [Member("", frames, metadata)], self.options)
+        with atomic_file(order.outputs[0]) as file:
+            report = work.write(file)
+            size = file.tell()
+        outcome = Outcome(*work.first, report)
+        record = self._fields(order, [outcome], size, report.ratio, report.bits_per_pixel)
+        if any(order.preview_sides):
+            record[PREVIEW] = preview_of(*work.first, metadata, order.preview_sides[0], frames)
+        return record | {"notes": _notes([metadata], record)}
+
+    def _fields(
+        self,
+        order: Order,
+        outcomes: Sequence[Outcome[CompressReport]],
+        size: int,
+        ratio: float,
+        bits_per_pixel: float,
+    ) -> Record:
+        main = largest(outcomes)
+        fields = {"output": str(order.outputs[0]), **fields_of(main.report, *PCA_FIELDS)}
+        fields |= {"ratio": ratio, "bits_per_pixel": bits_per_pixel}
+        fields |= worst([fields_of(one.report, *QUALITY_FIELDS) for one in outcomes])
+        fields["bytes"] = size
+        if (model := self.options.model) is not None:
+            fields |= {"model": model.id, "model_bytes": model.nbytes}
+        fields["source_ratio"] = sum(source.path.stat().st_size for source in order.group) / size
+        return fields | {"sections": len(outcomes), "figure": draw_figure(order, main, size)}
+
+    def _whole(self, order: Order) -> list[Record]:
         group, (output,) = order.group, order.outputs
         names = _member_names(group)
         sets = load_sections([source.path for source in group], self.options)
@@ -59,23 +102,14 @@ class CompressJob:
 
         main = largest(outcomes)
         pixels = sum(one.stack.pixels[..., 0].size for one in sets)
-        shared = fields_of(main.report, *PCA_FIELDS)
-        shared["ratio"] = sum(one.stack.nbytes for one in sets) / len(data)
-        shared["bits_per_pixel"] = 8 * len(data) / pixels
-        shared |= worst([fields_of(one.report, *QUALITY_FIELDS) for one in outcomes])
-        shared["bytes"] = len(data)
-        if (model := self.options.model) is not None:
-            shared |= {"model": model.id, "model_bytes": model.nbytes}
-        shared["source_ratio"] = sum(s.path.stat().st_size for s in group) / len(data)
-        shared |= {"sections": len(sets), "figure": draw_figure(order, main)}
+        ratio = sum(one.stack.nbytes for one in sets) / len(data)
+        shared = self._fields(order, outcomes, len(data), ratio, 8 * len(data) / pixels)
         own = quality_by_file(main.before, main.after, sets[0], main.report.peak)
         add_previews(own, order, sets[0], main)
-        records = []
-        for quality, *abouts in zip(own, *(one.metadata for one in sets), strict=True):
-            notes = list(dict.fromkeys(note for one in abouts for note in omission_notes(one)))
-            notes += [GREW] * (shared["source_ratio"] < 1)
-            records.append({"output": str(output), **shared, **quality, "notes": notes})
-        return records
+        return [
+            {**shared, **quality, "notes": _notes(abouts, shared)}
+            for quality, *abouts in zip(own, *(one.metadata for one in sets), strict=True)
+        ]
 
     def _with_members(self, loaded: LoadedSet, names: list[str]) -> tuple[Stack, list[Member]]:
         stack, metadata = loaded.stack, loaded.metadata
@@ -106,6 +140,11 @@ class CompressJob:
             outcomes[index] = Outcome(stack, decoded, report)
             room, raw = room - len(report.data), raw - stack.nbytes
         return [outcomes[index] for index in range(len(parts))]
+
+
+def _notes(abouts: Sequence[Metadata], fields: Record) -> list[str]:
+    notes = dict.fromkeys(note for about in abouts for note in omission_notes(about))
+    return [*notes, *[GREW] * (fields["source_ratio"] < 1)]
 
 
 def _member_names(group: Sequence[Source]) -> list[str]:

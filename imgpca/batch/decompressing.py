@@ -1,6 +1,6 @@
 """What `decompress` does with a file."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,14 +10,17 @@ from imgpca.batch.orders import Order
 from imgpca.batch.records import Record, skipped
 from imgpca.batch.sources import Source
 from imgpca.codec.container import damaged
-from imgpca.codec.decoder import Packed
+from imgpca.codec.decoder import Packed, decode_part
 from imgpca.files.capacity import obstacle
 from imgpca.files.formats import format_of_name, save
+from imgpca.files.long_packed import open_outline, read_parts
+from imgpca.files.long_tiff import save_runs
 from imgpca.files.packed import blank_stack, members_of, open_packed
 from imgpca.files.section import Section
-from imgpca.files.stripping import stripped
+from imgpca.files.stripping import stripped, stripped_metadata
 from imgpca.files.suffixes import IMAGE_FORMATS
 from imgpca.options import JobOptions
+from imgpca.runtime.progress import portion
 from imgpca.vectorize.stack import Stack
 
 
@@ -29,7 +32,7 @@ class DecompressJob:
 
     def claim(self, destination: Destination, group: Sequence[Source]) -> Order:
         (source,) = group
-        packed = open_packed(source.path, self.options.max_pixels)
+        packed = open_outline(source.path, self.options.max_pixels)
         destination.expect(len(packed[0].members))
         blanks = _files(packed, [blank_stack(section) for section in packed])
         outputs = [
@@ -45,21 +48,42 @@ class DecompressJob:
         return Order(group, outputs, wanted, shown_output=where)
 
     def __call__(self, order: Order) -> list[Record]:
-        outputs, wanted = order.outputs, order.wanted
+        packed = open_outline(order.group[0].path, self.options.max_pixels)
+        first = packed[0]
+        is_long_tiff = len(packed) == len(first.members) == 1 and len(first.parts) > 1
+        if (
+            is_long_tiff
+            and first.members[0].metadata.tiff_layout
+            and format_of_name(order.outputs[0]) == "TIFF"
+        ):
+            notes = self._in_runs(order, first)
+        else:
+            notes = self._whole(order)
+        record = {"output": str(order.shown_output), "mode": first.header.mode}
+        return [record | {"files": sum(order.wanted), "sections": len(packed), "notes": notes}]
+
+    def _in_runs(self, order: Order, outline: Packed) -> list[str]:
+        options, metadata = self.options, outline.members[0].metadata
+
+        def runs() -> Iterator[Stack]:
+            for part in read_parts(order.group[0].path):
+                with portion(1 / len(outline.parts)):
+                    run = decode_part(part, outline.header, options.model, options.workers)
+                yield run
+
+        metadata = stripped_metadata(metadata) if self.strip_metadata else metadata
+        return save_runs(order.outputs[0], outline.header.shape[0], runs(), metadata)
+
+    def _whole(self, order: Order) -> list[str]:
         packed = open_packed(order.group[0].path, self.options.max_pixels)
         files = _files(
             packed, [section.decode(self.options.workers, self.options.model) for section in packed]
         )
         notes = []
-        for sections, output, write in zip(files, outputs, wanted, strict=True):
+        for sections, output, write in zip(files, order.outputs, order.wanted, strict=True):
             if write:
                 notes += save(output, list(map(self._finished, sections)), format_of_name(output))
-        record = {
-            "output": str(order.shown_output),
-            "mode": packed[0].header.mode,
-            "files": sum(wanted),
-        }
-        return [record | {"sections": len(packed), "notes": list(dict.fromkeys(notes))}]
+        return list(dict.fromkeys(notes))
 
     def _finished(self, section: Section) -> Section:
         section = section._replace(stack=section.stack.clipped(section.metadata.max_value))

@@ -1,25 +1,25 @@
 """What `denoise` does with a file, or with a set of files."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from imgpca.api.denoising import report_denoising
 from imgpca.batch.destination import Destination
+from imgpca.batch.long_denoising import denoise_long_set, denoise_long_tiff
 from imgpca.batch.names import converted_name
 from imgpca.batch.orders import Order
 from imgpca.batch.outcomes import (
-    PCA_FIELDS,
-    QUALITY_FIELDS,
     Extras,
     Outcome,
     add_previews,
+    denoising_fields,
     draw_figure,
     largest,
     quality_by_file,
-    worst,
 )
-from imgpca.batch.records import Record, fields_of, skipped
+from imgpca.batch.records import Record, skipped
 from imgpca.batch.sets import LoadedSet, load_sections
 from imgpca.batch.sources import Source, find_reference
 from imgpca.errors import InputError
@@ -52,7 +52,28 @@ class DenoiseJob:
             return Order(group, verdict=map(skipped, outputs))
         return extras.added_to(Order(group, outputs, wanted, reference=reference), destination)
 
-    def __call__(self, order: Order) -> list[Record]:
+    def __call__(self, order: Order) -> Iterable[Record]:
+        return self._in_runs(order) or self._whole(order)
+
+    def _in_runs(self, order: Order) -> Iterable[Record] | None:
+        @cache
+        def format_of(number: int) -> str:
+            return self._format(order.group[number], order.outputs[number])
+
+        def save_one(number: int, section: Section) -> list[str]:
+            return self._save(order.outputs[number], [section], format_of(number))
+
+        if len(order.group) > 1:
+            return denoise_long_set(order, self.options, format_of, save_one)
+        if format_of(0) == "TIFF":
+            return denoise_long_tiff(order, self.options, self.strip_metadata)
+        return None
+
+    def _save(self, output: Path, sections: Sequence[Section], file_format: str) -> list[str]:
+        finished = [stripped(one) if self.strip_metadata else one for one in sections]
+        return save(output, finished, file_format)
+
+    def _whole(self, order: Order) -> list[Record]:
         group, outputs, wanted = order.group, order.outputs, order.wanted
         sets = load_sections([source.path for source in group], self.options)
         formats = list(map(self._format, group, outputs))
@@ -66,9 +87,7 @@ class DenoiseJob:
             for loaded, clean in zip(sets, cleans, strict=True)
         ]
         notes = [
-            save(output, [stripped(one) if self.strip_metadata else one for one in sections], name)
-            if write
-            else []
+            self._save(output, sections, name) if write else []
             for sections, output, name, write in zip(
                 _by_file(sets, [one.after for one in outcomes]),
                 outputs,
@@ -80,10 +99,7 @@ class DenoiseJob:
 
         main = largest(outcomes)
         report = main.report
-        shared = fields_of(report, *PCA_FIELDS, "sigma", "removed_rms", "input_psnr")
-        shared |= worst([fields_of(one.report, *QUALITY_FIELDS) for one in outcomes])
-        shared |= {"noise": report.noise.kind, "noise_gains": report.noise.gains}
-        shared |= {"sections": len(sets), "figure": draw_figure(order, main)}
+        shared = denoising_fields(outcomes, report) | {"figure": draw_figure(order, main)}
         clean = cleans[0] if self.options.add_noise is None else sets[0].stack
         own = quality_by_file(clean, main.after, sets[0], report.peak)
         add_previews(own, order, sets[0], main)

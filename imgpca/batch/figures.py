@@ -15,18 +15,26 @@ from imgpca.vectorize.stack import Stack
 
 
 def save_figure(
-    path: Path, name: Path, before: Stack, after: Stack, report: DenoiseReport | CompressReport
+    path: Path,
+    name: Path,
+    before: Stack,
+    after: Stack,
+    report: DenoiseReport | CompressReport,
+    size: int,
 ) -> None:
+    """`size` is that of the .ipca file. Of a long stack, `before` and `after` are the first run."""
     quality, rival = "", None
     if report.psnr is not None:
         quality = f"PSNR {report.psnr:.2f} dB"
         quality += "" if report.ssim is None else f", SSIM {report.ssim:.3f}"
     if isinstance(report, CompressReport):
+        size = size or len(report.data)
+        raw = round(report.ratio * size)
         labels = (
-            f"original\n{before.nbytes:,} bytes of pixels",
-            f"compressed: {len(report.data):,} bytes, ratio {report.ratio:.1f}\n{quality}",
+            f"original\n{raw:,} bytes of pixels",
+            f"compressed: {size:,} bytes, ratio {report.ratio:.1f}\n{quality}",
         )
-        if jpeg := jpeg_of_size(before, len(report.data), report.peak):
+        if raw == before.nbytes and (jpeg := jpeg_of_size(before, size, report.peak)):
             rival = jpeg[0], jpeg[1].to_picture()
     else:
         given = "" if report.input_psnr is None else f", PSNR {report.input_psnr:.2f} dB"

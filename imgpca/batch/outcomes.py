@@ -60,6 +60,13 @@ def worst(qualities: Sequence[Record]) -> Record:
     return min(qualities, key=lambda quality: quality["psnr"] or 0)
 
 
+def denoising_fields(outcomes: Sequence[Outcome[DenoiseReport]], main: DenoiseReport) -> Record:
+    fields = fields_of(main, *PCA_FIELDS, "sigma", "removed_rms", "input_psnr")
+    fields |= worst([fields_of(one.report, *QUALITY_FIELDS) for one in outcomes])
+    noise = main.noise
+    return fields | {"noise": noise.kind, "noise_gains": noise.gains, "sections": len(outcomes)}
+
+
 def quality_by_file(
     reference: Stack | None, result: Stack, loaded: LoadedSet, peak: float
 ) -> list[Record]:
@@ -82,16 +89,18 @@ def add_previews(
             record[PREVIEW] = preview_of(before, after, about, side)
 
 
-def preview_of(before: Stack, after: Stack, metadata: Metadata, side: int) -> Preview:
+def preview_of(
+    before: Stack, after: Stack, metadata: Metadata, side: int, frames: int | None = None
+) -> Preview:
     orientation = orientation_of(metadata)
-    return make_preview(turned(before, orientation), turned(after, orientation), side)
+    return make_preview(turned(before, orientation), turned(after, orientation), side, frames)
 
 
-def draw_figure(order: Order, outcome: Outcome[Report]) -> str | None:
+def draw_figure(order: Order, outcome: Outcome[Report], size: int = 0) -> str | None:
     if order.figure is None:
         return None
     from imgpca.batch.figures import save_figure
 
     with _drawing:
-        save_figure(order.figure, group_name(order.group), *outcome)
+        save_figure(order.figure, group_name(order.group), *outcome, size)
     return str(order.figure)

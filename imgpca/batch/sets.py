@@ -46,8 +46,13 @@ class LoadedSet(NamedTuple):
             yield Section(part, blank.metadata)
 
 
-def load_set(paths: Sequence[Path], options: ImageOptions, name_errors: bool = False) -> LoadedSet:
-    first, *others = load_sections(paths, options, name_errors)
+def load_set(
+    paths: Sequence[Path],
+    options: ImageOptions,
+    name_errors: bool = False,
+    like: Sequence[LoadedSet] = (),
+) -> LoadedSet:
+    first, *others = load_sections(paths, options, name_errors, like)
     if others:
         raise InputError(f"the pages of {paths[0]} differ in size or type; save them separately")
     return first

@@ -70,8 +70,18 @@ def encode_file(
     return container.pack(opening + encoded.part.chunks()), encoded
 
 
-def encode_part(stack: Stack, options: CompressOptions, peak: float, overhead: int) -> Encoded:
-    """`overhead` is the number of bytes that a size target must also cover."""
+def encode_part(
+    stack: Stack,
+    options: CompressOptions,
+    peak: float,
+    overhead: int,
+    allowance: float | None = None,
+) -> Encoded:
+    """`overhead` is the number of bytes that a size target must also cover.
+
+    A run of a longer stack has an `allowance`: its bytes under a size target, and otherwise its
+    mean squared error. Where that is out of reach it comes as near as it can.
+    """
     if not Tiling.of(stack.pixels.shape).fits:
         raise InputError(f"{stack.pixels.shape[3]} channels are too many; compress them in parts")
     if options.model is not None:
@@ -86,27 +96,33 @@ def encode_part(stack: Stack, options: CompressOptions, peak: float, overhead: i
     if stack.missing is not None:
         exact.append(write_kept(stack.pixels, stack.missing, workers))
     if options.top_k or (options.model is not None and not options.has_target):
-        attempt = _top_k(source, options)
+        attempt = _top_k(source, options, allowance)
     elif options.max_bytes is not None or options.ratio is not None:
-        attempt = _within_size(source, options, overhead + sum(len(c.to_bytes()) for c in exact))
+        overhead += sum(len(chunk.to_bytes()) for chunk in exact)
+        attempt = _within_size(source, options, overhead, allowance)
     else:
-        attempt = _within_error(source, options, peak)
+        attempt = _within_error(source, options, peak, allowance)
     return Encoded(attempt.mode, attempt.part.with_finishes(*exact), attempt.spectrum)
 
 
-def _top_k(source: Source, options: CompressOptions) -> Attempt:
+def _top_k(source: Source, options: CompressOptions, allowance: float | None) -> Attempt:
     """With a model but no k, the default error is enough, if the model comes that near."""
     coder = _textbook_coder(source, textbook_mode(options.mode, source.pixels.shape), options)
     allowed = coder.unquantised_error() * 10 ** (TOP_K_LOSS_DB / 10)
     if not options.top_k:
-        allowed = max(allowed, _default_error(source))
+        allowed = max(allowed, default_error(source) if allowance is None else allowance)
     return meet_error(coder, allowed, TOP_K_TOLERANCE_DB)
 
 
-def _within_error(source: Source, options: CompressOptions, peak: float) -> Attempt:
-    allowed = (
-        _default_error(source) if options.psnr is None else peak**2 / 10 ** (options.psnr / 10)
-    )
+def _within_error(
+    source: Source, options: CompressOptions, peak: float, allowance: float | None
+) -> Attempt:
+    if allowance is not None:
+        allowed = allowance
+    elif options.psnr is not None:
+        allowed = peak**2 / 10 ** (options.psnr / 10)
+    else:
+        allowed = default_error(source)
 
     def encode(given: Source, mode: str) -> Attempt:
         return meet_error(_coder(given, mode, options), allowed)
@@ -115,20 +131,33 @@ def _within_error(source: Source, options: CompressOptions, peak: float) -> Atte
     best = _best_of(source, options, fine, encode, lambda one: (one.error > allowed, one.size))
     if best.error > allowed and options.mode == "auto":
         return encode(source, PIXEL)
-    if best.error > allowed and options.psnr is not None:
-        most = math.floor(100 * psnr_of(best.error, peak)) / 100
-        cause = "mode" if options.model is None else "model"
-        raise OptionError(
-            f"psnr={options.psnr:g} cannot be reached with this {cause}; ask for at most {most:g}, "
-            f"or leave the {cause} out"
-        )
+    if best.error > allowed and options.psnr is not None and allowance is None:
+        raise psnr_out_of_reach(options, psnr_of(best.error, peak))
     return best
 
 
-def _within_size(source: Source, options: CompressOptions, overhead: int) -> Attempt:
+def psnr_out_of_reach(options: CompressOptions, reached: float) -> OptionError:
+    cause = "mode" if options.model is None else "model"
+    return OptionError(
+        f"psnr={options.psnr:g} cannot be reached with this {cause}; ask for at most "
+        f"{math.floor(100 * reached) / 100:g}, or leave the {cause} out"
+    )
+
+
+def size_out_of_reach(options: CompressOptions, raw: int, least: int) -> OptionError:
+    asked = f"ratio={options.ratio:g}" if options.ratio else f"max_bytes={options.max_bytes}"
+    return OptionError(
+        f"{asked} cannot be reached; the smallest file takes {least} bytes, a ratio of "
+        f"{math.floor(raw / least * 100) / 100}"
+    )
+
+
+def _within_size(
+    source: Source, options: CompressOptions, overhead: int, allowance: float | None
+) -> Attempt:
     raw = source.stack.nbytes
     total = int(raw / options.ratio) if options.ratio else int(options.max_bytes or 0)
-    allowed = total - overhead
+    allowed = (total if allowance is None else int(allowance)) - overhead
 
     def encode(given: Source, mode: str) -> Attempt:
         share = allowed * given.pixels.size // source.pixels.size
@@ -143,13 +172,8 @@ def _within_size(source: Source, options: CompressOptions, overhead: int) -> Att
         best = min(best, encode(source, PIXEL), key=lambda attempt: attempt.size)
     if not best.error and options.mode == "auto":  # then it need not use all the room
         best = min(best, PixelCoder(source).lossless(), key=lambda attempt: attempt.size)
-    if best.size > allowed:
-        least = best.size + overhead
-        asked = f"ratio={options.ratio:g}" if options.ratio else f"max_bytes={total}"
-        raise OptionError(
-            f"{asked} cannot be reached; the smallest file takes {least} bytes, a ratio of "
-            f"{math.floor(raw / least * 100) / 100}"
-        )
+    if best.size > allowed and allowance is None:
+        raise size_out_of_reach(options, raw, best.size + overhead)
     return best
 
 
@@ -232,7 +256,7 @@ def _textbook_coder(source: Source, mode: str, options: CompressOptions) -> TopK
     return ModelCoder(source, options.model, options)
 
 
-def _default_error(source: Source) -> float:
+def default_error(source: Source) -> float:
     """An RMS error of 1% of the range that the data uses, which a few hot pixels do not set.
 
     Of a few bands, such as a micrograph's, the dimmest counts.

@@ -21,6 +21,7 @@ from imgpca.noise.estimation import estimate_model
 from imgpca.noise.model import NoiseModel
 from imgpca.options import DenoiseOptions
 from imgpca.vectorize.axes import MOST_COLOUR_CHANNELS
+from imgpca.vectorize.reel import sampled_frames
 from imgpca.vectorize.stack import Stack
 from imgpca.vectorize.windows import textbook_mode
 
@@ -47,12 +48,9 @@ def denoise_stack(
 
     stack = as_bands_unless_colour(stack, options.noise)
     windows = None if mode == "adaptive" else windows_for(mode, shape, options, overlap=True)
-    given = given_noise(stack, options)
-    noise = given or estimate_stack_noise(stack)
-    # Rows and whole images show their noise best in their own spectrum, as signal may look white.
-    measure_level = mode in ("rows", "image") and not given
-    if measure_level and noise.kind in ("none", "correlated"):
-        noise = NoiseModel.white(2 * math.sqrt(variance(stack.pixels, stack.missing)))  # no ceiling
+    noise, measure_level = noise_to_remove(
+        _sample(stack) if mode == "image" else stack, mode, options
+    )
     tuning = Tuning(options.effort, options.strength, options.workers, origin)
     if not (noise.sigma and options.strength):
         return mode, Denoised(stack.pixels.copy(), noise, None)
@@ -64,6 +62,25 @@ def denoise_stack(
         denoised = shrink(stack, windows, noise, tuning, measure_level)
     keep_noiseless(denoised.pixels, stack.filled, noise)
     return mode, denoised
+
+
+def noise_to_remove(stack: Stack, mode: str, options: DenoiseOptions) -> tuple[NoiseModel, bool]:
+    """The model, and whether it is only a ceiling for the level that a PCA will show."""
+    given = given_noise(stack, options)
+    noise = given or estimate_stack_noise(stack)
+    # Rows and whole images show their noise best in their own spectrum, as signal may look white.
+    measure_level = mode in ("rows", "image") and not given
+    if measure_level and noise.kind in ("none", "correlated"):
+        noise = NoiseModel.white(2 * math.sqrt(variance(stack.pixels, stack.missing)))  # no ceiling
+    return noise, measure_level
+
+
+def _sample(stack: Stack) -> Stack:
+    """The frames that a streamed set takes its noise from, so that both give the same pixels."""
+    numbers = sampled_frames(stack.pixels.shape)
+    if len(numbers) == len(stack.pixels):
+        return stack
+    return replace(stack, pixels=stack.pixels[numbers], alpha=None)
 
 
 def _apply_model(stack: Stack, model: Model, options: DenoiseOptions) -> Denoised:

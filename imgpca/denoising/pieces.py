@@ -4,15 +4,9 @@ from dataclasses import replace
 
 from imgpca.denoising.channels import as_bands_unless_colour, without_copies
 from imgpca.denoising.methods import estimate_stack_noise, given_noise
+from imgpca.denoising.stored import capped_by_model
 from imgpca.options import DenoiseOptions
 from imgpca.vectorize.stack import Stack
-
-
-def works_in_pieces(options: DenoiseOptions) -> bool:
-    """The textbook modes fit one PCA to the whole input, unless a model brings it."""
-    return options.model is not None or not (
-        options.top_k or options.mode in ("patch", "rows", "image")
-    )
 
 
 def settled(sample: Stack, options: DenoiseOptions) -> DenoiseOptions:
@@ -20,7 +14,16 @@ def settled(sample: Stack, options: DenoiseOptions) -> DenoiseOptions:
     if options.top_k:
         return options
     sample = as_bands_unless_colour(without_copies(sample), options.noise)
-    noise = given_noise(sample, options) or estimate_stack_noise(sample)
+    noise, model = given_noise(sample, options), options.model
+    if noise is None:
+        noise = estimate_stack_noise(sample)
+        if (
+            model
+            and model.mode == "image"
+            and model.sample_shape == sample.pixels.shape[1:]
+            and sample.missing is None
+        ):
+            noise = capped_by_model(noise, sample, model)
     if sample.pixels.shape[3] == 3 and len(noise.gains) == 1 and noise.spectrum is None:
         # A model of three channels also says whether they are colour.
         noise = replace(

@@ -25,6 +25,7 @@ from imgpca.options import ImageOptions
 from imgpca.picture import Metadata, Picture
 
 PACKED_FORMAT = "IPCA"
+READ_FAILURE = "the file cannot be read", "replace it or save it again"
 SIGNATURES = {
     "PNG": re.escape(png.MAGIC),
     "JPEG": rb"\xff\xd8\xff",
@@ -59,7 +60,7 @@ def read_sections(path: str | os.PathLike[str], *, max_pixels: int = MAX_PIXELS)
     """Open any file as `read` does, with a `Picture` for each run of pages of one size and type."""
     path, max_pixels = Path(path), ImageOptions(max_pixels=max_pixels).max_pixels
     file_format = format_of_content(path)
-    with explained("the file cannot be read", "replace it or save it again"):
+    with explained(*READ_FAILURE):
         if file_format == "TIFF":
             from imgpca.files.tiff.reader import open_tiff
 

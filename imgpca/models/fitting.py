@@ -85,10 +85,14 @@ def fit_windows(
 def fit_top_k(stack: Stack, windows: Windows, options: JobOptions) -> tuple[Decomposition, int]:
     """The fit, and the k that `options.k` or `options.keep_variance` stands for."""
     fit = fit_windows(stack.filled, stack.missing, windows, options.workers)
+    return fit, chosen_k(fit, options)
+
+
+def chosen_k(fit: Decomposition, options: JobOptions) -> int:
     if options.keep_variance is not None:
-        return fit, count_for_share(fit, options.keep_variance)
+        return count_for_share(fit, options.keep_variance)
     assert options.k is not None
-    return fit, min(int(options.k), available_components(fit))
+    return min(int(options.k), available_components(fit))
 
 
 def rebuild(

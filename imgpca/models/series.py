@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import NamedTuple
 
+from imgpca.arrays import Array, Mask
 from imgpca.errors import InputError, OptionError
 from imgpca.models.fitting import available_components, fullest_samples, windows_for
 from imgpca.options import JobOptions
@@ -50,7 +51,7 @@ def fit_series(parts: Iterable[Part], options: JobOptions, standardize: bool = F
                 f"in mode '{mode}' {first_name} gives samples of {in_words(first.sample_shape)} "
                 f"but {name} of {in_words(windows.sample_shape)}; make them equal, or {remedy}"
             )
-        _add_stack(streamed, stack, windows)
+        add_windows(streamed, stack.filled, stack.missing, windows)
     if streamed.count < 2:
         raise InputError(
             f"mode '{mode}' finds {streamed.count} valid sample(s), but a PCA needs two; give "
@@ -100,12 +101,14 @@ def _check_width(windows: Windows, mode: str, k: int | None) -> None:
         )
 
 
-def _add_stack(streamed: StreamedFit, stack: Stack, windows: Windows) -> None:
+def add_windows(
+    streamed: StreamedFit, pixels: Array, missing: Mask | None, windows: Windows
+) -> None:
     chosen = None
-    if stack.missing is not None:
-        chosen = fullest_samples(stack.missing, windows)
+    if missing is not None:
+        chosen = fullest_samples(missing, windows)
         if chosen is None:
             return
     for block in windows.blocks():
-        samples = windows.gather(stack.filled, block)
+        samples = windows.gather(pixels, block)
         streamed.add(samples if chosen is None else samples[chosen[block.samples]])

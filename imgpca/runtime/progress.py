@@ -35,6 +35,11 @@ def watched(listener: Callable[[float], None]) -> Iterator[None]:
         meter.advance(meter.left)
 
 
+def share_left() -> float:
+    meter = _meter.get()
+    return meter.left if meter else 1.0
+
+
 def portion(share: float) -> AbstractContextManager[None]:
     """The enclosed work is this share of the work around it."""
     outer = _meter.get()
@@ -44,7 +49,7 @@ def portion(share: float) -> AbstractContextManager[None]:
 def counted(items: Iterable[Item], count: int, share: float = 1.0) -> Iterator[Item]:
     """Together the items are this share of the work that is left."""
     meter = _meter.get()
-    step = share * meter.left / count if meter else 0
+    step = share * share_left() / count
     for item in items:
         if meter:
             meter.advance(step)

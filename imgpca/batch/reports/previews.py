@@ -41,7 +41,7 @@ class Preview(NamedTuple):
     place: str
 
 
-def make_preview(before: Stack, after: Stack, side: int) -> Preview:
+def make_preview(before: Stack, after: Stack, side: int, frames: int | None = None) -> Preview:
     """Crop the first frame at its busiest. Deeper pixels are scaled to 8 bits, both sides alike."""
     from imgpca.plot import display  # it loads matplotlib
 
@@ -49,7 +49,7 @@ def make_preview(before: Stack, after: Stack, side: int) -> Preview:
     limits = display.value_range(after.pixels.dtype, display.reduced(after, 0, RANGE_SIDE))
     old, new = (display.view(stack, (slice(1), rows, columns))[0] for stack in (before, after))
     files = [_png(display.to_screen(crop, *limits), crop.shape[-1] == 1) for crop in (old, new)]
-    frames, height, width, _ = after.pixels.shape
+    frames, (height, width) = frames or len(after.pixels), after.pixels.shape[1:3]
     place = f"{width}\N{MULTIPLICATION SIGN}{height}"
     if new.shape[:2] != (height, width):
         place = f"at x {columns.start}, y {rows.start} of {place}"

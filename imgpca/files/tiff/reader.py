@@ -1,7 +1,7 @@
 """Read the sections of a TIFF, whole or a run of frames at a time."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -54,7 +54,7 @@ class TiffSection:
         self._palette_dtype: np.dtype[Any] | None = None
         if self._stored.layout.photometric == PHOTOMETRIC.PALETTE and not self._is_measured:
             self._expand_palette()
-        self.shape = self._pages.shape
+        self.shape, self.axes = self._pages.shape, self._pages.picture_axes
         bits = page.bitspersample
         narrow = isinstance(bits, int) and page.dtype.kind == "u" and bits < 8 * page.dtype.itemsize
         self._max_value = 2**bits - 1 if narrow and self._palette_dtype is None else None
@@ -118,8 +118,11 @@ class TiffSection:
 
     def frames(self, start: int, count: int) -> Picture:
         """A run of frames as NYXC, without the metadata."""
+        return self.chosen_frames(range(self.shape[0])[start : start + count])
+
+    def chosen_frames(self, frames: Sequence[int]) -> Picture:
         pages, layout = self._pages, self._pages.layout
-        numbers = pages.numbers[start : start + count]
+        numbers = pages.numbers[list(frames)]
         if numbers.size == 1 and not layout.masked:
             pixels = self._samples(int(numbers[0, 0]))[None]  # a large single page is not copied
         else:
@@ -135,7 +138,7 @@ class TiffSection:
         return Picture(pixels, "NYXC", pages.has_alpha, self.nodata, colour)
 
     def to_picture(self) -> Picture:
-        whole, axes = self.frames(0, self.shape[0]), self._pages.picture_axes
+        whole, axes = self.frames(0, self.shape[0]), self.axes
         return replace(
             whole, pixels=from_nyxc(whole.pixels, axes), axes=axes, metadata=self.metadata
         )
