@@ -124,13 +124,13 @@ class Table(NamedTuple):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--megapixels", type=float, nargs="*", default=[0.25, 2.4, 24, 100])
-    parser.add_argument("--files", type=int, nargs="*", default=[100, 1000, 10_000, 100_000])
-    parser.add_argument("--frames", type=int, nargs="*", default=[300, 900])
+    parser.add_argument("--files", type=int, nargs="*", default=[100, 5000, 100_000])
+    parser.add_argument("--frames", type=int, nargs="*", default=[300, 600])
     asked = parser.parse_args()
     stack_heading = f"frames of {FRAME_SIDE}\N{MULTIPLICATION SIGN}{FRAME_SIDE}"
     for table, sizes in (
         (Table("RGB megapixels", make_photo, COPY_TIFF, ON_A_TIFF, 0.05), asked.megapixels),
-        (Table("files of digits", make_folder, COPY_FOLDER, ON_A_FOLDER, 20), asked.files),
+        (Table("files of digits", make_folder, COPY_FOLDER, ON_A_FOLDER, 50), asked.files),
         (Table(stack_heading, make_stack, COPY_TIFF, ON_A_TIFF, 2), asked.frames),
     ):
         if sizes:

@@ -189,3 +189,12 @@ def test_help_loads_nothing_heavy():
         "sys.exit(len({'numpy', 'numba', 'matplotlib', 'skimage'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
+
+
+def test_a_path_that_is_wrong_loads_no_kernels():
+    script = (
+        "import sys; from imgpca.cli.main import run;"
+        "codes = {run([name, 'nowhere']) for name in ('denoise', 'compress', 'analyze', 'fit')};"
+        "sys.exit(codes != {2} or len({'numba', 'matplotlib', 'skimage'} & set(sys.modules)))"
+    )
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0

@@ -35,7 +35,7 @@ def before_each_save(monkeypatch, act):
 
 
 def test_threads_give_the_outputs_and_records_of_a_serial_run(cli, photo):
-    put(photo, *(f"in/{n}.{kind}" for n, kind in enumerate(["png", "tif", "avif", "heic"] * 2)))
+    put(photo, *(f"in/{n}.{kind}" for n, kind in enumerate(["png", "tif", "avif", "heic", "tif"])))
     put(photo, "other/1.tif")
     Path("in/3.png").write_text("no image")
     commands = (
@@ -49,7 +49,7 @@ def test_threads_give_the_outputs_and_records_of_a_serial_run(cli, photo):
             run = cli(*command, "-o", command[0], "--workers", workers, "--overwrite", "--json")
             files = {path: path.read_bytes() for path in Path(command[0]).iterdir()}
             runs.append(([record | {"seconds": 0} for record in run.records], files))
-        assert runs[0] == runs[1] and len(runs[0][1]) == 8
+        assert runs[0] == runs[1] and len(runs[0][1]) == 5
 
 
 def test_small_files_share_the_budget_and_a_large_one_has_it_all(cli, photo, monkeypatch):

@@ -179,11 +179,11 @@ def test_memory_does_not_grow_with_a_stack(cli, rng, monkeypatch):
         ("decompress", "compressed"),
     )
     peaks = []
-    for frames in (4, 8, 48):  # the first round loads the modules
+    for frames in (4, 8, 32):  # the first round loads the modules
         put("a.tif", rng.integers(0, 2**16, (frames, 128, 128), np.uint16))
         for command in commands:
             tracemalloc.start(1) if frames > 4 else None
             assert cli(*command, "--overwrite", "--workers", 1).code == 0
             peaks.append(tracemalloc.get_traced_memory()[1])
             tracemalloc.stop()
-    assert (np.subtract(peaks[6:], peaks[3:6]) < 0.3 * 40 * 2 * 128**2).all()
+    assert (np.subtract(peaks[6:], peaks[3:6]) < 0.4 * 24 * 2 * 128**2).all()

@@ -2,11 +2,9 @@
 
 import threading
 from collections.abc import Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from imgpca.api.comparison import compare_stacks
-from imgpca.api.compression import CompressReport
-from imgpca.api.denoising import DenoiseReport
 from imgpca.batch.destination import Destination
 from imgpca.batch.orders import Order
 from imgpca.batch.records import PREVIEW, Record, fields_of
@@ -17,10 +15,14 @@ from imgpca.files.exif import orientation_of, turned
 from imgpca.picture import Metadata
 from imgpca.vectorize.stack import Stack
 
+if TYPE_CHECKING:
+    from imgpca.api.compression import CompressReport
+    from imgpca.api.denoising import DenoiseReport
+
 PCA_FIELDS = ("mode", "k", "n_components", "variance_kept", "value_ratio")
 QUALITY_FIELDS = ("psnr", "ssim", "rmse", "peak")
 
-Report = TypeVar("Report", DenoiseReport, CompressReport)
+Report = TypeVar("Report", "DenoiseReport", "CompressReport")
 
 _drawing = threading.Lock()  # matplotlib is not safe for threads
 
@@ -60,7 +62,7 @@ def worst(qualities: Sequence[Record]) -> Record:
     return min(qualities, key=lambda quality: quality["psnr"] or 0)
 
 
-def denoising_fields(outcomes: Sequence[Outcome[DenoiseReport]], main: DenoiseReport) -> Record:
+def denoising_fields(outcomes: Sequence[Outcome["DenoiseReport"]], main: "DenoiseReport") -> Record:
     fields = fields_of(main, *PCA_FIELDS, "sigma", "removed_rms", "input_psnr")
     fields |= worst([fields_of(one.report, *QUALITY_FIELDS) for one in outcomes])
     noise = main.noise

@@ -1,14 +1,13 @@
-"""From a command's arguments to a run. Wrong usage is found here, before any work."""
+"""From a command's arguments to a run. Wrong usage is found here, before any work.
+
+A job is imported only once it is needed, since some load the kernels.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from imgpca.api.noise import estimate_noise
-from imgpca.batch.compressing import CompressJob
-from imgpca.batch.decompressing import DecompressJob
-from imgpca.batch.denoising import DenoiseJob
 from imgpca.batch.destination import Destination
 from imgpca.batch.inspecting import CompareJob, info_job
 from imgpca.batch.outcomes import Extras
@@ -84,6 +83,9 @@ def plan_denoise(
         if options.add_noise is not None:
             raise OptionError("add_noise and reference cannot be combined; give one of them")
         destination.protect(one.path for one in find_sources([reference], IMAGE_FORMATS))
+    from imgpca.api.noise import estimate_noise
+    from imgpca.batch.denoising import DenoiseJob
+
     if noise_image is not None:
         destination.protect([noise_image])
         example = load_set([noise_image], options, name_errors=True).stack.to_picture()
@@ -101,6 +103,8 @@ def plan_compress(files: Files, options: CompressOptions) -> Run:
     sources, destination = files.locate(IMAGE_FORMATS, PACKED)
     groups = group_sources(sources, files.together or options.mode == "image")
     destination.expect(len(groups))
+    from imgpca.batch.compressing import CompressJob
+
     job = CompressJob(replace(options, workers=None), files.strip_metadata)
     claim = partial(job.claim, destination, files.extras(sources))
     return Run(job, groups, claim, options.workers, files.scheduler)
@@ -109,6 +113,8 @@ def plan_compress(files: Files, options: CompressOptions) -> Run:
 def plan_decompress(files: Files, options: JobOptions) -> Run:
     sources, destination = files.locate(PACKED, IMAGE_FORMATS)
     destination.expect(len(sources))
+    from imgpca.batch.decompressing import DecompressJob
+
     job = DecompressJob(replace(options, workers=None), files.strip_metadata, files.suffix)
     claim = partial(job.claim, destination)
     return Run(job, group_sources(sources, False), claim, options.workers, files.scheduler)
@@ -120,10 +126,10 @@ def plan_fit(files: Files, options: FitOptions) -> SeriesRun:
 
 
 def plan_analyze(files: Files, options: AnalyzeOptions) -> SeriesRun:
-    from imgpca.batch.analysing import AnalyzeJob  # it loads matplotlib
-
     sources, destination = files.locate(IMAGE_FORMATS, ())
     groups = group_sources(sources, files.together or options.mode == "image")
+    from imgpca.batch.analysing import AnalyzeJob
+
     return SeriesRun(AnalyzeJob(options, destination), groups, options, passes=2)
 
 

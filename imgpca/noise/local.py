@@ -1,7 +1,6 @@
 """Even out camera noise, whose strength follows the colour and the detail around it."""
 
 import numpy as np
-from scipy.ndimage import percentile_filter
 
 from imgpca.arrays import Array
 from imgpca.noise.cosines import frequencies_of, from_cosines, pad_for_transform, to_cosines
@@ -18,6 +17,8 @@ LEAST_FALL = 2  # of a spectrum that shows a camera's smoothing
 
 def local_levels(planes: Array, noise: NoiseModel) -> tuple[Array, Array]:
     """Smooth `levels` and `shading` such that (planes - shading) / levels has even noise."""
+    from scipy.ndimage import percentile_filter
+
     channels, height, width = planes.shape
     coefficients = to_cosines(pad_for_transform(planes, CELL))
     frequencies = frequencies_of(coefficients)
