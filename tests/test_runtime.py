@@ -1,9 +1,11 @@
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
-from imgpca.runtime.threads import ordered_map, single_threaded_blas
+from imgpca.runtime.blas import single_threaded_blas
+from imgpca.runtime.threads import ordered_map
 
 
 def blas_threads():
@@ -37,3 +39,24 @@ def test_an_error_in_a_task_releases_blas():
     with pytest.raises(ZeroDivisionError):
         list(ordered_map(lambda number: 1 / number, [1, 0, 2], 2))
     assert blas_threads() == before
+
+
+def test_every_thread_can_pin_blas_and_the_last_to_leave_restores_it():
+    with threadpool_limits(2), ThreadPoolExecutor(1) as pool:
+
+        def elsewhere(function, *arguments):
+            return pool.submit(function, *arguments).result()
+
+        before = blas_threads(), elsewhere(blas_threads)
+        here, there = single_threaded_blas(), single_threaded_blas()
+        elsewhere(there.__enter__)
+        assert set(elsewhere(blas_threads)) <= {1}
+        with here:
+            elsewhere(there.__exit__, None, None, None)
+            assert set(blas_threads()) <= {1}
+        assert (blas_threads(), elsewhere(blas_threads)) == before
+
+
+def test_the_threads_of_a_pool_have_blas_pinned():
+    with threadpool_limits(2):
+        assert set().union(*ordered_map(lambda _: blas_threads(), range(4), 2)) <= {1}

@@ -7,7 +7,7 @@ from imgpca.limits import MAX_PIXELS
 from imgpca.models.analysis import Analysis, analyze_parts
 from imgpca.models.series import Part
 from imgpca.options import AnalyzeOptions
-from imgpca.runtime.threads import single_threaded_blas
+from imgpca.runtime.blas import single_threaded_blas
 
 
 def analyze(

@@ -18,7 +18,7 @@ from imgpca.limits import MAX_PIXELS, check_pixels
 from imgpca.models.model import Model
 from imgpca.options import CompressOptions, JobOptions
 from imgpca.picture import Metadata
-from imgpca.runtime.threads import single_threaded_blas
+from imgpca.runtime.blas import single_threaded_blas
 from imgpca.vectorize.axes import ORDER
 from imgpca.vectorize.stack import ImageLike, Stack, as_picture, as_stack
 

@@ -20,7 +20,7 @@ from imgpca.noise.model import NoiseModel
 from imgpca.options import DenoiseOptions
 from imgpca.pca.chunked import is_chunked
 from imgpca.picture import Picture
-from imgpca.runtime.threads import single_threaded_blas
+from imgpca.runtime.blas import single_threaded_blas
 from imgpca.vectorize.stack import ImageLike, Stack, as_stack, require_same_shape
 
 

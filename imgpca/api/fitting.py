@@ -7,7 +7,7 @@ from imgpca.limits import MAX_PIXELS
 from imgpca.models.model import Model, model_of
 from imgpca.models.series import Part, fit_series
 from imgpca.options import FitOptions
-from imgpca.runtime.threads import single_threaded_blas
+from imgpca.runtime.blas import single_threaded_blas
 
 
 def fit(

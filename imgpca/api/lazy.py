@@ -14,7 +14,7 @@ from imgpca.denoising.methods import denoise_stack
 from imgpca.denoising.pieces import settled
 from imgpca.errors import InputError, OptionError
 from imgpca.options import DenoiseOptions
-from imgpca.runtime.threads import single_threaded_blas
+from imgpca.runtime.blas import single_threaded_blas
 from imgpca.vectorize.axes import ORDER, resolve_axes, to_nyxc
 from imgpca.vectorize.stack import as_stack
 

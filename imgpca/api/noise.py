@@ -3,7 +3,7 @@
 from imgpca.denoising.methods import estimate_stack_noise
 from imgpca.noise.model import NoiseModel
 from imgpca.options import ImageOptions
-from imgpca.runtime.threads import single_threaded_blas
+from imgpca.runtime.blas import single_threaded_blas
 from imgpca.vectorize.stack import ImageLike, as_stack
 
 

@@ -7,11 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import scipy.linalg  # noqa: F401  (loads its own BLAS, which the guard must see)
-from threadpoolctl import ThreadpoolController
+from imgpca.runtime.blas import pin_this_thread, single_threaded_blas
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -67,7 +65,7 @@ def ordered_map(
         if workers <= 1:
             yield from map(function, _until_stopped(tasks))
             return
-        pool = ThreadPoolExecutor(workers, initializer=_budget.set, initargs=(1,))
+        pool = ThreadPoolExecutor(workers, initializer=_start_worker)
         pending: deque[Future[Result]] = deque()
         try:
             for task in _until_stopped(tasks):
@@ -80,40 +78,6 @@ def ordered_map(
             pool.shutdown(cancel_futures=True)
 
 
-@cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
-
-
-class _BlasGuard:
-    """Counts its users, as overlapping threadpoolctl scopes can leave BLAS on one thread."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.users = 0
-        self.limiter: Any = None
-
-    @contextmanager
-    def hold(self) -> Iterator[None]:
-        with self.lock:
-            if not self.users:
-                self.limiter = _blas().limit(limits=1)
-            self.users += 1
-        try:
-            yield
-        finally:
-            with self.lock:
-                self.users -= 1
-                if not self.users:
-                    self.limiter.restore_original_limits()
-
-    def renew_lock(self) -> None:
-        self.lock = threading.Lock()
-
-
-_guard = _BlasGuard()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_guard.renew_lock)
-
-# LAPACK gives other bits on two threads than on one, so repeatable work runs under this.
-single_threaded_blas = _guard.hold
+def _start_worker() -> None:
+    _budget.set(1)
+    pin_this_thread()
