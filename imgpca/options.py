@@ -97,9 +97,22 @@ class JobOptions(ImageOptions):
         )
         self._check_count("workers", 1)
         if self.model is not None:
-            from imgpca.models.model import check_model_options
+            self._check_model(self.model)
 
-            check_model_options(self)
+    def _check_model(self, model: "Model") -> None:
+        from imgpca.pca.rank import asked_k
+
+        if not hasattr(model, "decomposition"):
+            raise OptionError(
+                f"model={model!r:.60} is no model; pass a result of imgpca.fit or Model.load"
+            )
+        for name in ("mode", "patch_size"):
+            given, own = getattr(self, name), getattr(model, name)
+            if given not in (own, getattr(JobOptions, name)):
+                raise OptionError(
+                    f"{name}={given!r} is not the model's, which is {own}; leave it out"
+                )
+        asked_k(model.decomposition, self.k, self.keep_variance)
 
     def mode_for_axes(self, shape: tuple[int, ...]) -> str:
         """A model knows its channels, so it tells a stack from one image with several."""
@@ -158,14 +171,11 @@ class DenoiseOptions(JobOptions):
                 f"{name}={getattr(self, name)!r} lets the noise choose the components; leave it "
                 "out, or leave out k and keep_variance"
             )
-        if self.noise is not None:
-            from imgpca.noise.model import NoiseModel
-
-            if not isinstance(self.noise, NoiseModel):
-                raise OptionError(
-                    f"noise={self.noise!r} is no noise model; pass a result of estimate_noise, "
-                    "or a number as sigma"
-                )
+        if self.noise is not None and not hasattr(self.noise, "gains"):
+            raise OptionError(
+                f"noise={self.noise!r:.60} is no noise model; pass a result of estimate_noise, "
+                "or a number as sigma"
+            )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -198,3 +199,8 @@ def test_a_path_that_is_wrong_loads_no_kernels():
         "sys.exit(codes != {2} or len({'numba', 'matplotlib', 'skimage'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
+
+
+def test_version(cli):
+    result = cli("--version")
+    assert (result.code, result.out) == (0, f"imgpca {metadata.version('imgpca')}\n")

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from imgpca.errors import InputError, LossWarning
-from imgpca.files.atomic import atomic_file
 from imgpca.files.capacity import omission_notes
 from imgpca.files.formats import format_of_name, save
 from imgpca.files.section import Section
 from imgpca.files.stripping import stripped
 from imgpca.files.suffixes import PACKED_SUFFIX
 from imgpca.options import CompressOptions, ImageOptions
+from imgpca.runtime.atomic import atomic_file
 from imgpca.vectorize.stack import ImageLike, as_picture, as_stack
 
 

@@ -15,7 +15,7 @@ from typing import Any
 from imgpca.batch.orders import Done, Job, Order, carry_out
 from imgpca.batch.records import Advance, failed
 from imgpca.errors import ImgpcaError, OptionError
-from imgpca.files.atomic import DraftSweeper
+from imgpca.runtime.atomic import DraftSweeper
 
 try:
     import distributed

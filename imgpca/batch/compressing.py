@@ -27,7 +27,6 @@ from imgpca.batch.sources import Source, group_name
 from imgpca.codec.members import Member
 from imgpca.codec.sections import join_sections
 from imgpca.errors import InputError, OptionError
-from imgpca.files.atomic import atomic_file
 from imgpca.files.capacity import omission_notes
 from imgpca.files.long_tiff import LongTiff, open_long_tiff
 from imgpca.files.section import Section
@@ -35,6 +34,7 @@ from imgpca.files.stripping import stripped, stripped_metadata
 from imgpca.files.suffixes import PACKED_SUFFIX
 from imgpca.options import CompressOptions
 from imgpca.picture import Metadata
+from imgpca.runtime.atomic import atomic_file
 from imgpca.vectorize.stack import Stack
 
 GREW = "the .ipca file is larger than its source, which was small or compressed already"
@@ -69,6 +69,7 @@ class CompressJob:
             size = file.tell()
         outcome = Outcome(*work.first, report)
         record = self._fields(order, [outcome], size, report.ratio, report.bits_per_pixel)
+        record["figure"] = draw_figure(order, outcome, metadata, size)
         if any(order.preview_sides):
             record[PREVIEW] = preview_of(*work.first, metadata, order.preview_sides[0], frames)
         return record | {"notes": _notes([metadata], record)}
@@ -85,11 +86,11 @@ class CompressJob:
         fields = {"output": str(order.outputs[0]), **fields_of(main.report, *PCA_FIELDS)}
         fields |= {"ratio": ratio, "bits_per_pixel": bits_per_pixel}
         fields |= worst([fields_of(one.report, *QUALITY_FIELDS) for one in outcomes])
-        fields["bytes"] = size
+        fields |= {"max_error": max(one.report.max_error for one in outcomes), "bytes": size}
         if (model := self.options.model) is not None:
             fields |= {"model": model.id, "model_bytes": model.nbytes}
         fields["source_ratio"] = sum(source.path.stat().st_size for source in order.group) / size
-        return fields | {"sections": len(outcomes), "figure": draw_figure(order, main, size)}
+        return fields | {"sections": len(outcomes)}
 
     def _whole(self, order: Order) -> list[Record]:
         group, (output,) = order.group, order.outputs
@@ -104,7 +105,8 @@ class CompressJob:
         pixels = sum(one.stack.pixels[..., 0].size for one in sets)
         ratio = sum(one.stack.nbytes for one in sets) / len(data)
         shared = self._fields(order, outcomes, len(data), ratio, 8 * len(data) / pixels)
-        own = quality_by_file(main.before, main.after, sets[0], main.report.peak)
+        shared["figure"] = draw_figure(order, main, sets[0].metadata[0], len(data))
+        own = quality_by_file(main.before, main.after, sets[0], main.report.peak, "max_error")
         add_previews(own, order, sets[0], main)
         return [
             {**shared, **quality, "notes": _notes(abouts, shared)}

@@ -99,7 +99,8 @@ class DenoiseJob:
 
         main = largest(outcomes)
         report = main.report
-        shared = denoising_fields(outcomes, report) | {"figure": draw_figure(order, main)}
+        shared = denoising_fields(outcomes, report)
+        shared["figure"] = draw_figure(order, main, sets[0].metadata[0])
         clean = cleans[0] if self.options.add_noise is None else sets[0].stack
         own = quality_by_file(clean, main.after, sets[0], report.peak)
         add_previews(own, order, sets[0], main)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from imgpca.errors import InputError, OptionError
-from imgpca.files.atomic import DraftSweeper
+from imgpca.runtime.atomic import DraftSweeper
 
 
 class Destination:

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from imgpca.api.compression import CompressReport
 from imgpca.api.denoising import DenoiseReport
 from imgpca.batch.rival import jpeg_of_size
-from imgpca.files.atomic import atomic_file
 from imgpca.plot import before_after
+from imgpca.runtime.atomic import atomic_file
 from imgpca.text import printable
 from imgpca.vectorize.stack import Stack
 

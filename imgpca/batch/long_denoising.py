@@ -25,6 +25,7 @@ from imgpca.files.section import Section
 from imgpca.files.stripping import stripped_metadata
 from imgpca.files.suffixes import IMAGE_FORMATS
 from imgpca.options import DenoiseOptions
+from imgpca.picture import Metadata
 from imgpca.vectorize.reel import Reel, is_long
 from imgpca.vectorize.stack import Stack, join_stacks
 
@@ -57,7 +58,7 @@ def denoise_long_tiff(order: Order, options: DenoiseOptions, strip: bool) -> lis
 
         metadata = stripped_metadata(long.metadata) if strip else long.metadata
         notes = save_runs(output, long.reel.shape[0], results(), metadata)
-    record = {"output": str(output), **_shared_fields(order, work, first[0])}
+    record = {"output": str(output), **_shared_fields(order, work, first[0], metadata)}
     if any(order.preview_sides):
         record[PREVIEW] = preview_of(
             *first[0][:2], metadata, order.preview_sides[0], long.reel.shape[0]
@@ -95,7 +96,7 @@ def denoise_long_set(
     if options.mode != "image" and not (options.top_k and options.mode == "auto"):
         return None
     files = _Files([source.path for source in order.group], options)
-    shape = files.reel.shape
+    shape, metadata = files.reel.shape, files.loaded.metadata[0]
     if not ((is_long(shape) or shape[0] > MOST_HELD_FILES) and works_in_runs(shape, options)):
         return None
 
@@ -120,10 +121,8 @@ def denoise_long_set(
                 record["notes"] = notes
             own.append(record)
     assert first is not None
-    shared, caveat = (
-        _shared_fields(order, work, first),
-        [APPROXIMATE] * is_approximate(shape, options),
-    )
+    shared = _shared_fields(order, work, first, metadata)
+    caveat = [APPROXIMATE] * is_approximate(shape, options)
     return (
         {"output": str(output), **shared, **record, "notes": record.get("notes", []) + caveat}
         if write
@@ -146,6 +145,9 @@ def _references(order: Order, files: _Files, options: DenoiseOptions) -> Reel | 
     return Reel(files.reel.shape, read)
 
 
-def _shared_fields(order: Order, work: LongDenoising, first: DenoisedRun) -> Record:
+def _shared_fields(
+    order: Order, work: LongDenoising, first: DenoisedRun, metadata: Metadata
+) -> Record:
     outcome = Outcome(first.noisy, first.result, work.report())
-    return denoising_fields([outcome], outcome.report) | {"figure": draw_figure(order, outcome)}
+    figure = draw_figure(order, outcome, metadata)
+    return denoising_fields([outcome], outcome.report) | {"figure": figure}

@@ -70,14 +70,14 @@ def denoising_fields(outcomes: Sequence[Outcome["DenoiseReport"]], main: "Denois
 
 
 def quality_by_file(
-    reference: Stack | None, result: Stack, loaded: LoadedSet, peak: float
+    reference: Stack | None, result: Stack, loaded: LoadedSet, peak: float, *more_fields: str
 ) -> list[Record]:
     """In a set each file has its own error; alone, the report has it already."""
     counts = loaded.frame_counts
     if reference is None or len(counts) == 1:
         return [{} for _ in counts]
     pairs = zip(split(reference, counts), split(result, counts), strict=True)
-    return [fields_of(compare_stacks(*pair, peak), *QUALITY_FIELDS) for pair in pairs]
+    return [fields_of(compare_stacks(*pair, peak), *QUALITY_FIELDS, *more_fields) for pair in pairs]
 
 
 def add_previews(
@@ -98,11 +98,14 @@ def preview_of(
     return make_preview(turned(before, orientation), turned(after, orientation), side, frames)
 
 
-def draw_figure(order: Order, outcome: Outcome[Report], size: int = 0) -> str | None:
+def draw_figure(
+    order: Order, outcome: Outcome[Report], metadata: Metadata, size: int = 0
+) -> str | None:
     if order.figure is None:
         return None
     from imgpca.batch.figures import save_figure
 
+    before, after = (turned(stack, orientation_of(metadata)) for stack in outcome[:2])
     with _drawing:
-        save_figure(order.figure, group_name(order.group), *outcome, size)
+        save_figure(order.figure, group_name(order.group), before, after, outcome.report, size)
     return str(order.figure)

@@ -2,12 +2,13 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any, Protocol
 
 from imgpca.batch.sources import Source
-from imgpca.errors import ImgpcaError
+from imgpca.errors import ImgpcaError, OptionError
 
 PREVIEW = "preview"  # the one field that only the report page gets
 
@@ -36,7 +37,9 @@ def failed(error: Exception) -> Record:
 
 
 def explain(error: Exception) -> str:
-    if isinstance(error, ImgpcaError):
+    if isinstance(error, OptionError):
+        message = _in_flag_words(error)
+    elif isinstance(error, ImgpcaError):
         message = str(error)
     elif isinstance(error, OSError) and error.strerror:
         where = f" ({error.filename})" if error.filename else ""
@@ -46,6 +49,17 @@ def explain(error: Exception) -> str:
     else:
         message = f"unexpected {type(error).__name__}: {error}; please report this"
     return " ".join(message.splitlines())
+
+
+def _in_flag_words(error: OptionError) -> str:
+    """Spell the keywords that open a message as the flags that the user typed."""
+
+    def as_flags(match: re.Match[str]) -> str:
+        names = match[1].replace("_", "-").split(" and ")
+        flags = " and ".join("-k" if name == "k" else f"--{name}" for name in names)
+        return flags + match[2].replace("=", " ")
+
+    return re.sub(r"^([a-z_]+(?: and [a-z_]+)*)(=| cannot be combined)", as_flags, str(error))
 
 
 def skipped(output: Path) -> Record:

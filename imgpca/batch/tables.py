@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from imgpca.files.atomic import atomic_file
+from imgpca.runtime.atomic import atomic_file
 from imgpca.text import printable
 
 NUMBERS = (float, int)

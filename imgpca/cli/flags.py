@@ -67,14 +67,3 @@ def parse_size(text: str) -> int:
     power = " kmg".index(match[2] or " ")
     unit: int = (1024 if match[3] else 1000) ** power
     return round(float(match[1]) * unit)
-
-
-def in_flag_words(error: OptionError) -> str:
-    """Spell the keywords that open a message as the flags that the user typed."""
-
-    def as_flags(match: re.Match[str]) -> str:
-        names = match[1].replace("_", "-").split(" and ")
-        flags = " and ".join("-k" if name == "k" else f"--{name}" for name in names)
-        return flags + match[2].replace("=", " ")
-
-    return re.sub(r"^([a-z_]+(?: and [a-z_]+)*)(=| cannot be combined)", as_flags, str(error))

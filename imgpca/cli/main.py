@@ -9,7 +9,7 @@ import warnings
 import typer
 
 from imgpca.batch.records import explain
-from imgpca.cli import flags, output
+from imgpca.cli import output
 from imgpca.cli.commands import app
 from imgpca.errors import ImgpcaError, OptionError
 
@@ -21,12 +21,9 @@ def run(arguments: list[str]) -> int:
     except typer.TyperException as error:
         output.complain(f"{error.format_message().rstrip('.')}; see --help")
         return 2
-    except OptionError as error:
-        output.complain(flags.in_flag_words(error))
-        return 2
     except (ImgpcaError, OSError) as error:
         output.complain(explain(error))
-        return 1
+        return 2 if isinstance(error, OptionError) else 1
 
 
 def main() -> None:

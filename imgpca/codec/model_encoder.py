@@ -15,8 +15,8 @@ from imgpca.codec.source import Source
 from imgpca.codec.top_k_decoder import Factors
 from imgpca.codec.top_k_encoder import TopKCoder
 from imgpca.models.model import Model, model_windows
-from imgpca.models.series import asked_k
 from imgpca.options import CompressOptions
+from imgpca.pca.rank import asked_k
 
 
 class ModelCoder(TopKCoder):
@@ -24,7 +24,7 @@ class ModelCoder(TopKCoder):
         self.model, fit = model, model.decomposition
         windows = model_windows(model, source.pixels.shape)
         spread = max(source.highest, fit.mean.max()) - min(source.lowest, fit.mean.min())
-        k = asked_k(fit, options)
+        k = asked_k(fit, options.k, options.keep_variance)
         super().__init__(source, model.mode, windows, fit, k, float(spread) or source.spread)
 
     def attempt(self, step: float) -> Attempt:

@@ -14,12 +14,12 @@ from imgpca.errors import InputError
 from imgpca.metrics import default_peak, require_moderate, variance
 from imgpca.models.fitting import windows_for
 from imgpca.models.model import Model, model_windows
-from imgpca.models.series import asked_k
 from imgpca.noise.bands import estimate_bands
 from imgpca.noise.clipping import clip_within, find_clip
 from imgpca.noise.estimation import estimate_model
 from imgpca.noise.model import NoiseModel
 from imgpca.options import DenoiseOptions
+from imgpca.pca.rank import asked_k
 from imgpca.vectorize.axes import MOST_COLOUR_CHANNELS
 from imgpca.vectorize.reel import sampled_frames
 from imgpca.vectorize.stack import Stack
@@ -91,7 +91,7 @@ def _apply_model(stack: Stack, model: Model, options: DenoiseOptions) -> Denoise
         noise = estimate_stack_noise(stack)
         if model.mode == "image" and stack.missing is None:
             noise = capped_by_model(noise, stack, model)
-    if (k := asked_k(model.decomposition, options)) is not None:
+    if (k := asked_k(model.decomposition, options.k, options.keep_variance)) is not None:
         return keep_top_of_model(stack, windows, model, k, noise, options.workers)
     if not (noise.sigma and options.strength):
         return Denoised(stack.pixels.copy(), noise, None)

@@ -12,7 +12,6 @@ import numpy as np
 from imgpca.codec.container import MAGIC
 from imgpca.errors import ImgpcaError, InputError, OptionError
 from imgpca.files import png
-from imgpca.files.atomic import atomic_file
 from imgpca.files.capacity import fit, require_fit
 from imgpca.files.heif import read_heif, write_heif
 from imgpca.files.netpbm import read_netpbm, write_netpbm
@@ -23,6 +22,7 @@ from imgpca.files.suffixes import IMAGE_FORMATS
 from imgpca.limits import MAX_PIXELS, check_pixels
 from imgpca.options import ImageOptions
 from imgpca.picture import Metadata, Picture
+from imgpca.runtime.atomic import atomic_file
 
 PACKED_FORMAT = "IPCA"
 READ_FAILURE = "the file cannot be read", "replace it or save it again"

@@ -7,12 +7,12 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from imgpca.files.atomic import atomic_file
 from imgpca.files.capacity import fit
 from imgpca.files.formats import READ_FAILURE, explained, format_of_content
 from imgpca.files.section import Section
 from imgpca.options import ImageOptions
 from imgpca.picture import Metadata
+from imgpca.runtime.atomic import atomic_file
 from imgpca.vectorize.axes import ORDER, resolve_axes
 from imgpca.vectorize.reel import Reel, is_long
 from imgpca.vectorize.stack import Stack, as_stack

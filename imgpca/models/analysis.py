@@ -11,13 +11,14 @@ from imgpca.arrays import Array, Floats
 from imgpca.errors import InputError
 from imgpca.metrics import default_peak, psnr_of
 from imgpca.models.batches import Batch, batches_of
-from imgpca.models.series import Part, SeriesFit, asked_k, fit_series
+from imgpca.models.series import Part, SeriesFit, fit_series
 from imgpca.options import AnalyzeOptions
 from imgpca.pca.decomposition import Decomposition
 from imgpca.pca.estimator import PCA, fitted_pca
 from imgpca.pca.outliers import find_outliers
 from imgpca.pca.rank import (
     NoiseFloor,
+    asked_k,
     count_for_share,
     find_noise_floor,
     noise_edge,
@@ -98,7 +99,7 @@ def analyze_parts(parts: Callable[[], Iterable[Part]], options: AnalyzeOptions) 
     survey = _Survey()
     series = fit_series(survey.counting(parts()), options, options.standardize)
     fit, floor = series.fit, find_noise_floor(series.fit)
-    asked = asked_k(fit, options)
+    asked = asked_k(fit, options.k, options.keep_variance)
     k, chosen_by = _suggestion(fit, floor)
     if asked is not None:
         k, chosen_by = asked, "k" if options.k else "variance"

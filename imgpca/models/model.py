@@ -10,14 +10,14 @@ from typing import Self
 import numpy as np
 
 from imgpca.arrays import Array
-from imgpca.errors import InputError, OptionError
-from imgpca.files.atomic import atomic_file
+from imgpca.errors import InputError
 from imgpca.models import storage
-from imgpca.models.series import SeriesFit, asked_k, in_words
+from imgpca.models.series import SeriesFit, in_words
 from imgpca.options import MAX_PATCH_SIZE, JobOptions
 from imgpca.pca.decomposition import Decomposition
 from imgpca.pca.estimator import PCA, fitted_pca
-from imgpca.pca.rank import find_noise_floor, numerical_rank
+from imgpca.pca.rank import asked_k, find_noise_floor, numerical_rank
+from imgpca.runtime.atomic import atomic_file
 from imgpca.vectorize.windows import Windows
 
 
@@ -97,7 +97,7 @@ class Model:
 
 def model_of(series: SeriesFit, options: JobOptions) -> Model:
     """Keep the components that were asked for, or else all that have any variance."""
-    k = asked_k(series.fit, options) or numerical_rank(series.fit)
+    k = asked_k(series.fit, options.k, options.keep_variance) or numerical_rank(series.fit)
     return Model(series._replace(fit=series.fit.top(k)), find_noise_floor(series.fit).sigma)
 
 
@@ -110,19 +110,6 @@ def model_windows(model: Model, shape: tuple[int, ...], overlap: bool = False) -
             f"but this image gives {in_words(windows.sample_shape)}; fit a model to images like it"
         )
     return windows
-
-
-def check_model_options(options: JobOptions) -> None:
-    model = options.model
-    if not isinstance(model, Model):
-        raise OptionError(
-            f"model={model!r:.60} is no model; pass a result of imgpca.fit or Model.load"
-        )
-    for name in ("mode", "patch_size"):
-        given, own = getattr(options, name), getattr(model, name)
-        if given not in (own, getattr(JobOptions, name)):
-            raise OptionError(f"{name}={given!r} is not the model's, which is {own}; leave it out")
-    asked_k(model.decomposition, options)
 
 
 def _checked_series(arrays: dict[str, Array]) -> SeriesFit:

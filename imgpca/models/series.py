@@ -9,7 +9,6 @@ from imgpca.errors import InputError, OptionError
 from imgpca.models.fitting import available_components, fullest_samples, windows_for
 from imgpca.options import JobOptions
 from imgpca.pca.decomposition import Decomposition
-from imgpca.pca.rank import count_for_share
 from imgpca.pca.streaming import StreamedFit
 from imgpca.vectorize.stack import Stack
 from imgpca.vectorize.windows import Windows, textbook_mode
@@ -61,21 +60,6 @@ def fit_series(parts: Iterable[Part], options: JobOptions, standardize: bool = F
     if not fit.total_variance:
         raise InputError("all samples are equal, so there are no components; give other images")
     return SeriesFit(mode, first.sample_shape, fit.top(available_components(fit)))
-
-
-def asked_k(fit: Decomposition, options: JobOptions) -> int | None:
-    """The k that `options.k` or `options.keep_variance` stands for, if the fit has as many."""
-    held, share = len(fit.variances), float(fit.variance_ratios.sum())
-    if options.k is not None and options.k > held:
-        raise OptionError(f"k={options.k} is out of range: there are {held} components; lower it")
-    if options.keep_variance is None:
-        return options.k and int(options.k)
-    if options.keep_variance > share + 1e-9:
-        raise OptionError(
-            f"keep_variance={options.keep_variance} is out of range: the {held} components hold "
-            f"{share:.4f} of the variance; lower it, or fit with a larger k"
-        )
-    return count_for_share(fit, options.keep_variance)
 
 
 def in_words(sample_shape: tuple[int, int, int]) -> str:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from imgpca.arrays import Array, Floats
+from imgpca.errors import OptionError
 from imgpca.pca.decomposition import EPSILON, Decomposition
 
 # Pure noise passes the edge by three Tracy-Widom units about twice in a thousand times.
@@ -28,6 +29,21 @@ def count_for_share(fit: Decomposition, share: float) -> int:
     short = int((np.cumsum(fit.variance_ratios) < share - 1e-12).sum())
     rank = numerical_rank(fit)
     return rank if share >= 1 else min(short + 1, rank)
+
+
+def asked_k(fit: Decomposition, k: int | None, keep_variance: float | None) -> int | None:
+    """The count that `k` or `keep_variance` stands for, if the fit has as many."""
+    held, share = len(fit.variances), float(fit.variance_ratios.sum())
+    if k is not None and k > held:
+        raise OptionError(f"k={k} is out of range: there are {held} components; lower it")
+    if keep_variance is None:
+        return k and int(k)
+    if keep_variance > share + 1e-9:
+        raise OptionError(
+            f"keep_variance={keep_variance} is out of range: the {held} components hold "
+            f"{share:.4f} of the variance; lower it, or fit with a larger k"
+        )
+    return count_for_share(fit, keep_variance)
 
 
 def find_noise_floor(fit: Decomposition) -> NoiseFloor:

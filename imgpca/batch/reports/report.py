@@ -8,7 +8,7 @@ from imgpca.batch.records import Record, to_json
 from imgpca.batch.reports.totals import totals_of
 from imgpca.batch.tables import write_csv
 from imgpca.errors import OptionError
-from imgpca.files.atomic import atomic_file
+from imgpca.runtime.atomic import atomic_file
 
 # How each kind of report begins, which tells it from a file of the user's own.
 OPENINGS = {
