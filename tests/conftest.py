@@ -55,6 +55,8 @@ class Outcome(NamedTuple):
 def cli(capsys, tmp_path, monkeypatch):
     """Run a command in an empty folder."""
     monkeypatch.chdir(tmp_path)
+    # Whichever test runs first would find this notice among its errors.
+    monkeypatch.setattr("imgpca.runtime.kernels._FirstRunNotice.given", True)
 
     def call(*arguments):
         code = run([str(argument) for argument in arguments])
