@@ -13,6 +13,7 @@ from imgpca.codec.rate import Attempt, Guess
 from imgpca.codec.source import Source
 from imgpca.codec.top_k_decoder import Factors, score_planes
 from imgpca.models.fitting import describe, fit_top_k, fit_windows, rebuild, windows_for
+from imgpca.models.gaps import completed
 from imgpca.options import CompressOptions
 from imgpca.pca.decomposition import Decomposition
 from imgpca.runtime.threads import ordered_map
@@ -41,8 +42,8 @@ class TopKCoder:
 
     def unquantised_error(self) -> float:
         source, k = self.source, len(self.fit.components) if self.k is None else self.k
-        given = source.pixels, self.windows, self.fit, np.ones(k), source.pixels.dtype
-        return source.error_of(rebuild(*given, source.workers))
+        given = source.pixels, source.stack.missing, self.windows, self.fit, np.ones(k)
+        return source.error_of(rebuild(*given, source.pixels.dtype, source.workers))
 
     def guess_for_error(self, error: float) -> Guess:
         return Guess(math.sqrt(12 * error) * (1 if self.k is None else 0.3) or 0.2)
@@ -75,7 +76,9 @@ class TopKCoder:
         source, windows, rounded = self.source, self.windows, self._round(step, k)
 
         def score_block(block: Block) -> Array:
-            exact = rounded.scores_of(windows.gather(source.pixels, block))
+            samples = windows.gather(source.pixels, block)
+            samples = completed(samples, source.stack.missing, windows, block, self.fit)
+            exact = rounded.scores_of(samples)
             whole: Array = np.trunc(exact + np.copysign(ROUNDING, exact))
             return whole.clip(-LARGEST_VALUE, LARGEST_VALUE)
 

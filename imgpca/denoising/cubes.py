@@ -8,6 +8,7 @@ import numpy as np
 from imgpca.denoising.adaptive import denoise_frames
 from imgpca.denoising.result import Denoised, Tuning
 from imgpca.models.fitting import describe, fit_windows
+from imgpca.models.gaps import completed
 from imgpca.noise.model import NoiseModel
 from imgpca.noise.stabilising import restore, stabilise
 from imgpca.pca.rank import shrinkage_gains
@@ -25,7 +26,9 @@ def denoise_cube(stack: Stack, windows: Windows, noise: NoiseModel, tuning: Tuni
     k = int(np.count_nonzero(gains))
     basis, scores = fit.components[:k], np.empty((k, windows.n_samples))
     for block in blocks:
-        scores[:, block.samples] = basis @ (stable(windows.gather(pixels, block)) - fit.mean).T
+        spectra = stable(windows.gather(pixels, block))
+        spectra = completed(spectra, stack.missing, windows, block, fit)
+        scores[:, block.samples] = basis @ (spectra - fit.mean).T
     for index, image in enumerate(scores.reshape(k, *pixels.shape[:3], 1)):
         # A weak component is partly fitted to the noise, and so holds more than its share.
         sigma = max(np.sqrt(fit.variances[index] * (1 - gains[index])), tuning.strength)

@@ -5,6 +5,7 @@ import numpy as np
 from imgpca.arrays import Floats, to_dtype
 from imgpca.denoising.result import Denoised, Tuning
 from imgpca.models.fitting import describe, rebuild
+from imgpca.models.gaps import completed
 from imgpca.models.model import Model
 from imgpca.noise.model import UNCLIPPED, NoiseModel
 from imgpca.noise.stabilising import restore, stabilise
@@ -21,8 +22,8 @@ CLEARLY_LOWER = 0.95
 def keep_top_of_model(
     stack: Stack, windows: Windows, model: Model, k: int, noise: NoiseModel, workers: int | None
 ) -> Denoised:
-    fit = model.decomposition
-    pixels = rebuild(stack.filled, windows, fit, np.ones(k), stack.pixels.dtype, workers)
+    fit, dtype = model.decomposition, stack.pixels.dtype
+    pixels = rebuild(stack.filled, stack.missing, windows, fit, np.ones(k), dtype, workers)
     return Denoised(pixels, noise, describe(fit, k, windows))
 
 
@@ -47,7 +48,8 @@ def shrink_by_model(
     most_noise = outside * (1 + MISFIT_DEVIATIONS * (2 / max(spare, 1)) ** 0.5)
 
     def denoise_block(block: Block) -> Piece:
-        samples = windows.gather(stack.filled, block) - fit.mean
+        samples = completed(windows.gather(stack.filled, block), stack.missing, windows, block, fit)
+        samples = samples - fit.mean
         scores = samples @ basis.T
         rest = np.einsum("sf,sf->s", samples, samples) - scores**2 @ strong
         noise_share = np.divide(outside, rest, out=np.ones_like(rest), where=rest > most_noise)

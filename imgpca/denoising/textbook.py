@@ -28,14 +28,14 @@ class Filter(NamedTuple):
     spectrum: Spectrum
 
     def apply(self, stack: Stack, windows: Windows, workers: int | None) -> Denoised:
-        dtype = stack.pixels.dtype
+        dtype, gaps = stack.pixels.dtype, stack.missing
         if self.gains is None:
             pixels = stack.pixels.copy()
         elif self.stabiliser is None:
-            pixels = rebuild(stack.filled, windows, self.fit, self.gains, dtype, workers)
+            pixels = rebuild(stack.filled, gaps, windows, self.fit, self.gains, dtype, workers)
         else:
             stable = stabilise(stack.filled, self.stabiliser)
-            stable = rebuild(stable, windows, self.fit, self.gains, np.float64, workers)
+            stable = rebuild(stable, gaps, windows, self.fit, self.gains, np.float64, workers)
             pixels = to_dtype(restore(stable, self.stabiliser), dtype)
         return Denoised(pixels, self.noise, self.spectrum)
 

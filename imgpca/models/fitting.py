@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from imgpca.arrays import Array, Floats, Mask
 from imgpca.errors import InputError, OptionError
+from imgpca.models.gaps import completed
 from imgpca.options import JobOptions
 from imgpca.pca.decomposition import Decomposition, decompose_moments, decompose_samples
 from imgpca.pca.moments import Moments
@@ -97,6 +98,7 @@ def chosen_k(fit: Decomposition, options: JobOptions) -> int:
 
 def rebuild(
     pixels: Array,
+    missing: Mask | None,
     windows: Windows,
     fit: Decomposition,
     gains: Floats,
@@ -108,7 +110,8 @@ def rebuild(
     weighted = basis * gains[:, None]
 
     def rebuild_block(block: Block) -> Piece:
-        samples = (windows.gather(pixels, block) - fit.mean) @ basis.T @ weighted
+        samples = completed(windows.gather(pixels, block), missing, windows, block, fit)
+        samples = (samples - fit.mean) @ basis.T @ weighted
         samples += fit.mean
         return windows.scatter(samples, block)
 
