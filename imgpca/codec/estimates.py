@@ -1,6 +1,7 @@
 """Foresee the block coder's error and size at any step, from a sample's cosine spectrum."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 from scipy.fft import dctn
@@ -18,6 +19,7 @@ ERROR_GAIN, ERROR_KNEE = 2.2, 0.165
 BITS_GAIN, BITS_KNEE = 0.66, 0.38
 # The error, in squared steps, that a score or a vector's value must remove to pay for its bits.
 SCORE_PRICE, LOADING_PRICE = 3.0, 1.5
+STAGGER = 1.0005
 
 
 class Estimates:
@@ -39,10 +41,19 @@ class Estimates:
 
     def worthwhile_components(self, step: float) -> int:
         """Up to the last one whose scores gain more than its vector costs."""
-        energy = (step / self._unit) ** 2
-        gains = np.maximum(self._squares - SCORE_PRICE * energy, 0).mean(axis=0)
-        worthwhile = gains * self._pixels_a_channel > LOADING_PRICE * energy
-        return int(np.flatnonzero(worthwhile).max(initial=-1)) + 1
+        return int((self._coarsest_steps > step).sum())
+
+    @cached_property
+    def _coarsest_steps(self) -> Floats:
+        """For each component, the step up to which it or a later one pays."""
+        weight = self._pixels_a_channel / len(self._squares)
+        sums = np.sort(np.ascontiguousarray(self._squares.T))[:, ::-1].cumsum(axis=1, dtype=float)
+        prices = SCORE_PRICE * np.arange(1, sums.shape[1] + 1) + LOADING_PRICE / weight
+        steps = self._unit * np.sqrt((sums / prices).max(axis=1))
+        # Components of pure noise are alike, and would leap over a target if they joined at once.
+        tilt = STAGGER ** np.arange(len(steps))
+        staggered: Floats = np.maximum.accumulate((steps * tilt)[::-1])[::-1] / tilt
+        return staggered
 
     def for_error(self, error: float) -> Guess:
         return _crossing(self.steps, self.errors, error)
