@@ -31,3 +31,5 @@ from .noise.model import NoiseModel as NoiseModel
 from .pca.estimator import PCA as PCA
 from .picture import Metadata as Metadata
 from .picture import Picture as Picture
+
+__version__: str

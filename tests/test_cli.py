@@ -167,6 +167,11 @@ def test_sizes_take_units(cli, folders, text, size):
         ("compress clean/a.png -o a.png", 2, "wrong extension"),
         ("compress clean/a.png -k 193", 1, "k from 1 to 192"),
         ("denoise nowhere", 2, "does not exist"),
+        ("denoise clean/a.png b.png", 2, "put -o before"),
+        ("denoise clean/a.png -o b.jp2", 2, "wrong extension"),
+        ("denoise clean/a.png -o b.png --format tif", 2, "contradicts b.png"),
+        ("denoise clean --noise 10", 2, "a level as --sigma"),
+        ("denoise clean/a.png --axes NYXC", 1, "--axes 'NYXC' does not fit"),
         ("denoise clean -o one.png", 2, "give a folder"),
         ("denoise clean --format doc", 2, "--format 'doc' is unknown"),
         ("denoise clean --add-noise 5 --reference noisy", 2, "cannot be combined"),
@@ -203,4 +208,5 @@ def test_a_path_that_is_wrong_loads_no_kernels():
 
 def test_version(cli):
     result = cli("--version")
-    assert (result.code, result.out) == (0, f"imgpca {metadata.version('imgpca')}\n")
+    assert (result.code, result.out) == (0, f"imgpca {imgpca.__version__}\n")
+    assert imgpca.__version__ == metadata.version("imgpca")

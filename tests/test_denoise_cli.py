@@ -65,3 +65,11 @@ def test_wrong_usage_is_explained(cli, noisy, flags, message):
     run = cli("denoise", "noisy.png", *flags)
     assert run.code == 2 and message in run.err
     assert not Path("denoised").exists()
+
+
+def test_a_note_says_when_a_fourth_channel_is_assumed_to_be_alpha(cli, rng):
+    pixels = rng.integers(0, 255, (24, 24, 4), np.uint8)
+    np.save("a.npy", pixels), imgpca.write("a.png", pixels)
+    runs = ["a.npy"], ["a.npy", "--no-alpha"], ["a.png"]
+    records = [cli("denoise", *run, "-k", 5, "--overwrite", "--json").records[0] for run in runs]
+    assert ["--no-alpha" in str(record["notes"]) for record in records] == [True, False, False]

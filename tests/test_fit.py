@@ -167,3 +167,11 @@ def test_a_model_that_does_not_suit_is_refused(digits, shape, options, message):
     options = {"model": imgpca.fit(digits[:50], mode="image", k=5)} | options
     with pytest.raises(imgpca.ImgpcaError, match=message):
         imgpca.denoise(np.zeros(shape), **options)
+
+
+def test_read_opens_a_file_that_needs_a_model(digits, model, tmp_path):
+    packed = imgpca.compress(digits[900:], model=model, k=20)
+    (path := tmp_path / "a.ipca").write_bytes(packed.data)
+    assert np.array_equal(imgpca.read(path, model=model).pixels, packed.image)
+    with pytest.raises(imgpca.ImgpcaError, match=model.id):
+        imgpca.read(path)

@@ -1,4 +1,5 @@
 import ast
+import re
 from pathlib import Path
 
 import pytest
@@ -33,7 +34,7 @@ def imports(node):
     if isinstance(node, ast.Import | ast.ImportFrom):
         prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
         names = (prefix + alias.name for alias in node.names)
-        yield from (name.split(".")[1] for name in names if name.startswith("imgpca."))
+        yield from (name.split(".")[1] for name in names if re.match(r"imgpca\.[^_]", name))
     for child in ast.iter_child_nodes(node):
         yield from imports(child)
 

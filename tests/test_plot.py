@@ -34,3 +34,10 @@ def test_any_input_is_drawn_and_titles_stay_text(image, axes):
     figure = imgpca.plot.before_after(image, image, title=r"$\bad_$", variances=[0], k=1, axes=axes)
     figure.savefig(io.BytesIO(), dpi=20)
     assert (figure.get_suptitle(), len(figure.axes)) == (r"$\bad_$", 7)
+
+
+def test_two_channels_are_magenta_and_green():
+    image = np.zeros((2, 40, 40), np.uint8)
+    image[0, :10], image[1, 30:] = 255, 255
+    shown = imgpca.plot.before_after(image, image, axes="CYX").axes[0].images[0].get_array()
+    assert shown[[0, 20, 39], 0, :3].tolist() == [[1, 0, 1], [0, 0, 0], [0, 1, 0]]

@@ -214,11 +214,13 @@ def component_fields(denoised: Denoised, noisy: Stack) -> dict[str, Any]:
         return vars(denoised.components)
     k, n_components = denoised.components or (None, None)
     before = variance(noisy.pixels, noisy.missing)
+    together = np.s_[..., : 3 if denoised.noise.colour else 1]  # bands each have their own PCA
+    pair = noisy.filled[together], denoised.pixels[together]
     return {
         "k": k,
         "n_components": n_components,
         "variance_kept": variance(denoised.pixels, noisy.missing) / before if before else 1.0,
-        "variances": np.zeros(0) if k is None else typical_variances(noisy.filled, denoised.pixels),
+        "variances": np.zeros(0) if k is None else typical_variances(*pair),
         "value_ratio": None,
     }
 

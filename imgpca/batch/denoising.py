@@ -31,6 +31,8 @@ from imgpca.files.suffixes import IMAGE_FORMATS
 from imgpca.options import DenoiseOptions
 from imgpca.vectorize.stack import Stack
 
+ASSUMED_ALPHA = "the fourth channel is taken as alpha and left as it is; --no-alpha denoises it"
+
 
 @dataclass(frozen=True)
 class DenoiseJob:
@@ -104,8 +106,10 @@ class DenoiseJob:
         clean = cleans[0] if self.options.add_noise is None else sets[0].stack
         own = quality_by_file(clean, main.after, sets[0], report.peak)
         add_previews(own, order, sets[0], main)
+        unstated = self.options.alpha is None and sets[0].files[0].blank.alpha is None
+        guess = [ASSUMED_ALPHA] * (unstated and sets[0].stack.alpha is not None)
         return [
-            {"output": str(output), **shared, **quality, "notes": said}
+            {"output": str(output), **shared, **quality, "notes": said + guess}
             if write
             else skipped(output)
             for output, quality, said, write in zip(outputs, own, notes, wanted, strict=True)

@@ -11,7 +11,9 @@ from imgpca.batch.records import Record
 from imgpca.batch.sets import load_sections
 from imgpca.batch.sources import find_reference
 from imgpca.codec.sections import split_sections
-from imgpca.files.suffixes import IMAGE_FORMATS
+from imgpca.errors import InputError
+from imgpca.files.long_packed import open_outline
+from imgpca.files.suffixes import IMAGE_FORMATS, PACKED_SUFFIX
 from imgpca.options import ImageOptions
 
 
@@ -22,6 +24,8 @@ class CompareJob:
 
     def __call__(self, order: Order) -> list[Record]:
         (source,) = order.group
+        if source.path.suffix.lower() == PACKED_SUFFIX and not self.reference.is_file():
+            _refuse_archive(source.path, self.options.max_pixels)
         path = find_reference(source, self.reference, IMAGE_FORMATS)
         images = load_sections([source.path], self.options)
         cleans = load_sections([path], self.options, name_errors=True, like=images)
@@ -32,6 +36,11 @@ class CompareJob:
         largest_error = max(result["max_error"] for result in results)
         record = {"reference": str(path), **worst(results), "max_error": largest_error}
         return [record | {"sections": len(images)}]
+
+
+def _refuse_archive(path: Path, max_pixels: int) -> None:
+    if (count := len(open_outline(path, max_pixels)[0].members)) > 1:
+        raise InputError(f"it holds {count} files; decompress it, and compare the folders")
 
 
 def info_job(order: Order) -> list[Record]:

@@ -28,6 +28,8 @@ from imgpca.options import (
 )
 
 PACKED = (PACKED_SUFFIX,)
+# An OUT that ends like this is meant as a file, whether or not the command can write it.
+FILE_SUFFIXES = {*IMAGE_FORMATS, *PACKED, ".npz", ".jp2", ".j2k", ".jxl", ".exr", ".dng", ".fits"}
 
 
 @dataclass(frozen=True)
@@ -62,13 +64,17 @@ class Files:
         self, reads: Collection[str], writes: Collection[str]
     ) -> tuple[list[Source], Destination]:
         destination = Destination(self.out, writes, self.overwrite)
-        if (
-            self.out.suffix.lower() in {*IMAGE_FORMATS, *PACKED} - {*writes}
-            and not self.out.is_dir()
-        ):
+        ending = self.out.suffix.lower()
+        if ending in FILE_SUFFIXES - {*writes} and not self.out.is_dir():
             raise OptionError(
                 f"{self.out} has the wrong extension; use {', '.join(writes) or 'a folder'}"
             )
+        if (
+            destination.is_file
+            and self.suffix
+            and IMAGE_FORMATS[self.suffix] != IMAGE_FORMATS[ending]
+        ):
+            raise OptionError(f"format={self.format!r} contradicts {self.out}; leave it out")
         sources = find_sources(self.inputs, reads, [self.out, destination.figures])
         destination.protect(source.path for source in sources)
         return sources, destination
@@ -79,6 +85,8 @@ def plan_denoise(
 ) -> Run:
     sources, destination = files.locate(IMAGE_FORMATS, IMAGE_FORMATS)
     destination.expect(len(sources))
+    if noise_image is not None and not noise_image.is_file():
+        raise OptionError(f"noise={noise_image} is no file; give an image, or a level as --sigma")
     if reference is not None:
         if options.add_noise is not None:
             raise OptionError("add_noise and reference cannot be combined; give one of them")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from imgpca.batch.sources import Source
-from imgpca.errors import ImgpcaError, OptionError
+from imgpca.errors import ImgpcaError
 
 PREVIEW = "preview"  # the one field that only the report page gets
 
@@ -37,10 +37,8 @@ def failed(error: Exception) -> Record:
 
 
 def explain(error: Exception) -> str:
-    if isinstance(error, OptionError):
+    if isinstance(error, ImgpcaError):
         message = _in_flag_words(error)
-    elif isinstance(error, ImgpcaError):
-        message = str(error)
     elif isinstance(error, OSError) and error.strerror:
         where = f" ({error.filename})" if error.filename else ""
         message = f"{error.strerror}{where}; check the path, its permissions and the free space"
@@ -51,7 +49,7 @@ def explain(error: Exception) -> str:
     return " ".join(message.splitlines())
 
 
-def _in_flag_words(error: OptionError) -> str:
+def _in_flag_words(error: ImgpcaError) -> str:
     """Spell the keywords that open a message as the flags that the user typed."""
 
     def as_flags(match: re.Match[str]) -> str:

@@ -25,7 +25,8 @@ def find_sources(
     sources = []
     for given in inputs:
         if not given.exists():
-            raise OptionError(f"{given} does not exist; check the path")
+            hint = ", or put -o before an output" * bool(outputs and given != inputs[0])
+            raise OptionError(f"{given} does not exist; check the path{hint}")
         if not given.is_dir():
             sources.append(Source(given, Path(given.name), Path(given.name), None))
             continue

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from imgpca import __version__
 from imgpca.batch.records import explain
 from imgpca.batch.reports.report import Report
 from imgpca.cli import flags, output
@@ -33,9 +34,7 @@ app = typer.Typer(
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        print(f"imgpca {version('imgpca')}")
+        print(f"imgpca {__version__}")
         raise typer.Exit
 
 
@@ -52,7 +51,7 @@ def _before_any_command(
 def denoise(
     inputs: flags.Inputs,
     out: flags.Out = Path("denoised"),
-    mode: flags.Mode = "auto",
+    mode: Annotated[str, flags.mode(DenoiseOptions)] = "auto",
     k: flags.K = None,
     keep_variance: flags.KeepVariance = None,
     sigma: Annotated[
@@ -120,7 +119,7 @@ def denoise(
 def compress(
     inputs: flags.Inputs,
     out: flags.Out = Path("compressed"),
-    mode: flags.Mode = "auto",
+    mode: Annotated[str, flags.mode(CompressOptions)] = "auto",
     k: flags.K = None,
     keep_variance: flags.KeepVariance = None,
     psnr: Annotated[float | None, flag(METHOD, "The least PSNR, in decibels.")] = None,
@@ -214,7 +213,7 @@ def analyze(
     out: Annotated[
         Path, flag(OUTPUT, "The folder for the figures and tables.", "--out", "-o")
     ] = Path("analysis"),
-    mode: flags.FitMode = "auto",
+    mode: Annotated[str, flags.mode(FitOptions)] = "auto",
     standardize: Annotated[
         bool, flag(METHOD, "Analyse the correlation matrix.", "--standardize")
     ] = False,
@@ -266,7 +265,7 @@ def fit(
     out: Annotated[Path, flag(OUTPUT, "The .npz file to write.", "--out", "-o")] = Path(
         "model.npz"
     ),
-    mode: flags.FitMode = "auto",
+    mode: Annotated[str, flags.mode(FitOptions)] = "auto",
     k: Annotated[
         int | None, flag(METHOD, "Keep the top k components.", "-k", "--k", show_default="all")
     ] = None,

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from imgpca.errors import OptionError
-from imgpca.options import AXES, MODES, FitOptions
+from imgpca.options import AXES, ImageOptions
 
 METHOD, INPUT, OUTPUT = "Method", "Input", "Output"
 
@@ -16,14 +16,16 @@ def flag(panel: str, text: str, *names: str, **settings: Any) -> Any:
     return Option(*names, help=text, rich_help_panel=panel, **settings)
 
 
+def mode(options: type[ImageOptions]) -> Any:
+    return flag(METHOD, f"What one sample is: {', '.join(options.modes)}.")
+
+
 Inputs = Annotated[
     list[Path], Argument(metavar="INPUT...", help="Files, or folders to search to any depth.")
 ]
 Out = Annotated[
     Path, flag(OUTPUT, "The output folder; for one input, a file if you like.", "--out", "-o")
 ]
-Mode = Annotated[str, flag(METHOD, f"What one sample is: {', '.join(MODES)}.")]
-FitMode = Annotated[str, flag(METHOD, f"What one sample is: {', '.join(FitOptions.modes)}.")]
 K = Annotated[int | None, flag(METHOD, "Rebuild from the top k components.", "-k", "--k")]
 KeepVariance = Annotated[
     float | None,

@@ -40,7 +40,7 @@ RATIO = Column("ratio", "{ratio:.1f}")
 BYTES = Column("bytes", "{bytes:,}")
 QUALITY = (Column("PSNR", "{psnr:.2f}"), Column("SSIM", "{ssim:.3f}"), Column("RMSE", "{rmse:.3g}"))
 MODEL, MODEL_BYTES = Column("model", "{model}"), Column("model bytes", "{model_bytes:,}")
-PEAK = Column("peak", "{peak:g}")
+MAX_ERROR, PEAK = Column("max error", "{max_error:.4g}"), Column("peak", "{peak:g}")
 
 DENOISE = (
     MODE,
@@ -61,6 +61,7 @@ COMPRESS = (
     RATIO,
     Column("to source", "{source_ratio:.1f}"),
     *QUALITY,
+    MAX_ERROR,
     PEAK,
 )
 DECOMPRESS = (Column("output", "{output}"),)
@@ -75,7 +76,7 @@ ANALYZE = (
     Column("sigma", "{sigma:.3g}"),
     Column("outliers", "{n_outliers:,}"),
 )
-COMPARE = (*QUALITY, Column("max error", "{max_error:.4g}"), PEAK)
+COMPARE = (*QUALITY, MAX_ERROR, PEAK)
 INFO = (
     Column("version", "{version}"),
     Column("codec", "{codec}"),
@@ -163,6 +164,7 @@ class _Tally:
         self.counts: Counter[str] = Counter()
         self.rows: list[Record] = []
         self.failed: list[str] = []
+        self.first_existing = ""
         self.notes: Counter[str] = Counter()
         self.first_with_note: dict[str, str] = {}
 
@@ -172,6 +174,8 @@ class _Tally:
             self.rows.append(record)
         if record["status"] == "failed" and len(self.failed) < MOST_NAMES:
             self.failed.append(record["input"])
+        if record["status"] == "skipped":
+            self.first_existing = self.first_existing or record["output"]
         for note in record["notes"]:
             self.notes[note] += 1
             self.first_with_note.setdefault(note, record["input"])
@@ -205,7 +209,11 @@ def _summary(tally: _Tally, out: Path | None) -> list[str]:
         drawn = any(row.get("figure") for row in rows)
         parts.append(f"{counts['ok']} done, in {out}" + " (figures beside it)" * drawn)
     if counts["skipped"]:
-        parts.append(f"{counts['skipped']} skipped as the output exists (--overwrite replaces it)")
+        existing = _some_of([tally.first_existing], counts["skipped"])
+        parts.append(
+            f"{counts['skipped']} skipped as the output exists: {existing} (--overwrite replaces "
+            "it, -o writes elsewhere)"
+        )
     if counts["failed"] and counts.total() > 1:
         parts.append(f"{counts['failed']} failed: {_some_of(tally.failed, counts['failed'])}")
     return lines + ["; ".join(parts)] * bool(parts)

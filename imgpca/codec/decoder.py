@@ -90,6 +90,6 @@ def _require_model(wanted: str, model: "Model | None") -> "Model":
         given = "none was given" if model is None else f"the one given is {model.id}"
         raise FormatError(
             f"the .ipca file was compressed with model {wanted}, but {given}; pass that model "
-            "with --model (model in Python)"
+            "to decompress with --model (model in Python)"
         )
     return model

@@ -20,7 +20,7 @@ def typical_variances(noisy: Array, denoised: Array) -> Floats:
     spectra = []
     for top in tops.astype(int):
         for left in lefts.astype(int):
-            crop = np.s_[0, top : top + CROP_SIDE, left : left + CROP_SIDE, :3]
+            crop = np.s_[0, top : top + CROP_SIDE, left : left + CROP_SIDE]
             guide = denoised[crop].mean(axis=-1, dtype=float)
             guide = (guide - guide.mean()) / (guide.std() or 1)
             members[0] = [(side - PATCH) // 2 for side in guide.shape]

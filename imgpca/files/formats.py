@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,9 +21,12 @@ from imgpca.files.photo_writer import write_photo
 from imgpca.files.section import Section
 from imgpca.files.suffixes import IMAGE_FORMATS
 from imgpca.limits import MAX_PIXELS, check_pixels
-from imgpca.options import ImageOptions
+from imgpca.options import JobOptions
 from imgpca.picture import Metadata, Picture
 from imgpca.runtime.atomic import atomic_file
+
+if TYPE_CHECKING:
+    from imgpca.models.model import Model
 
 PACKED_FORMAT = "IPCA"
 READ_FAILURE = "the file cannot be read", "replace it or save it again"
@@ -41,13 +45,16 @@ SIGNATURES = {
 }
 
 
-def read(path: str | os.PathLike[str], *, max_pixels: int = MAX_PIXELS) -> Picture:
+def read(
+    path: str | os.PathLike[str], *, model: "Model | None" = None, max_pixels: int = MAX_PIXELS
+) -> Picture:
     """Open an image, stack, cube, `.npy` or `.ipca` file at its full depth, with its metadata.
 
     The content decides the format. The pixels are as stored, not turned by an EXIF orientation.
     A file whose header states more than `max_pixels` is refused with an `InputError`.
+    `model` is for an `.ipca` file that was compressed with one.
     """
-    first, *others = read_sections(path, max_pixels=max_pixels)
+    first, *others = read_sections(path, model=model, max_pixels=max_pixels)
     if others:
         raise InputError(
             f"the file holds {1 + len(others)} sections, as its pages differ in size or type; "
@@ -56,9 +63,11 @@ def read(path: str | os.PathLike[str], *, max_pixels: int = MAX_PIXELS) -> Pictu
     return first
 
 
-def read_sections(path: str | os.PathLike[str], *, max_pixels: int = MAX_PIXELS) -> list[Picture]:
+def read_sections(
+    path: str | os.PathLike[str], *, model: "Model | None" = None, max_pixels: int = MAX_PIXELS
+) -> list[Picture]:
     """Open any file as `read` does, with a `Picture` for each run of pages of one size and type."""
-    path, max_pixels = Path(path), ImageOptions(max_pixels=max_pixels).max_pixels
+    path, max_pixels = Path(path), JobOptions(model=model, max_pixels=max_pixels).max_pixels
     file_format = format_of_content(path)
     with explained(*READ_FAILURE):
         if file_format == "TIFF":
@@ -69,7 +78,7 @@ def read_sections(path: str | os.PathLike[str], *, max_pixels: int = MAX_PIXELS)
         if file_format == PACKED_FORMAT:
             from imgpca.files.packed import read_packed
 
-            return read_packed(path, max_pixels)
+            return read_packed(path, max_pixels, model)
         if file_format == "HEIF":
             return read_heif(path, max_pixels)
         if file_format == "NPY":

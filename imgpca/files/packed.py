@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from imgpca.limits import check_total_pixels
 from imgpca.picture import Metadata, Picture
 from imgpca.vectorize.stack import Stack
 
+if TYPE_CHECKING:
+    from imgpca.models.model import Model
+
 
 def open_packed(path: Path, max_pixels: int) -> list[Packed]:
     """Each section, checked but not decoded."""
@@ -20,12 +24,12 @@ def open_packed(path: Path, max_pixels: int) -> list[Packed]:
     return sections
 
 
-def read_packed(path: Path, max_pixels: int) -> list[Picture]:
+def read_packed(path: Path, max_pixels: int, model: "Model | None") -> list[Picture]:
     """An archive comes as one stack, without the metadata of its single files."""
     pictures = []
     for packed in open_packed(path, max_pixels):
         metadata = packed.members[0].metadata if len(packed.members) == 1 else Metadata()
-        stack = packed.decode(None).clipped(metadata.max_value)
+        stack = packed.decode(None, model).clipped(metadata.max_value)
         pictures.append(Section(stack, metadata).to_picture())
     return pictures
 

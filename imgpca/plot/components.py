@@ -52,7 +52,7 @@ def _pictures(samples: Floats) -> Figure:
             axes.imshow(sample[..., 0], cmap="RdBu_r", vmin=-reach, vmax=reach)
         else:
             axes.imshow(to_screen(sample, -reach, reach))
-    key = "red is positive and blue negative" if channels < 3 else "gray is zero"
+    key = "red is positive and blue negative" if channels == 1 else "gray is zero"
     figure.supxlabel(f"Each component with its share of the variance; {key}.", fontsize=9)
     return figure
 

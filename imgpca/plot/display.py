@@ -9,10 +9,9 @@ SAMPLED_VALUES = 2**20
 
 
 def shown_channels(channels: int) -> list[int]:
-    """Gray and colour as they are; of more bands, three from across the spectrum."""
-    if channels <= 3:
-        return [0, 1, 2] if channels == 3 else [0]
-    return [channels * 3 // 4, channels // 2, channels // 4]
+    """Gray and colour as they are, two as magenta and green, and of more, three from all over."""
+    few = {1: [0], 2: [0, 1, 0], 3: [0, 1, 2]}
+    return few.get(channels, [channels * 3 // 4, channels // 2, channels // 4])
 
 
 def view(stack: Stack, index: tuple[slice | Array, slice, slice]) -> Floats:

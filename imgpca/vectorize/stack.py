@@ -144,6 +144,8 @@ def as_picture(image: ImageLike, options: ImageOptions) -> Picture:
         raise InputError("a masked array would lose its mask; fill it with NaN or a nodata value")
     if isinstance(image, list | tuple) and image and is_image(image[0]):
         return _join_images(image, options)
+    if isinstance(image, bytes):
+        raise InputError("bytes are no image; save them with Path.write_bytes, or decompress them")
     if isinstance(image, str) or hasattr(image, "__fspath__"):
         raise InputError(f"{str(image)!r} is a path, not an image; open it with imgpca.read")
     try:
