@@ -6,7 +6,7 @@ import numpy as np
 
 from imgpca.arrays import Array
 from imgpca.groups.algebra import invert, multiply, transpose, upper_gram
-from imgpca.groups.matching import SPARE_ROWS, distance_penalties, find_group
+from imgpca.groups.matching import SPARE_COLUMNS, SPARE_ROWS, distance_penalties, find_group
 from imgpca.groups.settings import Pass
 from imgpca.runtime.kernels import lean_kernel
 from imgpca.runtime.lanes import LANES, lane_matrix, load, splat, store, total
@@ -26,7 +26,7 @@ class Planes(NamedTuple):
 
 
 class Canvas(NamedTuple):
-    """Weighted sums for the rows from `top` on, and each patch's weight at its corner."""
+    """For the rows from `top` on, each pixel's weighted sum and the sum of its weights."""
 
     sums: Array
     weights: Array
@@ -105,6 +105,7 @@ def filter_groups(
                 _centre(group, values, space.means, which)
             kept += _filter(step, values, space)
             _add_back(step, channels, planes.channels, space, canvas)
+    _spread_down(canvas.weights, step.patch)
     return kept
 
 
@@ -204,10 +205,21 @@ def _add_back(
             store(result, member, column, load(result, member, column) + mean)
     for member in range(step.members):
         y, x = space.members[member, 0] - canvas.top, space.members[member, 1]
-        weight, column = space.weights[member], 0
-        weights = splat(weight) * load(space.patch_mask, 0, 0)
+        weights, column = splat(space.weights[member]) * load(space.patch_mask, 0, 0), 0
         for channel in range(channels[0], channels[1]):
-            canvas.weights[channel * pitch + y, x] += weight
-            for row in range(channel * pitch + y, channel * pitch + y + patch):
+            first = channel * pitch + y
+            store(canvas.weights, first, x, load(canvas.weights, first, x) + weights)
+            for row in range(first, first + patch):
                 store(sums, row, x, load(sums, row, x) + weights * load(result, member, column))
                 column += patch
+
+
+@lean_kernel
+def _spread_down(weights: Array, patch: int) -> None:
+    """Patches left their weights in their first rows alone, which saves a store for each other."""
+    for row in range(len(weights) - 1, 0, -1):
+        for column in range(0, weights.shape[1] - SPARE_COLUMNS, LANES):
+            cover = splat(0)
+            for above in range(max(0, row - patch + 1), row + 1):
+                cover += load(weights, above, column)
+            store(weights, row, column, cover)

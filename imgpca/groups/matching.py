@@ -1,5 +1,7 @@
 """Find the patches that are most like a reference patch."""
 
+from functools import cache
+
 import numpy as np
 
 from imgpca.arrays import Array
@@ -10,6 +12,7 @@ from imgpca.runtime.lanes import LANES, below, count_bits, lane_matrix, load, sp
 SPARE_ROWS, SPARE_COLUMNS = 4, LANES
 
 
+@cache
 def distance_penalties(radius: int, per_pixel: float) -> Array:
     """What each place in the search window adds to a distance. It favours near patches, since
     among many far ones some match by their noise alone."""

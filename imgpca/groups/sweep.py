@@ -57,7 +57,7 @@ def run_pass(
             part = part.reshape(channels, -1, part.shape[1])[..., :width]
             whole[:, canvas.top : canvas.top + part.shape[1]] += part
         kept += gains
-    sums /= _cover(weights, step.patch)
+    sums /= weights
     per_filter = (
         step.members if step.across_patches else step.patch**2 * (channels if step.joint else 1)
     )
@@ -80,16 +80,6 @@ def reference_places(shape: tuple[int, int], step: Pass, origin: tuple[int, int]
         return np.unique([0, *inner, last])
 
     columns = line(1, 0), line(1, step.step // 2)
-    rows = [(y, columns[(y + origin[0]) // step.step % 2]) for y in line(0, 0)]
-    return np.concatenate([np.column_stack([np.full_like(xs, y), xs]) for y, xs in rows])
-
-
-def _cover(corner_weights: Array, patch: int) -> Array:
-    """For each pixel, the sum of the weights of the patches that hold it."""
-    down = corner_weights.copy()
-    for shift in range(1, patch):
-        down[:, shift:] += corner_weights[:, :-shift]
-    cover = down.copy()
-    for shift in range(1, patch):
-        cover[..., shift:] += down[..., :-shift]
-    return cover
+    ys = line(0, 0)
+    xs = [columns[parity] for parity in (ys + origin[0]) // step.step % 2]
+    return np.column_stack([np.repeat(ys, [len(row) for row in xs]), np.concatenate(xs)])
