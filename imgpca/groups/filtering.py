@@ -43,6 +43,7 @@ class Workspace(NamedTuple):
     pilot: Array
     means: Array
     transposed: Array
+    residuals: Array
     result: Array
     gains: Array
     powers: Array
@@ -67,6 +68,7 @@ def new_workspace(step: Pass, channels: int) -> Workspace:
         pilot=lane_matrix(step.members, values + LANES),
         means=lane_matrix(2, values),
         transposed=lane_matrix(values, step.members),
+        residuals=lane_matrix(values, step.members),
         result=lane_matrix(step.members, values + LANES),
         gains=lane_matrix(side, side),
         powers=lane_matrix(side, side),
@@ -84,6 +86,8 @@ def filter_groups(
     """Filter the group of each reference. Returns the sum of the gains of all their components."""
     members, together = space.members, planes.channels if step.joint else 1
     values, kept = step.patch**2 * together, 0.0
+    wiener = not (step.cut[1] or step.cut[2])
+    few_members = wiener and not step.across_patches and 2 * step.members <= values
     for reference in range(len(references)):
         members[0, 0], members[0, 1] = references[reference, 0], references[reference, 1]
         find_group(
@@ -103,7 +107,10 @@ def filter_groups(
                 )
                 _gather(source, planes.shape[0] + SPARE_ROWS, channels, step.patch, members, group)
                 _centre(group, values, space.means, which)
-            kept += _filter(step, values, space)
+            if few_members:
+                kept += _filter_few(step, values, space)
+            else:
+                kept += _filter(step, values, space)
             _add_back(step, channels, planes.channels, space, canvas)
     _spread_down(canvas.weights, step.patch)
     return kept
@@ -169,15 +176,64 @@ def _filter(step: Pass, values: int, space: Workspace) -> float:
 
 
 @lean_kernel
+def _filter_few(step: Pass, values: int, space: Workspace) -> float:
+    """`_filter` across pixels, inverting the smaller members x members matrix (Woodbury).
+
+    With pilot P, residuals E = noisy - P and ridge r, it removes E - (E P' - r) (P P' + r)⁻¹ P.
+    Taking P out first keeps float32's rounding errors far under the noise.
+    """
+    members, noisy, result, inverse = step.members, space.noisy, space.result, space.gains
+    pilot = space.pilot if step.piloted else noisy
+    transpose(space.transposed, pilot, members, values)
+    upper_gram(inverse, space.transposed, members, values)
+    ridge = _invert_with_ridge(step.ridge * members, members, space)
+    cut = step.cut[0] * step.ridge * members
+
+    for row in range(members):
+        for column in range(0, values, LANES):
+            store(result, row, column, load(noisy, row, column) - load(pilot, row, column))
+    transpose(space.residuals, result, members, values)
+    multiply(space.powers, space.transposed, space.residuals, members, members, values)
+    for row in range(members):
+        space.powers[row, row] -= ridge
+    multiply(space.work, inverse, space.powers, members, members, members)
+    multiply(result, space.work, pilot, members, values, members)
+    share, squares, trace = splat(cut / ridge), splat(0), 0.0
+    for row in range(members):
+        for column in range(0, values, LANES):
+            patch = load(noisy, row, column)
+            removed = patch - load(pilot, row, column) - load(result, row, column)
+            store(result, row, column, patch - share * removed)
+        trace += inverse[row, row]
+        for column in range(0, members, LANES):
+            squares += load(inverse, row, column) * load(inverse, row, column)
+
+    # The larger inverse has the same eigenvalues, and 1 / ridge for the rest.
+    trace += (values - members) / ridge
+    passed = values - 2 * cut * trace + cut**2 * (total(squares) + (values - members) / ridge**2)
+    for member in range(members):
+        space.weights[member] = 1 / (passed / values + 2 * MEAN_NOISE / members)
+    return values - cut * trace
+
+
+@lean_kernel
+def _invert_with_ridge(wanted: float, side: int, space: Workspace) -> float:
+    """Add a ridge to the scatter matrix in `gains`, and invert it. Returns the ridge it needed."""
+    ridge = wanted
+    for row in range(side):
+        ridge = max(ridge, LEAST_RIDGE_SHARE * space.gains[row, row])
+    for row in range(side):
+        space.gains[row, row] += ridge
+    invert(space.gains, side, space.identity, space.work)
+    return ridge
+
+
+@lean_kernel
 def _covariance_to_gains(step: Pass, side: int, depth: int, space: Workspace) -> None:
     """Replace the scatter matrix in `gains` with the filter that `Pass` describes."""
     gains, powers, work, padded = space.gains, space.powers, space.work, (side + 3) & -4
-    ridge = wanted = step.ridge * depth
-    for row in range(side):
-        ridge = max(ridge, LEAST_RIDGE_SHARE * gains[row, row])
-    for row in range(padded):
-        gains[row, row] += ridge
-    invert(gains, padded, space.identity, work)
+    wanted = step.ridge * depth
+    ridge = _invert_with_ridge(wanted, padded, space)
     if step.cut[1] or step.cut[2]:
         multiply(powers, gains, gains, padded, padded, padded)
     if step.cut[2]:
