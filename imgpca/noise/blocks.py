@@ -14,6 +14,7 @@ from imgpca.arrays import Array, Floats, Mask
 
 SMALL_SIDE, SMALLEST_SIDE = 8, 4
 ENOUGH_BLOCKS = 64
+CACHED_VALUES = 2**15  # worked on at a time, to stay in the processor's cache
 MOST_GAPS = 0.1  # the share of a block that may be filled in
 
 
@@ -101,16 +102,18 @@ def transform_blocks(values: Array, clip: tuple[float, float]) -> Blocks:
     index = np.arange(side)
     cosines = np.cos(np.outer(index, index + 0.5) * np.pi / side) * np.sqrt(2 / side)
     cosines[0] /= np.sqrt(2)
-    flat = values.reshape(channels, count, side**2)
-    means = flat.mean(axis=-1)
-    centred = (flat - means[..., None]).reshape(-1, side, side)
-    coefficients = cosines @ (centred.reshape(-1, side) @ cosines.T).reshape(centred.shape)
-    same = values[..., 1:, 1:] == values[..., :-1, 1:]
-    same &= (values[..., 1:] == values[..., :-1])[..., 1:, :]
-    return Blocks(
-        side=side,
-        means=means,
-        coefficients=coefficients.reshape(flat.shape),
-        clipped=((flat <= clip[0]) | (flat >= clip[1])).mean(axis=-1),
-        still=same.mean(axis=(2, 3)),
-    )
+    flat, not_leftmost = values.reshape(-1, side**2), np.arange(side + 1, side**2) % side > 0
+    coefficients = np.empty((len(flat), side, side))
+    means, clipped, still = measures = np.empty((3, len(flat)))
+    step = CACHED_VALUES // side**2
+    for start in range(0, len(flat), step):
+        at = slice(start, start + step)
+        part, later = flat[at], flat[at, side + 1 :]
+        same = (later == part[:, side:-1]) & (later == part[:, 1:-side]) & not_leftmost
+        still[at] = same.sum(axis=1) / (side - 1) ** 2
+        clipped[at] = ((part <= clip[0]) | (part >= clip[1])).mean(axis=1)
+        means[at] = part.mean(axis=1)
+        across = (part - means[at, None]).reshape(-1, side) @ cosines.T
+        np.matmul(cosines, across.reshape(-1, side, side), out=coefficients[at])
+    means, clipped, still = measures.reshape(3, channels, count)
+    return Blocks(side, means, coefficients.reshape(channels, count, side**2), clipped, still)

@@ -89,10 +89,11 @@ def _in_noise_units(blocks: Blocks, curves: list[Curve]) -> tuple[Floats, Floats
     ordinary = usable & ((blocks.clipped < 0.1) & (variances > gains**2)).all(axis=0)
     if ordinary.sum() >= max(usable.sum() // 8, LEAST_BLOCKS):
         usable = ordinary
-    coefficients = blocks.coefficients[:, usable] / np.sqrt(variances[:, usable, None])
+    coefficients = blocks.coefficients.compress(usable, axis=1)
+    coefficients /= np.sqrt(variances[:, usable, None])
     if len(curves) == 3:
         rotation = opponent_rotation([c.gain for c in curves], [c.variance for c in curves])
-        coefficients = np.tensordot(rotation, coefficients, 1)
+        coefficients = (rotation @ coefficients.reshape(3, -1)).reshape(coefficients.shape)
     return coefficients, blocks.means[:, usable].mean(axis=0)
 
 
