@@ -136,6 +136,17 @@ def test_every_pass_is_a_pca_of_each_group(rng, photo, step):
     assert kept.k == pytest.approx(expected_kept, abs=0.02)
 
 
+@pytest.mark.parametrize("piloted", [True, False])
+@pytest.mark.parametrize("contrast", [1, 10])
+def test_a_group_with_few_members_gets_the_same_filter(rng, photo, contrast, piloted):
+    step = Pass(7, 16, 6, 5, 0.4, cut=(0.9, 0.0, 0.0), across_patches=False, piloted=piloted)
+    noisy, pilot = noisy_and_pilot(rng, photo.astype(float) * contrast, 1, 25, 31)
+    result, kept = run_pass(noisy, pilot, step, workers=1)
+    expected, expected_kept = plain_pass(noisy, pilot, step)
+    assert_allclose(result, expected, atol=2e-3)
+    assert kept.k == pytest.approx(expected_kept, abs=0.02)
+
+
 def test_tiles_add_up_to_one_sweep(rng, photo):
     step = Pass(patch=4, members=16, step=2, radius=3, ridge=0.5)
     noisy, pilot = noisy_and_pilot(rng, photo, 1, 61, 47)

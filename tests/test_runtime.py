@@ -5,7 +5,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from imgpca.runtime.blas import single_threaded_blas
-from imgpca.runtime.threads import ordered_map
+from imgpca.runtime.threads import interleave, ordered_map
 
 
 def blas_threads():
@@ -24,7 +24,38 @@ def test_results_keep_their_order_when_a_later_task_ends_first():
     assert list(ordered_map(task, range(20), 3)) == list(range(20))
 
 
-def test_interleaved_guards_restore_blas():
+def test_interleaved_tasks_run_at_once_on_one_pool():
+    together, used = threading.Barrier(3), set()
+
+    def double(number):
+        used.add(threading.get_ident())
+        return 2 * number
+
+    def task(count):
+        together.wait(10)
+        return list(ordered_map(double, range(count), 2))
+
+    assert interleave(task, [40, 5, 20], 2) == [list(range(0, 2 * n, 2)) for n in (40, 5, 20)]
+    assert len(used) <= 2
+
+
+def test_an_error_in_an_interleaved_task_stops_the_others():
+    started, ran_out = threading.Event(), []
+
+    def task(fails):
+        if fails:
+            started.wait(10)
+            raise ZeroDivisionError
+        started.set()
+        ran_out.append(list(ordered_map(threading.Event().wait, [0.01] * 2000, 2)))
+
+    threads = threading.active_count()
+    with pytest.raises(ZeroDivisionError):
+        interleave(task, [True, False], 2)
+    assert not ran_out and threading.active_count() <= threads
+
+
+def test_overlapping_guards_restore_blas():
     before = blas_threads()
     first, second = single_threaded_blas(), single_threaded_blas()
     first.__enter__(), second.__enter__()

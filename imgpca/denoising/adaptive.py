@@ -24,6 +24,7 @@ FARTHEST = 1e5  # in sigmas from the median; float32 would resolve no noise beyo
 POOLED_PIXELS = 64 * 64  # frames up to this size hold too few patches of their own
 LEAST_POOLED_FRAMES = 8
 SHARED_PIXELS = 512 * 512  # frames up to this size are too small to share between threads
+RUN_PIXELS = 2**16  # restored by one thread at a time
 
 
 class Span(NamedTuple):
@@ -48,10 +49,18 @@ class Planes:
         planes = np.dot(self._rotation, centred.T).astype(np.float32)
         self.values = planes.reshape(-1, *pixels.shape[:-1])
 
-    def to_pixels(self, denoised: Array) -> Floats:
+    def to_pixels(self, denoised: Array, workers: int | None) -> Floats:
         """Only what was removed passes through float32, so the pixels keep their precision."""
-        removed = np.dot((self.values - denoised).reshape(len(denoised), -1).T, self._rotation)
-        return restore(self._stable - removed.reshape(self._stable.shape), self._noise)
+        removed = (self.values - denoised).reshape(len(denoised), -1).T
+        stable = self._stable.reshape(removed.shape)
+        pixels = np.empty(removed.shape, np.result_type(stable, self._rotation))
+
+        def restore_run(start: int) -> None:
+            run = slice(start, start + RUN_PIXELS)
+            pixels[run] = restore(stable[run] - np.dot(removed[run], self._rotation), self._noise)
+
+        list(ordered_map(restore_run, range(0, len(pixels), RUN_PIXELS), workers))
+        return pixels.reshape(self._stable.shape)
 
 
 def _typical(samples: Floats) -> Floats:
@@ -85,6 +94,7 @@ def denoise_frames(pixels: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Ar
     """Denoise each gray or colour frame alone, a region at a time."""
     frames, height, width, channels = pixels.shape
     across_frames = frames > 1 and height * width <= SHARED_PIXELS
+    workers = 1 if across_frames else tuning.workers
     result = np.empty(pixels.shape, pixels.dtype)
 
     def denoise_region(region: tuple[int, Span, Span]) -> Kept:
@@ -99,12 +109,12 @@ def denoise_frames(pixels: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Ar
             noise,
             tuning.strength,
             tuning.passes(channels),
-            1 if across_frames else tuning.workers,
+            workers,
             (tuning.origin[0] + rows.read.start, tuning.origin[1] + columns.read.start),
         )
         if noise.correlated:
             denoised = shading + (denoised - shading) * levels
-        values = planes.to_pixels(denoised)[rows.within, columns.within]
+        values = planes.to_pixels(denoised, workers)[rows.within, columns.within]
         result[frame, rows.write, columns.write] = to_dtype(values, pixels.dtype)
         return kept
 
@@ -128,7 +138,7 @@ def _denoise_set(pixels: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Arra
         planes = Planes(pixels, noise)
         levels = np.float32(tuning.strength) * amplitudes(noise, np.zeros((1, 1, 1)))
         classed = denoise_pooled(planes.values / levels, tuning.effort, tuning.workers) * levels
-        result = (result + planes.to_pixels(classed)) / 2
+        result = (result + planes.to_pixels(classed, tuning.workers)) / 2
     return to_dtype(result, pixels.dtype), kept
 
 

@@ -12,6 +12,7 @@ from imgpca.groups.settings import Kept, Pass
 from imgpca.groups.sweep import LEAST_SIDE, run_passes
 from imgpca.noise.cosines import frequencies_of, from_cosines, pad_for_transform, to_cosines
 from imgpca.noise.model import NoiseModel, amplitudes
+from imgpca.runtime.threads import interleave
 
 SCALES = 3
 LEAST_COARSE_SIDE = 24
@@ -48,10 +49,9 @@ def denoise_planes(
         result, kept = run_passes(planes, passes, workers, (origin[0] >> scale, origin[1] >> scale))
         return to_cosines(result) * levels, kept
 
-    result, kept = denoise_scale(0)
-    for scale in range(1, SCALES):
-        if min(height, width) >> scale >= LEAST_COARSE_SIDE:
-            coarse, _ = denoise_scale(scale)
-            finer = result[:, : coarse.shape[1], : coarse.shape[2]]
-            finer += np.interp(frequencies_of(coarse), FADE, (1, 0)) * (coarse - finer)
+    coarser = [s for s in range(1, SCALES) if min(height, width) >> s >= LEAST_COARSE_SIDE]
+    (result, kept), *others = interleave(denoise_scale, [0, *coarser], workers)
+    for coarse, _ in others:
+        finer = result[:, : coarse.shape[1], : coarse.shape[2]]
+        finer += np.interp(frequencies_of(coarse), FADE, (1, 0)) * (coarse - finer)
     return from_cosines(result)[:, :height, :width], kept

@@ -3,15 +3,19 @@
 Each returns the eigenvalues of the scatter, largest first, and the unit eigenvectors as rows.
 """
 
+from contextlib import nullcontext
+
 import numpy as np
 import scipy.linalg
 
 from imgpca.arrays import Floats
+from imgpca.runtime.blas import single_threaded_blas
 
 Eigenpairs = tuple[Floats, Floats]
 
 OVERSAMPLING = 20
 POWER_ITERATIONS = 7
+SMALL_SIDE = 256  # more BLAS threads gain nothing, and go on spinning while other work waits
 
 
 def choose_solver(n_samples: int, n_features: int, count: int | None) -> str:
@@ -24,13 +28,14 @@ def choose_solver(n_samples: int, n_features: int, count: int | None) -> str:
 
 def solve_symmetric(matrix: Floats, count: int) -> Eigenpairs:
     side = len(matrix)
-    if count <= side // 8:  # beyond that, the whole decomposition is quicker
-        values, vectors = scipy.linalg.eigh(
-            matrix, subset_by_index=(side - count, side - 1), check_finite=False
-        )
-        if len(values) == count:  # LAPACK can return too few of many equal eigenvalues
-            return values[::-1], vectors.T[::-1]
-    values, vectors = np.linalg.eigh(matrix)
+    with single_threaded_blas() if side <= SMALL_SIDE else nullcontext():
+        if count <= side // 8:  # beyond that, the whole decomposition is quicker
+            values, vectors = scipy.linalg.eigh(
+                matrix, subset_by_index=(side - count, side - 1), check_finite=False
+            )
+            if len(values) == count:  # LAPACK can return too few of many equal eigenvalues
+                return values[::-1], vectors.T[::-1]
+        values, vectors = np.linalg.eigh(matrix)
     return values[::-1][:count], vectors.T[::-1][:count]
 
 

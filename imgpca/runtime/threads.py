@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import TypeVar
 
 from imgpca.runtime.blas import pin_this_thread, single_threaded_blas
@@ -16,6 +16,7 @@ Result = TypeVar("Result")
 
 _budget: ContextVar[int | None] = ContextVar("budget", default=None)
 _stopping: ContextVar[threading.Event | None] = ContextVar("stopping", default=None)
+_shared_pool: ContextVar[ThreadPoolExecutor | None] = ContextVar("shared_pool", default=None)
 
 
 def available_cores() -> int:
@@ -65,17 +66,44 @@ def ordered_map(
         if workers <= 1:
             yield from map(function, _until_stopped(tasks))
             return
-        pool = ThreadPoolExecutor(workers, initializer=_start_worker)
         pending: deque[Future[Result]] = deque()
-        try:
+        with _pool(workers) as pool:
             for task in _until_stopped(tasks):
                 pending.append(pool.submit(function, task))
                 if len(pending) > 2 * workers:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
-        finally:
-            pool.shutdown(cancel_futures=True)
+
+
+def interleave(
+    function: Callable[[Task], Result], tasks: Sequence[Task], workers: int | None
+) -> list[Result]:
+    """Run a few tasks at once that do their heavy work in `ordered_map`, all on one pool.
+
+    While one of them waits for its last tile or prepares its next map, the others fill the pool.
+    """
+    workers = workers or allowed_threads()
+    if min(workers, len(tasks)) <= 1:
+        return [function(task) for task in tasks]
+    # The pool closes first, so that after an error or Ctrl-C the tasks end at their next tile.
+    with single_threaded_blas(), _pool(len(tasks)) as leaders, _pool(workers) as pool:
+        context = copy_context()
+        context.run(_shared_pool.set, pool)
+        futures = [leaders.submit(context.copy().run, function, task) for task in tasks]
+        return [future.result() for future in futures]
+
+
+@contextmanager
+def _pool(workers: int) -> Iterator[ThreadPoolExecutor]:
+    if shared := _shared_pool.get():
+        yield shared
+        return
+    pool = ThreadPoolExecutor(workers, initializer=_start_worker)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _start_worker() -> None:
