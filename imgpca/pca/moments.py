@@ -11,6 +11,7 @@ from imgpca.runtime.threads import ordered_map
 
 CACHED_VALUES = 2**16  # a centred block of this size stays in the processor's cache
 BLOCKS_PER_TASK = 32
+SHORT_ROW = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,9 +41,12 @@ class Moments:
         with np.errstate(invalid="ignore", over="ignore"):  # callers look for NaN in the result
             # Centring on a near mean before multiplying keeps bright data's small variances.
             origin = samples[:: -(-count // 256)].mean(axis=0, dtype=np.float64)
+            # numpy is slow to broadcast a short row.
+            repeated = width <= SHORT_ROW and centred.flags.c_contiguous
+            origins = np.tile(origin, (len(centred) if repeated else 1, 1))
             for start in range(0, count, block_rows):
                 block = samples[start : start + block_rows]
-                block = np.subtract(block, origin, out=centred[: len(block)])
+                block = np.subtract(block, origins[: len(block)], out=centred[: len(block)])
                 total += ones[: len(block)] @ block
                 scatter += block.T @ block
             shift = total / count
