@@ -21,6 +21,7 @@ LEAST_COARSE_SIDE = 24
 TYPICAL_FREQUENCY = 0.06
 FADE = (0.03, 0.28)
 THIN_SIDE, THIN_EXPONENT = 7, 0.8
+INTERLEAVED_VALUES = 2**21  # the scales of more take turns, as each thread's heap keeps its peak
 
 
 def denoise_planes(
@@ -50,7 +51,8 @@ def denoise_planes(
         return to_cosines(result) * levels, kept
 
     coarser = [s for s in range(1, SCALES) if min(height, width) >> s >= LEAST_COARSE_SIDE]
-    (result, kept), *others = interleave(denoise_scale, [0, *coarser], workers)
+    at_once = noisy.size <= INTERLEAVED_VALUES
+    (result, kept), *others = interleave(denoise_scale, [0, *coarser], workers if at_once else 1)
     for coarse, _ in others:
         finer = result[:, : coarse.shape[1], : coarse.shape[2]]
         finer += np.interp(frequencies_of(coarse), FADE, (1, 0)) * (coarse - finer)

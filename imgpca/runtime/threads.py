@@ -82,16 +82,17 @@ def interleave(
     """Run a few tasks at once that do their heavy work in `ordered_map`, all on one pool.
 
     While one of them waits for its last tile or prepares its next map, the others fill the pool.
+    The first runs in this thread, where it can reuse the memory that the caller has freed.
     """
     workers = workers or allowed_threads()
     if min(workers, len(tasks)) <= 1:
         return [function(task) for task in tasks]
     # The pool closes first, so that after an error or Ctrl-C the tasks end at their next tile.
-    with single_threaded_blas(), _pool(len(tasks)) as leaders, _pool(workers) as pool:
+    with single_threaded_blas(), _pool(len(tasks) - 1) as leaders, _pool(workers) as pool:
         context = copy_context()
         context.run(_shared_pool.set, pool)
-        futures = [leaders.submit(context.copy().run, function, task) for task in tasks]
-        return [future.result() for future in futures]
+        others = [leaders.submit(context.copy().run, function, task) for task in tasks[1:]]
+        return [context.run(function, tasks[0]), *(other.result() for other in others)]
 
 
 @contextmanager
