@@ -1,10 +1,11 @@
 """What `analyze` does with a file, or with a set of files."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from imgpca import plot
 from imgpca.api.analysis import report_analysis
@@ -18,7 +19,7 @@ from imgpca.models.analysis import Analysis
 from imgpca.options import AnalyzeOptions
 from imgpca.text import printable
 
-PLOTS = (plot.variance_ratios, plot.loadings, plot.scores, plot.ladder)
+PLOTS: list[Callable[..., Figure]] = [plot.variance_ratios, plot.loadings, plot.scores, plot.ladder]
 ENDINGS = (*(f"{draw.__name__}.png" for draw in PLOTS), "variances.csv", "scores.csv")
 FIELDS = ("mode", "k", "chosen_by", "variance_kept", "sigma", "noise_edge", "peak")
 
