@@ -72,8 +72,8 @@ def test_a_deep_png_keeps_its_bits_and_its_chunks(cli, rng):
         assert camera_facts(path)[2] == LATITUDE
 
 
-def png_of(width, height, depth, *chunks):
-    header = b"IHDR" + struct.pack(">IIBBBBB", width, height, depth, 0, 0, 0, 0)
+def png_of(width, height, depth, *chunks, interlaced=False):
+    header = b"IHDR" + struct.pack(">IIBBBBB", width, height, depth, 0, 0, 0, interlaced)
     return b"\x89PNG\r\n\x1a\n" + b"".join(
         struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
         for chunk in (header, *chunks, b"IEND")
@@ -85,6 +85,19 @@ def test_the_transparent_gray_of_a_shallow_png(tmp_path):
     (tmp_path / "a.png").write_bytes(png_of(4, 1, 2, b"tRNS\0\2", row))
     expected = [[[0, 255], [85, 255], [170, 0], [255, 255]]]
     assert_array_equal(imgpca.read(tmp_path / "a.png"), expected)
+
+
+@pytest.mark.parametrize("depth", [8, 16])
+def test_an_interlaced_png_reads_as_a_plain_one(cli, rng, depth):
+    pixels = rng.integers(0, 2**depth, (9, 11), f"uint{depth}")
+    stored = pixels.astype(pixels.dtype.newbyteorder(">"))
+    passes = [stored[::8, ::8]]
+    for step in (8, 4, 2):
+        half = step // 2
+        passes += [stored[::step, half::step], stored[half::step, ::half]]
+    rows = b"".join(b"\0" + row.tobytes() for rows in passes for row in rows)
+    Path("a.png").write_bytes(png_of(11, 9, depth, b"IDAT" + zlib.compress(rows), interlaced=True))
+    assert_array_equal(imgpca.read("a.png").pixels, pixels, strict=True)
 
 
 def test_a_palette_with_transparency_is_filtered_as_colours(cli, small):
