@@ -148,7 +148,7 @@ def draw(results: dict[str, list[Array]], path: Path) -> None:
             panel.plot(bits, levels if by == PSNR else 1 - 10 ** (-levels / 10), **style)
     left.set(xlabel="bits for each pixel", ylabel="PSNR, dB", xlim=(0, 2.5), ylim=(29, 43))
     right.set(xlabel="bits for each pixel", ylabel="SSIM", xlim=(0, 2.5), ylim=(0.85, 1))
-    left.legend()
+    right.legend(loc="lower right")
     for panel in (left, right):
         panel.grid(alpha=0.3)
     path.parent.mkdir(parents=True, exist_ok=True)
