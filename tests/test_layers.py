@@ -1,5 +1,4 @@
 import ast
-import re
 from pathlib import Path
 
 import pytest
@@ -33,8 +32,8 @@ def imports(node):
         return
     if isinstance(node, ast.Import | ast.ImportFrom):
         prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-        names = (prefix + alias.name for alias in node.names)
-        yield from (name.split(".")[1] for name in names if re.match(r"imgpca\.[^_]", name))
+        names = (prefix + alias.name for alias in node.names if alias.name != "__version__")
+        yield from (name.split(".")[1] for name in names if name.startswith("imgpca."))
     for child in ast.iter_child_nodes(node):
         yield from imports(child)
 
