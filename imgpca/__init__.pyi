@@ -22,14 +22,14 @@ from .errors import ImgpcaError as ImgpcaError
 from .errors import InputError as InputError
 from .errors import LossWarning as LossWarning
 from .errors import OptionError as OptionError
-from .files.formats import read as read
-from .files.formats import read_sections as read_sections
+from .image.picture import Metadata as Metadata
+from .image.picture import Picture as Picture
+from .io.formats import read as read
+from .io.formats import read_sections as read_sections
 from .metrics import Comparison as Comparison
 from .models.analysis import Analysis as Analysis
 from .models.model import Model as Model
 from .noise.model import NoiseModel as NoiseModel
 from .pca.estimator import PCA as PCA
-from .picture import Metadata as Metadata
-from .picture import Picture as Picture
 
 __version__: str

@@ -94,7 +94,7 @@ def similarity_sums(
     reference: Array, image: Array, peak: float, missing: Mask | None
 ) -> tuple[float, int]:
     """The sum of those windows' SSIM, and their number."""
-    from imgpca.similarity import sum_similarity
+    from imgpca.ssim import sum_similarity
 
     frames, height, width, channels = reference.shape
     window = min(SSIM_WINDOW, (min(height, width) - 1) | 1)

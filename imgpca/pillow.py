@@ -20,7 +20,7 @@ from PIL import Image, ImageFile
 from imgpca.arrays import Array
 from imgpca.codec.container import MAGIC
 from imgpca.errors import ImgpcaError
-from imgpca.files.suffixes import PACKED_SUFFIX
+from imgpca.io.suffixes import PACKED_SUFFIX
 from imgpca.limits import MAX_PIXELS, check_pixels
 
 # Pillow's mode for each pixel type and count of channels that it can hold without loss.

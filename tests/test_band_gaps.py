@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import imgpca
+from imgpca.image.windows import Windows
 from imgpca.models.gaps import completed
-from imgpca.vectorize.windows import Windows
 
 SIGMA = 10
 GAPS = {

@@ -12,7 +12,8 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 import imgpca
-from imgpca.codec import container, members
+from imgpca.codec import container
+from imgpca.codec.metadata import Member, write_members
 
 NAMES = ("a.png", "sub/b é 猫.PNG")
 
@@ -92,9 +93,9 @@ def test_a_set_of_unequal_sizes_gets_one_line(cli, digit_folder):
 @pytest.mark.parametrize("name", ["../out.png", "/out.png", "a\\..\\..\\out.png", "C:out.png"])
 def test_an_archive_cannot_write_outside(cli, digits, name):
     chunks = container.unpack(imgpca.compress(list(digits[:2]), k=1).data)
-    stored = [members.Member(one, 1, imgpca.Metadata(format="PNG")) for one in ("fine.png", name)]
+    stored = [Member(one, 1, imgpca.Metadata(format="PNG")) for one in ("fine.png", name)]
     Path("a.ipca").write_bytes(
-        container.pack([*chunks, container.Chunk(b"srcs", members.write_members(stored))])
+        container.pack([*chunks, container.Chunk(b"srcs", write_members(stored))])
     )
     run = cli("decompress", "a.ipca")
     assert (run.code, files_in(".")) == (1, ["a.ipca"])

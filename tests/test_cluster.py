@@ -59,7 +59,7 @@ def test_a_worker_killed_while_it_writes_loses_nothing(cli, folder, address):
     marker = str(Path("killed").resolve())
 
     def die_once_in_a_file():
-        from imgpca.files import formats
+        from imgpca.io import formats
 
         write = formats.write_photo
 

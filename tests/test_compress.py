@@ -95,13 +95,13 @@ def test_alpha_and_gaps_are_exact(photo, rng):
 
 
 def test_workers_do_not_change_the_bytes(photo, monkeypatch):
-    monkeypatch.setattr("imgpca.vectorize.windows.BLOCK_VALUES", 1)
+    monkeypatch.setattr("imgpca.image.windows.BLOCK_VALUES", 1)
     assert len({imgpca.compress(photo, k=9, workers=workers).data for workers in (1, 3)}) == 1
 
 
 def test_workers_do_not_change_the_bytes_of_tiles(photo, monkeypatch):
     monkeypatch.setattr("imgpca.codec.tiles.USUAL_AREA", 64**2)
-    monkeypatch.setattr("imgpca.codec.adaptive_encoder.USUAL_VALUES", 0)
+    monkeypatch.setattr("imgpca.codec.blocks.adaptive_encoder.USUAL_VALUES", 0)
     for target in ({"psnr": 33}, {"max_error": 0}):
         assert len({imgpca.compress(photo, workers=count, **target).data for count in (1, 3)}) == 1
 

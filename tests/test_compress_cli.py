@@ -7,8 +7,8 @@ from PIL import Image, ImageOps
 
 import imgpca
 from imgpca.batch import figures
-from imgpca.batch.rival import jpeg_of_size
-from imgpca.vectorize.stack import Stack
+from imgpca.batch.baselines import jpeg_of_size
+from imgpca.image.stack import Stack
 
 
 def test_the_rival_is_the_jpeg_of_the_nearest_size(photo):

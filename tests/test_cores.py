@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_info
 import imgpca
 from imgpca.batch import denoising
 from imgpca.batch.plans import Files, plan_compress, plan_denoise
-from imgpca.files.sizes import is_small
+from imgpca.io.sizes import is_small
 from imgpca.options import CompressOptions, DenoiseOptions
 from imgpca.runtime.threads import allowed_threads, ordered_map
 
@@ -55,7 +55,7 @@ def test_threads_give_the_outputs_and_records_of_a_serial_run(cli, photo):
 def test_small_files_share_the_budget_and_a_large_one_has_it_all(cli, photo, monkeypatch):
     put(photo, *(f"in/{name}.png" for name in "abcef"))
     imgpca.write("in/d.png", photo)
-    monkeypatch.setattr("imgpca.files.sizes.SMALL_PIXELS", 32 * 40)
+    monkeypatch.setattr("imgpca.io.sizes.SMALL_PIXELS", 32 * 40)
     pair, seen = threading.Barrier(2), {}
 
     def act(path):
@@ -73,7 +73,7 @@ def test_small_files_share_the_budget_and_a_large_one_has_it_all(cli, photo, mon
 
 @pytest.mark.parametrize("kind", ["png", "jpg", "tif", "gif", "avif", "heic", "npy", "pgm", "ipca"])
 def test_a_file_is_small_by_its_pixels_and_not_by_its_bytes(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr("imgpca.files.sizes.SMALL_PIXELS", 2000)
+    monkeypatch.setattr("imgpca.io.sizes.SMALL_PIXELS", 2000)
     small, large = tmp_path / f"small.{kind}", tmp_path / f"large.{kind}"
     imgpca.write(small, np.zeros((32, 32), np.uint8))
     imgpca.write(large, np.zeros((64, 64), np.uint8))

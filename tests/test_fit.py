@@ -68,7 +68,7 @@ def test_memory_does_not_grow_with_the_images(rng, monkeypatch):
 
 
 def test_many_wide_images_are_sketched(rng, monkeypatch):
-    monkeypatch.setattr(streaming, "MOST_EXACT_FEATURES", 100)
+    monkeypatch.setattr(streaming, "MAX_EXACT_FEATURES", 100)
     monkeypatch.setattr(streaming, "HELD_ROWS", 64)
     images = rng.normal(size=(500, 4)) * [9, 6, 4, 2] @ rng.normal(size=(4, 400))
     images = (images + rng.normal(50, 1, images.shape)).reshape(500, 20, 20)

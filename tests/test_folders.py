@@ -123,7 +123,7 @@ def test_an_interrupted_run_resumes(cli, monkeypatch):
 STOP_WHILE_WRITING = """
 import os, sys
 from imgpca.cli.main import main
-from imgpca.files import formats
+from imgpca.io import formats
 number = int(sys.argv.pop())
 formats.write_photo = lambda file, *_: (file.write(b"half"), os.kill(os.getpid(), number))
 main()

@@ -4,13 +4,19 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from imgpca.groups.algebra import invert, multiply, transpose, upper_gram
-from imgpca.groups.filtering import MEAN_NOISE
-from imgpca.groups.matching import distance_penalties, find_group
-from imgpca.groups.settings import SCHEDULES, Pass
-from imgpca.groups.sweep import LEAST_SIDE, reference_places, run_pass, run_passes, stack_planes
-from imgpca.runtime.lanes import LANES, lane_matrix
-from imgpca.vectorize.overlap import average_windows
+from imgpca.denoising.nonlocal_pca.algebra import invert, multiply, transpose, upper_gram
+from imgpca.denoising.nonlocal_pca.filtering import MEAN_NOISE
+from imgpca.denoising.nonlocal_pca.matching import distance_penalties, find_group
+from imgpca.denoising.nonlocal_pca.passes import (
+    MIN_SIDE,
+    reference_places,
+    run_pass,
+    run_passes,
+    stack_planes,
+)
+from imgpca.denoising.nonlocal_pca.schedules import SCHEDULES, Pass
+from imgpca.image.overlap import average_windows
+from imgpca.runtime.simd.float32 import LANES, lane_matrix
 
 PASSES = sorted({step for schedule in SCHEDULES.values() for steps in schedule for step in steps})
 
@@ -128,7 +134,7 @@ def test_equal_patches_make_a_group_of_distinct_places():
 
 @pytest.mark.parametrize("step", PASSES, ids=lambda step: "-".join(map(str, step[:4])))
 def test_every_pass_is_a_pca_of_each_group(rng, photo, step):
-    assert step.step <= step.patch <= min(LANES, LEAST_SIDE) and step.members % LANES == 0
+    assert step.step <= step.patch <= min(LANES, MIN_SIDE) and step.members % LANES == 0
     noisy, pilot = noisy_and_pilot(rng, photo, 3, 19, 23)
     result, kept = run_pass(noisy, pilot, step, workers=1)
     expected, expected_kept = plain_pass(noisy, pilot, step)

@@ -10,8 +10,8 @@ import imgpca
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr("imgpca.api.lazy.LEAST_SIDE", 128)
-    monkeypatch.setattr("imgpca.api.lazy.LEAST_PIECE_VALUES", 1)
+    monkeypatch.setattr("imgpca.api.lazy.MIN_SIDE", 128)
+    monkeypatch.setattr("imgpca.api.lazy.MIN_PIECE_VALUES", 1)
 
 
 @pytest.fixture(scope="module")

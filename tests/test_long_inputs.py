@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import imgpca
 from imgpca.codec.decoder import Packed
-from imgpca.vectorize import reel
+from imgpca.image import reel
 
 FAST = ("--effort", "fast")
 SIDE = 72
@@ -171,7 +171,7 @@ def test_memory_does_not_grow_with_a_stack(cli, rng, monkeypatch):
     monkeypatch.setattr(reel, "LONG_VALUES", 0)
     monkeypatch.setattr(reel, "RUN_VALUES", 2 * 128**2)
     monkeypatch.setattr(reel, "SAMPLE_VALUES", 0)
-    monkeypatch.setattr("imgpca.files.long_packed.BLOCK_BYTES", 2**14)
+    monkeypatch.setattr("imgpca.io.long_packed.BLOCK_BYTES", 2**14)
     monkeypatch.setattr("imgpca.api.long_compression.SURVEYED_PIXELS", 2**10)
     commands = (
         ("denoise", "a.tif", "--sigma", 0),

@@ -9,9 +9,9 @@ import pytest
 
 import imgpca
 from imgpca import FormatError, Metadata
-from imgpca.codec.members import FIELDS, Member, read_members, write_members
+from imgpca.codec.metadata import FIELDS, Member, read_members, write_members
 from imgpca.codec.sections import join_sections, split_sections
-from imgpca.picture import TiffLayout, TiffTag
+from imgpca.image.picture import TiffLayout, TiffTag
 
 EVERYTHING = Metadata(
     format="TIFF",

@@ -10,7 +10,7 @@ from PIL import Image
 
 from imgpca.batch.reports.previews import Previews, make_preview
 from imgpca.batch.reports.report import Report
-from imgpca.vectorize.stack import Stack
+from imgpca.image.stack import Stack
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no Chromium on the PATH")

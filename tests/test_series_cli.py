@@ -80,7 +80,7 @@ def test_a_bad_file_fails_alone_and_no_image_is_held(cli, images, undrawn, comma
         return pictures
 
     monkeypatch.setattr(series, "read_sections", watched)
-    monkeypatch.setattr("imgpca.models.batches.LEAST_BATCH_VALUES", 1)
+    monkeypatch.setattr("imgpca.models.batches.MIN_BATCH_VALUES", 1)
     outcome = cli(*command, "set", "--json")
     whole, bad = outcome.records
     assert (outcome.code, whole["status"], whole["n_samples"]) == (1, "ok", 40)

@@ -20,11 +20,11 @@ from numpy.testing import assert_array_equal
 
 import imgpca
 from imgpca import Metadata, Picture
-from imgpca.files.tiff import writer
-from imgpca.files.tiff.reader import open_tiff
+from imgpca.image.stack import as_stack
+from imgpca.io.tiff import writer
+from imgpca.io.tiff.reader import open_tiff
 from imgpca.limits import MAX_PIXELS
 from imgpca.options import ImageOptions
-from imgpca.vectorize.stack import as_stack
 
 GEO_TAGS = {
     33550: ("d", (30.0, 30.0, 0.0)),

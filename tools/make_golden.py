@@ -16,8 +16,8 @@ import numpy as np
 import imgpca
 from imgpca.codec import container
 from imgpca.codec.encoder import encode_part, opening_chunks
+from imgpca.image.stack import Stack
 from imgpca.options import CompressOptions
-from imgpca.vectorize.stack import Stack
 
 ROOT = Path(__file__).parents[1]
 GOLDEN = ROOT / "tests" / "golden"

@@ -1,9 +1,9 @@
 """Measure an image against its reference."""
 
 from imgpca.arrays import Mask
+from imgpca.image.stack import ImageLike, Stack, as_stack, require_same_shape
 from imgpca.metrics import Comparison, default_peak, measure
 from imgpca.options import ImageOptions
-from imgpca.vectorize.stack import ImageLike, Stack, as_stack, require_same_shape
 
 
 def compare(

@@ -11,16 +11,16 @@ from imgpca.api.comparison import compare_stacks, peak_of
 from imgpca.arrays import Array, Floats
 from imgpca.codec import container
 from imgpca.codec.decoder import Packed
-from imgpca.codec.members import Member
+from imgpca.codec.metadata import Member
 from imgpca.codec.parts import CODERS
 from imgpca.errors import FormatError, InputError
+from imgpca.image.picture import Metadata
+from imgpca.image.spec import ORDER
+from imgpca.image.stack import ImageLike, Stack, as_picture, as_stack
 from imgpca.limits import MAX_PIXELS, check_pixels
 from imgpca.models.model import Model
 from imgpca.options import CompressOptions, JobOptions
-from imgpca.picture import Metadata
 from imgpca.runtime.blas import single_threaded_blas
-from imgpca.vectorize.axes import ORDER
-from imgpca.vectorize.stack import ImageLike, Stack, as_picture, as_stack
 
 NO_PCA: dict[str, Any] = {
     "k": None,

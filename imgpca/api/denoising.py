@@ -10,18 +10,18 @@ from PIL import Image
 from imgpca.api.comparison import compare_stacks, either_missing, peak_of
 from imgpca.arrays import Array, Floats, to_dtype
 from imgpca.denoising.inspection import typical_variances
-from imgpca.denoising.methods import denoise_stack
+from imgpca.denoising.plan import denoise_stack
 from imgpca.denoising.result import Denoised
 from imgpca.errors import OptionError
+from imgpca.image.picture import Picture
+from imgpca.image.stack import ImageLike, Stack, as_stack, require_same_shape
 from imgpca.metrics import mean_squared_error, psnr_of, variance
 from imgpca.models.fitting import Spectrum
 from imgpca.models.model import Model
 from imgpca.noise.model import NoiseModel
 from imgpca.options import DenoiseOptions
 from imgpca.pca.chunked import is_chunked
-from imgpca.picture import Picture
 from imgpca.runtime.blas import single_threaded_blas
-from imgpca.vectorize.stack import ImageLike, Stack, as_stack, require_same_shape
 
 
 @dataclass(frozen=True, eq=False)

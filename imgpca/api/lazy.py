@@ -10,16 +10,16 @@ from dask.delayed import delayed
 
 from imgpca.arrays import Array
 from imgpca.denoising.adaptive import MARGIN, REGION_SIDE
-from imgpca.denoising.methods import denoise_stack
 from imgpca.denoising.pieces import settled
+from imgpca.denoising.plan import denoise_stack
 from imgpca.errors import InputError, OptionError
+from imgpca.image.spec import ORDER, resolve_axes, to_nyxc
+from imgpca.image.stack import as_stack
 from imgpca.options import DenoiseOptions
 from imgpca.runtime.blas import single_threaded_blas
-from imgpca.vectorize.axes import ORDER, resolve_axes, to_nyxc
-from imgpca.vectorize.stack import as_stack
 
-LEAST_SIDE = 512  # smaller pieces would be mostly margin
-MOST_PIECE_VALUES, LEAST_PIECE_VALUES = 2**26, 2**20
+MIN_SIDE = 512  # smaller pieces would be mostly margin
+MAX_PIECE_VALUES, MIN_PIECE_VALUES = 2**26, 2**20
 SAMPLE_PLACES, SAMPLE_VALUES = 9, 2**23
 
 
@@ -52,12 +52,12 @@ def denoise_lazily(image: Any, options: DenoiseOptions) -> Any:
 def _piece_sizes(whole: Any, options: DenoiseOptions) -> tuple[tuple[int, ...], ...]:
     """Near the array's own chunks, but starting at multiples of the margin."""
     frames, height, width, channels = whole.shape
-    largest = min(REGION_SIDE - 2 * MARGIN, math.isqrt(MOST_PIECE_VALUES // channels))
-    sides = [min(max(own, LEAST_SIDE), largest) for own in whole.chunksize[1:3]]
+    largest = min(REGION_SIDE - 2 * MARGIN, math.isqrt(MAX_PIECE_VALUES // channels))
+    sides = [min(max(own, MIN_SIDE), largest) for own in whole.chunksize[1:3]]
     if options.model is not None and options.model.mode in ("rows", "image"):
         sides = [height + MARGIN, width + MARGIN]
     rows, columns = map(_runs, (height, width), (max(side // MARGIN, 1) * MARGIN for side in sides))
-    together = max(LEAST_PIECE_VALUES // (rows[0] * columns[0] * channels), 1)
+    together = max(MIN_PIECE_VALUES // (rows[0] * columns[0] * channels), 1)
     counts = map(len, np.array_split(range(frames), max(frames // together, 1)))
     return tuple(counts), rows, columns, (channels,)
 

@@ -22,14 +22,14 @@ from imgpca.codec.encoder import (
     size_out_of_reach,
 )
 from imgpca.codec.header import Header
-from imgpca.codec.members import Member
-from imgpca.codec.source import Source
+from imgpca.codec.metadata import Member
+from imgpca.codec.original import Original
+from imgpca.image.reel import Reel
+from imgpca.image.stack import Stack
 from imgpca.options import CompressOptions
 from imgpca.runtime.progress import counted, portion, share_left
-from imgpca.vectorize.reel import Reel
-from imgpca.vectorize.stack import Stack
 
-LEAST_SIZE_SHARE, LEAST_ERROR_SHARE = 0.95, 10**-0.015  # the margins of 5% and 0.15 dB
+MIN_SIZE_SHARE, MIN_ERROR_SHARE = 0.95, 10**-0.015  # the margins of 5% and 0.15 dB
 ROUNDING = 1 - 1e-9
 SURVEYED_PIXELS, SURVEYED_VALUES = 2**17, 2**22
 SURVEY_SHARE, PASS_SHARE = 0.05, 0.95
@@ -61,20 +61,20 @@ class LongCompression:
                 picks.append(run.filled.reshape(-1, channels)[::stride].copy())
         seen = np.concatenate(picks)[None, None] if picks else frame.filled
         self._peak = peak.value
-        self._usual_error = default_error(Source(Stack(seen, colour=frame.colour), 1))
+        self._usual_error = default_error(Original(Stack(seen, colour=frame.colour), 1))
 
     def _new_budget(self) -> Budget | None:
         options = self._options
         if self._room is not None:
             lengths = list(map(len, self._reel.spans()))
-            return Budget(self._room - self._overhead, lengths, LEAST_SIZE_SHARE)
+            return Budget(self._room - self._overhead, lengths, MIN_SIZE_SHARE)
         if options.psnr is not None:
             error = self._peak**2 / 10 ** (options.psnr / 10)
         elif options.max_error is None and options.model is None:
             error = self._usual_error
         else:
             return None
-        return Budget(ROUNDING * error * sum(self._valid), self._valid, LEAST_ERROR_SHARE)
+        return Budget(ROUNDING * error * sum(self._valid), self._valid, MIN_ERROR_SHARE)
 
     def write(self, file: BinaryIO) -> CompressReport:
         """The report holds neither the bytes nor the pixels."""

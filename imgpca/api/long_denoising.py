@@ -11,11 +11,11 @@ from imgpca.api.denoising import DenoiseReport, component_fields, with_noise
 from imgpca.api.pooled import Components, Errors, Peak, Variance, with_stored_model
 from imgpca.arrays import to_dtype
 from imgpca.denoising.reels import run_denoiser
+from imgpca.image.reel import Reel
+from imgpca.image.stack import Stack
 from imgpca.models.fitting import Spectrum
 from imgpca.options import DenoiseOptions
 from imgpca.runtime.progress import portion, share_left
-from imgpca.vectorize.reel import Reel
-from imgpca.vectorize.stack import Stack
 
 
 class DenoisedRun(NamedTuple):

@@ -1,10 +1,10 @@
 """`estimate_noise`."""
 
-from imgpca.denoising.methods import estimate_stack_noise
+from imgpca.denoising.plan import estimate_stack_noise
+from imgpca.image.stack import ImageLike, as_stack
 from imgpca.noise.model import NoiseModel
 from imgpca.options import ImageOptions
 from imgpca.runtime.blas import single_threaded_blas
-from imgpca.vectorize.stack import ImageLike, as_stack
 
 
 def estimate_noise(

@@ -7,10 +7,10 @@ import numpy as np
 
 from imgpca.api.comparison import either_missing
 from imgpca.arrays import Mask
+from imgpca.image.stack import Stack, require_same_shape
 from imgpca.metrics import largest_error, mean_squared_error, psnr_of, similarity_sums, variance
 from imgpca.models.fitting import describe
 from imgpca.models.model import Model, model_windows
-from imgpca.vectorize.stack import Stack, require_same_shape
 
 
 def valid_count(stack: Stack, missing: Mask | None) -> int:

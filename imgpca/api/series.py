@@ -10,12 +10,12 @@ import numpy as np
 from PIL import Image
 
 from imgpca.errors import ImgpcaError, InputError
-from imgpca.files.folders import walk
-from imgpca.files.formats import read_sections
-from imgpca.files.suffixes import IMAGE_FORMATS
+from imgpca.image.stack import ImageLike, Stack, as_picture, as_stack, is_image
+from imgpca.io.folders import walk
+from imgpca.io.formats import read_sections
+from imgpca.io.suffixes import IMAGE_FORMATS
 from imgpca.models.series import Part
 from imgpca.options import ImageOptions
-from imgpca.vectorize.stack import ImageLike, Stack, as_picture, as_stack, is_image
 
 Images: TypeAlias = ImageLike | os.PathLike[str] | Iterable[ImageLike | os.PathLike[str]]
 

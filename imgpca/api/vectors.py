@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 
 from imgpca.arrays import Array
 from imgpca.errors import InputError
+from imgpca.image.spec import from_nyxc
+from imgpca.image.stack import ImageLike, as_stack
+from imgpca.image.windows import Windows, textbook_mode
 from imgpca.options import ImageOptions
-from imgpca.vectorize.axes import from_nyxc
-from imgpca.vectorize.stack import ImageLike, as_stack
-from imgpca.vectorize.windows import Windows, textbook_mode
 
 MAX_OVERLAPPING_BYTES = 2**29
 

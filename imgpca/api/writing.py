@@ -6,14 +6,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from imgpca.errors import InputError, LossWarning
-from imgpca.files.capacity import omission_notes
-from imgpca.files.formats import format_of_name, save
-from imgpca.files.section import Section
-from imgpca.files.stripping import stripped
-from imgpca.files.suffixes import PACKED_SUFFIX
+from imgpca.image.stack import ImageLike, as_picture, as_stack
+from imgpca.io.capabilities import omission_notes
+from imgpca.io.formats import format_of_name, save
+from imgpca.io.section import Section
+from imgpca.io.stripping import stripped
+from imgpca.io.suffixes import PACKED_SUFFIX
 from imgpca.options import CompressOptions, ImageOptions
 from imgpca.runtime.atomic import atomic_file
-from imgpca.vectorize.stack import ImageLike, as_picture, as_stack
 
 
 def write(
@@ -65,7 +65,7 @@ def _write(path: Path, images: Sequence[ImageLike], axes: str | None, strip: boo
 
 def _save_packed(path: Path, sections: Sequence[Section]) -> list[str]:
     from imgpca.api.compression import report_compression
-    from imgpca.codec.members import Member
+    from imgpca.codec.metadata import Member
     from imgpca.codec.sections import join_sections
 
     files = [

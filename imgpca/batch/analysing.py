@@ -11,9 +11,9 @@ from imgpca import plot
 from imgpca.api.analysis import report_analysis
 from imgpca.batch.destination import Destination
 from imgpca.batch.figures import write_figure
+from imgpca.batch.inputs import group_name
 from imgpca.batch.records import Record, fields_of, skipped
 from imgpca.batch.series import Series
-from imgpca.batch.sources import group_name
 from imgpca.batch.tables import write_csv
 from imgpca.models.analysis import Analysis
 from imgpca.options import AnalyzeOptions

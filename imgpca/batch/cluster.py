@@ -1,4 +1,4 @@
-"""Send orders to a dask.distributed cluster that shares this machine's file system."""
+"""Send tasks to a dask.distributed cluster that shares this machine's file system."""
 
 import logging
 import os
@@ -12,8 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from imgpca.batch.orders import Done, Job, Order, carry_out
 from imgpca.batch.records import Advance, failed
+from imgpca.batch.tasks import Done, Job, Task, carry_out
 from imgpca.errors import ImgpcaError, OptionError
 from imgpca.runtime.atomic import DraftSweeper
 
@@ -29,32 +29,32 @@ AHEAD = 4096  # enough for a large cluster, and few enough for its scheduler
 
 
 def on_cluster(
-    job: Job, orders: Iterable[Order], address: str, workers: int | None, advance: Advance
+    job: Job, tasks: Iterable[Task], address: str, workers: int | None, advance: Advance
 ) -> Generator[Done, None, None]:
     here = Path.cwd()
     root = here / ".." / here.name  # a spelling that no path of the user's has
-    pending: deque[tuple[Order, Any]] = deque()
+    pending: deque[tuple[Task, Any]] = deque()
     outputs: list[Path] = []
 
     def finished(leave: int) -> Iterator[Done]:
         while pending and (len(pending) > leave or pending[0][1] is None or pending[0][1].done()):
-            order, future = pending.popleft()
-            done = carry_out(job, order, 1) if future is None else _result(order, future, address)
-            advance(len(order.group))
+            task, future = pending.popleft()
+            done = carry_out(job, task, 1) if future is None else _result(task, future, address)
+            advance(len(task.group))
             yield done
 
     with _connected(address) as client:
         # As a task's result, a model travels once to each worker, and outlives any of them.
         shared = client.submit(pickle.loads, pickle.dumps(job), pure=False)
-        for order in orders:
+        for task in tasks:
             future = None
-            if order.verdict is None:
+            if task.verdict is None:
                 if client.status != "running":
                     raise _lost(address)
-                task = partial(_work, order, root, workers or 1)
-                future = client.submit(task, shared, key=f"imgpca-{os.urandom(16).hex()}")
-                outputs += filter(None, (*order.outputs, order.figure))
-            pending.append((order, future))
+                work = partial(_work, task, root, workers or 1)
+                future = client.submit(work, shared, key=f"imgpca-{os.urandom(16).hex()}")
+                outputs += filter(None, (*task.outputs, task.figure))
+            pending.append((task, future))
             yield from finished(leave=AHEAD)
         yield from finished(leave=0)
     sweeper = DraftSweeper()
@@ -86,7 +86,7 @@ def _connected(address: str) -> Iterator[Any]:
             yield client
 
 
-def _work(order: Order, root: Path, threads: int, job: Job) -> Done:
+def _work(task: Task, root: Path, threads: int, job: Job) -> Done:
     """A worker has another working directory, yet the records name paths as they were given."""
 
     def as_given(value: object) -> object:
@@ -94,18 +94,18 @@ def _work(order: Order, root: Path, threads: int, job: Job) -> Done:
             return value
         return "." if value == str(root) else value.replace(f"{root}{os.sep}", "")
 
-    results, seconds = carry_out(job, order.under(root), threads)
+    results, seconds = carry_out(job, task.under(root), threads)
     return Done([{key: as_given(value) for key, value in one.items()} for one in results], seconds)
 
 
-def _result(order: Order, future: Any, address: str) -> Done:
+def _result(task: Task, future: Any, address: str) -> Done:
     try:
         done: Done = future.result()
     except (CancelledError, OSError) as error:
         raise _lost(address) from error
     except distributed.KilledWorker:
         cause = "every worker that tried it died; give the workers more memory or fewer threads"
-        return Done([failed(ImgpcaError(cause))] * len(order.group))
+        return Done([failed(ImgpcaError(cause))] * len(task.group))
     except Exception as error:  # a job's own errors come back as records
         cause = " ".join(f"{type(error).__name__}: {error}".split())
         raise ImgpcaError(

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from imgpca.api.compression import CompressReport, report_compression
 from imgpca.batch.destination import Destination
+from imgpca.batch.inputs import InputFile, group_name
 from imgpca.batch.names import is_contained
-from imgpca.batch.orders import Order
 from imgpca.batch.outcomes import (
     PCA_FIELDS,
     QUALITY_FIELDS,
@@ -23,19 +23,19 @@ from imgpca.batch.outcomes import (
 )
 from imgpca.batch.records import PREVIEW, Record, fields_of, skipped
 from imgpca.batch.sets import LoadedSet, load_sections
-from imgpca.batch.sources import Source, group_name
-from imgpca.codec.members import Member
+from imgpca.batch.tasks import Task
+from imgpca.codec.metadata import Member
 from imgpca.codec.sections import join_sections
 from imgpca.errors import InputError, OptionError
-from imgpca.files.capacity import omission_notes
-from imgpca.files.long_tiff import LongTiff, open_long_tiff
-from imgpca.files.section import Section
-from imgpca.files.stripping import stripped, stripped_metadata
-from imgpca.files.suffixes import PACKED_SUFFIX
+from imgpca.image.picture import Metadata
+from imgpca.image.stack import Stack
+from imgpca.io.capabilities import omission_notes
+from imgpca.io.long_tiff import LongTiff, open_long_tiff
+from imgpca.io.section import Section
+from imgpca.io.stripping import stripped, stripped_metadata
+from imgpca.io.suffixes import PACKED_SUFFIX
 from imgpca.options import CompressOptions
-from imgpca.picture import Metadata
 from imgpca.runtime.atomic import atomic_file
-from imgpca.vectorize.stack import Stack
 
 GREW = "the .ipca file is larger than its source, which was small or compressed already"
 
@@ -45,55 +45,55 @@ class CompressJob:
     options: CompressOptions
     strip_metadata: bool
 
-    def claim(self, destination: Destination, extras: Extras, group: Sequence[Source]) -> Order:
+    def claim(self, destination: Destination, extras: Extras, group: Sequence[InputFile]) -> Task:
         output = destination.claim(Path(f"{group_name(group)}{PACKED_SUFFIX}"))
         if not destination.wants(output):
-            return Order(group, verdict=[skipped(output)] * len(group))
-        return extras.added_to(Order(group, [output], [True]), destination)
+            return Task(group, verdict=[skipped(output)] * len(group))
+        return extras.added_to(Task(group, [output], [True]), destination)
 
-    def __call__(self, order: Order) -> list[Record]:
-        if len(order.group) == 1 and self.options.works_in_pieces:
-            with open_long_tiff(order.group[0].path, self.options) as long:
+    def __call__(self, task: Task) -> list[Record]:
+        if len(task.group) == 1 and self.options.works_in_pieces:
+            with open_long_tiff(task.group[0].path, self.options) as long:
                 if long is not None:
-                    return [self._in_runs(order, long)]
-        return self._whole(order)
+                    return [self._in_runs(task, long)]
+        return self._whole(task)
 
-    def _in_runs(self, order: Order, long: LongTiff) -> Record:
+    def _in_runs(self, task: Task, long: LongTiff) -> Record:
         from imgpca.api.long_compression import LongCompression
 
         frames = long.reel.shape[0]
         metadata = stripped_metadata(long.metadata) if self.strip_metadata else long.metadata
         work = LongCompression(long.reel, [Member("", frames, metadata)], self.options)
-        with atomic_file(order.outputs[0]) as file:
+        with atomic_file(task.outputs[0]) as file:
             report = work.write(file)
             size = file.tell()
         outcome = Outcome(*work.first, report)
-        record = self._fields(order, [outcome], size, report.ratio, report.bits_per_pixel)
-        record["figure"] = draw_figure(order, outcome, metadata, size)
-        if any(order.preview_sides):
-            record[PREVIEW] = preview_of(*work.first, metadata, order.preview_sides[0], frames)
+        record = self._fields(task, [outcome], size, report.ratio, report.bits_per_pixel)
+        record["figure"] = draw_figure(task, outcome, metadata, size)
+        if any(task.preview_sides):
+            record[PREVIEW] = preview_of(*work.first, metadata, task.preview_sides[0], frames)
         return record | {"notes": _notes([metadata], record)}
 
     def _fields(
         self,
-        order: Order,
+        task: Task,
         outcomes: Sequence[Outcome[CompressReport]],
         size: int,
         ratio: float,
         bits_per_pixel: float,
     ) -> Record:
         main = largest(outcomes)
-        fields = {"output": str(order.outputs[0]), **fields_of(main.report, *PCA_FIELDS)}
+        fields = {"output": str(task.outputs[0]), **fields_of(main.report, *PCA_FIELDS)}
         fields |= {"ratio": ratio, "bits_per_pixel": bits_per_pixel}
         fields |= worst([fields_of(one.report, *QUALITY_FIELDS) for one in outcomes])
         fields |= {"max_error": max(one.report.max_error for one in outcomes), "bytes": size}
         if (model := self.options.model) is not None:
             fields |= {"model": model.id, "model_bytes": model.nbytes}
-        fields["source_ratio"] = sum(source.path.stat().st_size for source in order.group) / size
+        fields["source_ratio"] = sum(source.path.stat().st_size for source in task.group) / size
         return fields | {"sections": len(outcomes)}
 
-    def _whole(self, order: Order) -> list[Record]:
-        group, (output,) = order.group, order.outputs
+    def _whole(self, task: Task) -> list[Record]:
+        group, (output,) = task.group, task.outputs
         names = _member_names(group)
         sets = load_sections([source.path for source in group], self.options)
         outcomes = self._compress([self._with_members(loaded, names) for loaded in sets])
@@ -104,10 +104,10 @@ class CompressJob:
         main = largest(outcomes)
         pixels = sum(one.stack.pixels[..., 0].size for one in sets)
         ratio = sum(one.stack.nbytes for one in sets) / len(data)
-        shared = self._fields(order, outcomes, len(data), ratio, 8 * len(data) / pixels)
-        shared["figure"] = draw_figure(order, main, sets[0].metadata[0], len(data))
+        shared = self._fields(task, outcomes, len(data), ratio, 8 * len(data) / pixels)
+        shared["figure"] = draw_figure(task, main, sets[0].metadata[0], len(data))
         own = quality_by_file(main.before, main.after, sets[0], main.report.peak, "max_error")
-        add_previews(own, order, sets[0], main)
+        add_previews(own, task, sets[0], main)
         return [
             {**shared, **quality, "notes": _notes(abouts, shared)}
             for quality, *abouts in zip(own, *(one.metadata for one in sets), strict=True)
@@ -149,7 +149,7 @@ def _notes(abouts: Sequence[Metadata], fields: Record) -> list[str]:
     return [*notes, *[GREW] * (fields["source_ratio"] < 1)]
 
 
-def _member_names(group: Sequence[Source]) -> list[str]:
+def _member_names(group: Sequence[InputFile]) -> list[str]:
     """Only names that `decompress` will take go into an archive."""
     if len(group) == 1:
         return [""]

@@ -5,23 +5,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from imgpca.batch.destination import Destination
+from imgpca.batch.inputs import InputFile
 from imgpca.batch.names import converted_name, find_namesakes, is_contained, unpacked_name
-from imgpca.batch.orders import Order
 from imgpca.batch.records import Record, skipped
-from imgpca.batch.sources import Source
+from imgpca.batch.tasks import Task
 from imgpca.codec.container import damaged
 from imgpca.codec.decoder import Packed, decode_part
-from imgpca.files.capacity import obstacle
-from imgpca.files.formats import format_of_name, save
-from imgpca.files.long_packed import open_outline, read_parts
-from imgpca.files.long_tiff import save_runs
-from imgpca.files.packed import blank_stack, members_of, open_packed
-from imgpca.files.section import Section
-from imgpca.files.stripping import stripped, stripped_metadata
-from imgpca.files.suffixes import IMAGE_FORMATS
+from imgpca.image.stack import Stack
+from imgpca.io.capabilities import obstacle
+from imgpca.io.formats import format_of_name, save
+from imgpca.io.long_packed import open_outline, read_parts
+from imgpca.io.long_tiff import save_runs
+from imgpca.io.packed import blank_stack, members_of, open_packed
+from imgpca.io.section import Section
+from imgpca.io.stripping import stripped, stripped_metadata
+from imgpca.io.suffixes import IMAGE_FORMATS
 from imgpca.options import JobOptions
 from imgpca.runtime.progress import portion
-from imgpca.vectorize.stack import Stack
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class DecompressJob:
     strip_metadata: bool
     suffix: str | None
 
-    def claim(self, destination: Destination, group: Sequence[Source]) -> Order:
+    def claim(self, destination: Destination, group: Sequence[InputFile]) -> Task:
         (source,) = group
         packed = open_outline(source.path, self.options.max_pixels)
         destination.expect(len(packed[0].members))
@@ -44,43 +44,43 @@ class DecompressJob:
         wanted = [destination.wants(output) for output in outputs]
         where = outputs[0] if len(outputs) == 1 else destination.out / source.mirrored.parent
         if not any(wanted):
-            return Order(group, verdict=[skipped(where)])
-        return Order(group, outputs, wanted, shown_output=where)
+            return Task(group, verdict=[skipped(where)])
+        return Task(group, outputs, wanted, shown_output=where)
 
-    def __call__(self, order: Order) -> list[Record]:
-        packed = open_outline(order.group[0].path, self.options.max_pixels)
+    def __call__(self, task: Task) -> list[Record]:
+        packed = open_outline(task.group[0].path, self.options.max_pixels)
         first = packed[0]
         is_long_tiff = len(packed) == len(first.members) == 1 and len(first.parts) > 1
         if (
             is_long_tiff
             and first.members[0].metadata.tiff_layout
-            and format_of_name(order.outputs[0]) == "TIFF"
+            and format_of_name(task.outputs[0]) == "TIFF"
         ):
-            notes = self._in_runs(order, first)
+            notes = self._in_runs(task, first)
         else:
-            notes = self._whole(order)
-        record = {"output": str(order.shown_output), "mode": first.header.mode}
-        return [record | {"files": sum(order.wanted), "sections": len(packed), "notes": notes}]
+            notes = self._whole(task)
+        record = {"output": str(task.shown_output), "mode": first.header.mode}
+        return [record | {"files": sum(task.wanted), "sections": len(packed), "notes": notes}]
 
-    def _in_runs(self, order: Order, outline: Packed) -> list[str]:
+    def _in_runs(self, task: Task, outline: Packed) -> list[str]:
         options, metadata = self.options, outline.members[0].metadata
 
         def runs() -> Iterator[Stack]:
-            for part in read_parts(order.group[0].path):
+            for part in read_parts(task.group[0].path):
                 with portion(1 / len(outline.parts)):
                     run = decode_part(part, outline.header, options.model, options.workers)
                 yield run
 
         metadata = stripped_metadata(metadata) if self.strip_metadata else metadata
-        return save_runs(order.outputs[0], outline.header.shape[0], runs(), metadata)
+        return save_runs(task.outputs[0], outline.header.shape[0], runs(), metadata)
 
-    def _whole(self, order: Order) -> list[str]:
-        packed = open_packed(order.group[0].path, self.options.max_pixels)
+    def _whole(self, task: Task) -> list[str]:
+        packed = open_packed(task.group[0].path, self.options.max_pixels)
         files = _files(
             packed, [section.decode(self.options.workers, self.options.model) for section in packed]
         )
         notes = []
-        for sections, output, write in zip(files, order.outputs, order.wanted, strict=True):
+        for sections, output, write in zip(files, task.outputs, task.wanted, strict=True):
             if write:
                 notes += save(output, list(map(self._finished, sections)), format_of_name(output))
         return list(dict.fromkeys(notes))
@@ -90,7 +90,7 @@ class DecompressJob:
         return stripped(section) if self.strip_metadata else section
 
     def _names(
-        self, source: Source, packed: Packed, destination: Destination
+        self, source: InputFile, packed: Packed, destination: Destination
     ) -> list[tuple[Path, bool]]:
         """The name of each file that went in, and whether it has a namesake."""
         stored = [member.name for member in packed.members]

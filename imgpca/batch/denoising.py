@@ -7,9 +7,9 @@ from pathlib import Path
 
 from imgpca.api.denoising import report_denoising
 from imgpca.batch.destination import Destination
+from imgpca.batch.inputs import InputFile, find_reference
 from imgpca.batch.long_denoising import denoise_long_set, denoise_long_tiff
 from imgpca.batch.names import converted_name
-from imgpca.batch.orders import Order
 from imgpca.batch.outcomes import (
     Extras,
     Outcome,
@@ -21,15 +21,15 @@ from imgpca.batch.outcomes import (
 )
 from imgpca.batch.records import Record, skipped
 from imgpca.batch.sets import LoadedSet, load_sections
-from imgpca.batch.sources import Source, find_reference
+from imgpca.batch.tasks import Task
 from imgpca.errors import InputError
-from imgpca.files.capacity import require_fit
-from imgpca.files.formats import PACKED_FORMAT, format_of_content, format_of_name, save
-from imgpca.files.section import Section
-from imgpca.files.stripping import stripped
-from imgpca.files.suffixes import IMAGE_FORMATS
+from imgpca.image.stack import Stack
+from imgpca.io.capabilities import require_fit
+from imgpca.io.formats import PACKED_FORMAT, format_of_content, format_of_name, save
+from imgpca.io.section import Section
+from imgpca.io.stripping import stripped
+from imgpca.io.suffixes import IMAGE_FORMATS
 from imgpca.options import DenoiseOptions
-from imgpca.vectorize.stack import Stack
 
 ASSUMED_ALPHA = "the fourth channel is taken as alpha and left as it is; --no-alpha denoises it"
 
@@ -46,44 +46,44 @@ class DenoiseJob:
         destination: Destination,
         extras: Extras,
         reference: Path | None,
-        group: Sequence[Source],
-    ) -> Order:
+        group: Sequence[InputFile],
+    ) -> Task:
         outputs = [destination.claim(self._name(source)) for source in group]
         wanted = [destination.wants(output) for output in outputs]
         if not any(wanted):
-            return Order(group, verdict=map(skipped, outputs))
-        return extras.added_to(Order(group, outputs, wanted, reference=reference), destination)
+            return Task(group, verdict=map(skipped, outputs))
+        return extras.added_to(Task(group, outputs, wanted, reference=reference), destination)
 
-    def __call__(self, order: Order) -> Iterable[Record]:
-        return self._in_runs(order) or self._whole(order)
+    def __call__(self, task: Task) -> Iterable[Record]:
+        return self._in_runs(task) or self._whole(task)
 
-    def _in_runs(self, order: Order) -> Iterable[Record] | None:
+    def _in_runs(self, task: Task) -> Iterable[Record] | None:
         @cache
         def format_of(number: int) -> str:
-            return self._format(order.group[number], order.outputs[number])
+            return self._format(task.group[number], task.outputs[number])
 
         def save_one(number: int, section: Section) -> list[str]:
-            return self._save(order.outputs[number], [section], format_of(number))
+            return self._save(task.outputs[number], [section], format_of(number))
 
-        if len(order.group) > 1:
-            return denoise_long_set(order, self.options, format_of, save_one)
+        if len(task.group) > 1:
+            return denoise_long_set(task, self.options, format_of, save_one)
         if format_of(0) == "TIFF":
-            return denoise_long_tiff(order, self.options, self.strip_metadata)
+            return denoise_long_tiff(task, self.options, self.strip_metadata)
         return None
 
     def _save(self, output: Path, sections: Sequence[Section], file_format: str) -> list[str]:
         finished = [stripped(one) if self.strip_metadata else one for one in sections]
         return save(output, finished, file_format)
 
-    def _whole(self, order: Order) -> list[Record]:
-        group, outputs, wanted = order.group, order.outputs, order.wanted
+    def _whole(self, task: Task) -> list[Record]:
+        group, outputs, wanted = task.group, task.outputs, task.wanted
         sets = load_sections([source.path for source in group], self.options)
         formats = list(map(self._format, group, outputs))
         for sections, file_format in zip(
             _by_file(sets, [one.stack for one in sets]), formats, strict=True
         ):
             require_fit(sections, file_format)  # before the work, not after it
-        cleans = self._references(order, sets)
+        cleans = self._references(task, sets)
         outcomes = [
             Outcome(*report_denoising(loaded.stack, clean, self.options))
             for loaded, clean in zip(sets, cleans, strict=True)
@@ -102,10 +102,10 @@ class DenoiseJob:
         main = largest(outcomes)
         report = main.report
         shared = denoising_fields(outcomes, report)
-        shared["figure"] = draw_figure(order, main, sets[0].metadata[0])
+        shared["figure"] = draw_figure(task, main, sets[0].metadata[0])
         clean = cleans[0] if self.options.add_noise is None else sets[0].stack
         own = quality_by_file(clean, main.after, sets[0], report.peak)
-        add_previews(own, order, sets[0], main)
+        add_previews(own, task, sets[0], main)
         unstated = self.options.alpha is None and sets[0].files[0].blank.alpha is None
         guess = [ASSUMED_ALPHA] * (unstated and sets[0].stack.alpha is not None)
         return [
@@ -115,12 +115,12 @@ class DenoiseJob:
             for output, quality, said, write in zip(outputs, own, notes, wanted, strict=True)
         ]
 
-    def _name(self, source: Source) -> Path:
+    def _name(self, source: InputFile) -> Path:
         if self.suffix is None:
             return source.mirrored
         return converted_name(source.mirrored, self.suffix, source.has_namesake)
 
-    def _format(self, source: Source, output: Path) -> str:
+    def _format(self, source: InputFile, output: Path) -> str:
         """Unless another was asked for, the input's: by its content, whatever it is named."""
         if self.names_format:
             return format_of_name(output)
@@ -128,10 +128,10 @@ class DenoiseJob:
             raise InputError("an .ipca file has no image format to keep; give one with --format")
         return file_format
 
-    def _references(self, order: Order, sets: Sequence[LoadedSet]) -> list[Stack | None]:
-        if order.reference is None:
+    def _references(self, task: Task, sets: Sequence[LoadedSet]) -> list[Stack | None]:
+        if task.reference is None:
             return [None] * len(sets)
-        paths = [find_reference(source, order.reference, IMAGE_FORMATS) for source in order.group]
+        paths = [find_reference(source, task.reference, IMAGE_FORMATS) for source in task.group]
         return [one.stack for one in load_sections(paths, self.options, True, like=sets)]
 
 

@@ -7,11 +7,11 @@ from matplotlib.figure import Figure
 
 from imgpca.api.compression import CompressReport
 from imgpca.api.denoising import DenoiseReport
-from imgpca.batch.rival import jpeg_of_size
+from imgpca.batch.baselines import jpeg_of_size
+from imgpca.image.stack import Stack
 from imgpca.plot import before_after
 from imgpca.runtime.atomic import atomic_file
 from imgpca.text import printable
-from imgpca.vectorize.stack import Stack
 
 
 def save_figure(

@@ -5,15 +5,15 @@ from pathlib import Path
 
 from imgpca.api.comparison import compare_stacks
 from imgpca.api.compression import info
-from imgpca.batch.orders import Order
+from imgpca.batch.inputs import find_reference
 from imgpca.batch.outcomes import worst
 from imgpca.batch.records import Record
 from imgpca.batch.sets import load_sections
-from imgpca.batch.sources import find_reference
+from imgpca.batch.tasks import Task
 from imgpca.codec.sections import split_sections
 from imgpca.errors import InputError
-from imgpca.files.long_packed import open_outline
-from imgpca.files.suffixes import IMAGE_FORMATS, PACKED_SUFFIX
+from imgpca.io.long_packed import open_outline
+from imgpca.io.suffixes import IMAGE_FORMATS, PACKED_SUFFIX
 from imgpca.options import ImageOptions
 
 
@@ -22,8 +22,8 @@ class CompareJob:
     options: ImageOptions
     reference: Path
 
-    def __call__(self, order: Order) -> list[Record]:
-        (source,) = order.group
+    def __call__(self, task: Task) -> list[Record]:
+        (source,) = task.group
         if source.path.suffix.lower() == PACKED_SUFFIX and not self.reference.is_file():
             _refuse_archive(source.path, self.options.max_pixels)
         path = find_reference(source, self.reference, IMAGE_FORMATS)
@@ -43,9 +43,9 @@ def _refuse_archive(path: Path, max_pixels: int) -> None:
         raise InputError(f"it holds {count} files; decompress it, and compare the folders")
 
 
-def info_job(order: Order) -> list[Record]:
+def info_job(task: Task) -> list[Record]:
     """A file of several sections is described by its largest, with the size of the whole."""
-    (source,) = order.group
+    (source,) = task.group
     data = source.path.read_bytes()
     sections = [info(section) for section in split_sections(data)]
     raw_bytes = [round(section.ratio * section.bytes) for section in sections]

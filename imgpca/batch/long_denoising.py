@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from imgpca.api.long_denoising import DenoisedRun, LongDenoising
-from imgpca.batch.orders import Order
+from imgpca.batch.inputs import find_reference
 from imgpca.batch.outcomes import (
     Outcome,
     denoising_fields,
@@ -16,32 +16,32 @@ from imgpca.batch.outcomes import (
 )
 from imgpca.batch.records import PREVIEW, Record, skipped
 from imgpca.batch.sets import LoadedSet, load_set, split
-from imgpca.batch.sources import find_reference
+from imgpca.batch.tasks import Task
 from imgpca.denoising.reels import is_approximate, works_in_runs
-from imgpca.files.capacity import require_fit
-from imgpca.files.exif import orientation_of
-from imgpca.files.long_tiff import open_long_tiff, save_runs
-from imgpca.files.section import Section
-from imgpca.files.stripping import stripped_metadata
-from imgpca.files.suffixes import IMAGE_FORMATS
+from imgpca.image.picture import Metadata
+from imgpca.image.reel import Reel, is_long
+from imgpca.image.stack import Stack, join_stacks
+from imgpca.io.capabilities import require_fit
+from imgpca.io.exif import orientation_of
+from imgpca.io.long_tiff import open_long_tiff, save_runs
+from imgpca.io.section import Section
+from imgpca.io.stripping import stripped_metadata
+from imgpca.io.suffixes import IMAGE_FORMATS
 from imgpca.options import DenoiseOptions
-from imgpca.picture import Metadata
-from imgpca.vectorize.reel import Reel, is_long
-from imgpca.vectorize.stack import Stack, join_stacks
 
-MOST_HELD_FILES = 4096  # each takes more memory than a tiny image's pixels do
+MAX_HELD_FILES = 4096  # each takes more memory than a tiny image's pixels do
 APPROXIMATE = "the set is too large to hold, so its leading components are approximate"
 
 
-def denoise_long_tiff(order: Order, options: DenoiseOptions, strip: bool) -> list[Record] | None:
+def denoise_long_tiff(task: Task, options: DenoiseOptions, strip: bool) -> list[Record] | None:
     """From a TIFF to a TIFF. None where the stack is to be read whole."""
-    (source,), (output,) = order.group, order.outputs
+    (source,), (output,) = task.group, task.outputs
     with ExitStack() as opened:
         long, clean = opened.enter_context(open_long_tiff(source.path, options)), None
         if long is None or not works_in_runs(long.reel.shape, options):
             return None
-        if order.reference is not None:
-            path = find_reference(source, order.reference, IMAGE_FORMATS)
+        if task.reference is not None:
+            path = find_reference(source, task.reference, IMAGE_FORMATS)
             clean = opened.enter_context(open_long_tiff(path, options))
             if not clean or (clean.reel.shape, orientation_of(clean.metadata)) != (
                 long.reel.shape,
@@ -58,10 +58,10 @@ def denoise_long_tiff(order: Order, options: DenoiseOptions, strip: bool) -> lis
 
         metadata = stripped_metadata(long.metadata) if strip else long.metadata
         notes = save_runs(output, long.reel.shape[0], results(), metadata)
-    record = {"output": str(output), **_shared_fields(order, work, first[0], metadata)}
-    if any(order.preview_sides):
+    record = {"output": str(output), **_shared_fields(task, work, first[0], metadata)}
+    if any(task.preview_sides):
         record[PREVIEW] = preview_of(
-            *first[0][:2], metadata, order.preview_sides[0], long.reel.shape[0]
+            *first[0][:2], metadata, task.preview_sides[0], long.reel.shape[0]
         )
     return [record | {"notes": notes + [APPROXIMATE] * is_approximate(long.reel.shape, options)}]
 
@@ -87,7 +87,7 @@ class _Files:
 
 
 def denoise_long_set(
-    order: Order,
+    task: Task,
     options: DenoiseOptions,
     format_of: Callable[[int], str],
     save: Callable[[int, Section], list[str]],
@@ -95,9 +95,9 @@ def denoise_long_set(
     """One pass fits the PCA and another applies it. None where the set is to be read whole."""
     if options.mode != "image" and not (options.top_k and options.mode == "auto"):
         return None
-    files = _Files([source.path for source in order.group], options)
+    files = _Files([source.path for source in task.group], options)
     shape, metadata = files.reel.shape, files.loaded.metadata[0]
-    if not ((is_long(shape) or shape[0] > MOST_HELD_FILES) and works_in_runs(shape, options)):
+    if not ((is_long(shape) or shape[0] > MAX_HELD_FILES) and works_in_runs(shape, options)):
         return None
 
     def read(numbers: Sequence[int]) -> Stack:
@@ -106,7 +106,7 @@ def denoise_long_set(
             require_fit([section], format_of(number))
         return stack
 
-    work = LongDenoising(Reel(shape, read), _references(order, files, options), options)
+    work = LongDenoising(Reel(shape, read), _references(task, files, options), options)
     own: list[Record] = []
     first = None
     for run in work.runs():
@@ -115,26 +115,26 @@ def denoise_long_set(
         parts = loaded.as_files(run.result), split(run.noisy, loaded.frame_counts), qualities
         for section, noisy, record in zip(*parts, strict=True):
             number = len(own)
-            if order.preview_sides and (side := order.preview_sides[number]):
+            if task.preview_sides and (side := task.preview_sides[number]):
                 record[PREVIEW] = preview_of(noisy, section.stack, section.metadata, side)
-            if order.wanted[number] and (notes := save(number, section)):
+            if task.wanted[number] and (notes := save(number, section)):
                 record["notes"] = notes
             own.append(record)
     assert first is not None
-    shared = _shared_fields(order, work, first, metadata)
+    shared = _shared_fields(task, work, first, metadata)
     caveat = [APPROXIMATE] * is_approximate(shape, options)
     return (
         {"output": str(output), **shared, **record, "notes": record.get("notes", []) + caveat}
         if write
         else skipped(output)
-        for output, record, write in zip(order.outputs, own, order.wanted, strict=True)
+        for output, record, write in zip(task.outputs, own, task.wanted, strict=True)
     )
 
 
-def _references(order: Order, files: _Files, options: DenoiseOptions) -> Reel | None:
-    if order.reference is None:
+def _references(task: Task, files: _Files, options: DenoiseOptions) -> Reel | None:
+    if task.reference is None:
         return None
-    paths = [find_reference(source, order.reference, IMAGE_FORMATS) for source in order.group]
+    paths = [find_reference(source, task.reference, IMAGE_FORMATS) for source in task.group]
     cleans = _Files(paths, options)
 
     def read(numbers: Sequence[int]) -> Stack:
@@ -146,8 +146,8 @@ def _references(order: Order, files: _Files, options: DenoiseOptions) -> Reel | 
 
 
 def _shared_fields(
-    order: Order, work: LongDenoising, first: DenoisedRun, metadata: Metadata
+    task: Task, work: LongDenoising, first: DenoisedRun, metadata: Metadata
 ) -> Record:
     outcome = Outcome(first.noisy, first.result, work.report())
-    figure = draw_figure(order, outcome, metadata)
+    figure = draw_figure(task, outcome, metadata)
     return denoising_fields([outcome], outcome.report) | {"figure": figure}

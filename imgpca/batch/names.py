@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
-from imgpca.files.suffixes import IMAGE_FORMATS, PACKED_SUFFIX
+from imgpca.io.suffixes import IMAGE_FORMATS, PACKED_SUFFIX
 
 
 def unpacked_name(name: Path) -> Path:

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from imgpca.api.comparison import compare_stacks
 from imgpca.batch.destination import Destination
-from imgpca.batch.orders import Order
+from imgpca.batch.inputs import group_name
 from imgpca.batch.records import PREVIEW, Record, fields_of
 from imgpca.batch.reports.previews import Preview, Previews, make_preview
 from imgpca.batch.sets import LoadedSet, split
-from imgpca.batch.sources import group_name
-from imgpca.files.exif import orientation_of, turned
-from imgpca.picture import Metadata
-from imgpca.vectorize.stack import Stack
+from imgpca.batch.tasks import Task
+from imgpca.image.picture import Metadata
+from imgpca.image.stack import Stack
+from imgpca.io.exif import orientation_of, turned
 
 if TYPE_CHECKING:
     from imgpca.api.compression import CompressReport
@@ -41,16 +41,14 @@ class Extras(NamedTuple):
     figure: bool
     previews: Previews | None
 
-    def added_to(self, order: Order, destination: Destination) -> Order:
+    def added_to(self, task: Task, destination: Destination) -> Task:
         if self.figure:
-            path = destination.figures / f"{group_name(order.group)}.png"
-            order = order._replace(figure=destination.claim_path(path))
+            path = destination.figures / f"{group_name(task.group)}.png"
+            task = task._replace(figure=destination.claim_path(path))
         if self.previews:
             paths, side = self.previews
-            order = order._replace(
-                preview_sides=[side * (one.path in paths) for one in order.group]
-            )
-        return order
+            task = task._replace(preview_sides=[side * (one.path in paths) for one in task.group])
+        return task
 
 
 def largest(outcomes: Sequence[Outcome[Report]]) -> Outcome[Report]:
@@ -81,11 +79,11 @@ def quality_by_file(
 
 
 def add_previews(
-    records: Sequence[Record], order: Order, loaded: LoadedSet, outcome: Outcome[Report]
+    records: Sequence[Record], task: Task, loaded: LoadedSet, outcome: Outcome[Report]
 ) -> None:
     sides = (split(stack, loaded.frame_counts) for stack in (outcome.before, outcome.after))
     for side, record, about, before, after in zip(
-        order.preview_sides, records, loaded.metadata, *sides, strict=False
+        task.preview_sides, records, loaded.metadata, *sides, strict=False
     ):
         if side:
             record[PREVIEW] = preview_of(before, after, about, side)
@@ -99,13 +97,13 @@ def preview_of(
 
 
 def draw_figure(
-    order: Order, outcome: Outcome[Report], metadata: Metadata, size: int = 0
+    task: Task, outcome: Outcome[Report], metadata: Metadata, size: int = 0
 ) -> str | None:
-    if order.figure is None:
+    if task.figure is None:
         return None
     from imgpca.batch.figures import save_figure
 
     before, after = (turned(stack, orientation_of(metadata)) for stack in outcome[:2])
     with _drawing:
-        save_figure(order.figure, group_name(order.group), before, after, outcome.report, size)
-    return str(order.figure)
+        save_figure(task.figure, group_name(task.group), before, after, outcome.report, size)
+    return str(task.figure)

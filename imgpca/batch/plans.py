@@ -9,15 +9,15 @@ from functools import partial
 from pathlib import Path
 
 from imgpca.batch.destination import Destination
+from imgpca.batch.inputs import InputFile, find_sources, group_sources
 from imgpca.batch.inspecting import CompareJob, info_job
 from imgpca.batch.outcomes import Extras
 from imgpca.batch.reports.previews import Previews
 from imgpca.batch.runs import Run
 from imgpca.batch.series import FitJob, SeriesRun
 from imgpca.batch.sets import load_set
-from imgpca.batch.sources import Source, find_sources, group_sources
 from imgpca.errors import OptionError
-from imgpca.files.suffixes import IMAGE_FORMATS, PACKED_SUFFIX
+from imgpca.io.suffixes import IMAGE_FORMATS, PACKED_SUFFIX
 from imgpca.options import (
     AnalyzeOptions,
     CompressOptions,
@@ -56,13 +56,13 @@ class Files:
             raise OptionError(f"format={self.format!r} is unknown; use one of {known}")
         return suffix
 
-    def extras(self, sources: Sequence[Source]) -> Extras:
+    def extras(self, sources: Sequence[InputFile]) -> Extras:
         has_page = self.report is not None and self.report.suffix.lower() == ".html"
         return Extras(self.figure, Previews.of([one.path for one in sources]) if has_page else None)
 
     def locate(
         self, reads: Collection[str], writes: Collection[str]
-    ) -> tuple[list[Source], Destination]:
+    ) -> tuple[list[InputFile], Destination]:
         destination = Destination(self.out, writes, self.overwrite)
         ending = self.out.suffix.lower()
         if ending in FILE_SUFFIXES - {*writes} and not self.out.is_dir():

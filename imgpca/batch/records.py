@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any, Protocol
 
-from imgpca.batch.sources import Source
+from imgpca.batch.inputs import InputFile
 from imgpca.errors import ImgpcaError
 
 PREVIEW = "preview"  # the one field that only the report page gets
@@ -18,7 +18,7 @@ Advance = Callable[[float], None]
 
 class AnyRun(Protocol):
     @property
-    def groups(self) -> list[list[Source]]: ...
+    def groups(self) -> list[list[InputFile]]: ...
 
     @property
     def total(self) -> int:

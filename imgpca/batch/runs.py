@@ -5,9 +5,9 @@ from contextlib import closing
 from typing import NamedTuple
 
 from imgpca.batch.cores import on_cores
-from imgpca.batch.orders import Job, Order
+from imgpca.batch.inputs import InputFile
 from imgpca.batch.records import Advance, Record, failed, record_of
-from imgpca.batch.sources import Source
+from imgpca.batch.tasks import Job, Task
 
 
 class Run(NamedTuple):
@@ -17,8 +17,8 @@ class Run(NamedTuple):
     """
 
     job: Job
-    groups: list[list[Source]]
-    claim: Callable[[Sequence[Source]], Order] = Order
+    groups: list[list[InputFile]]
+    claim: Callable[[Sequence[InputFile]], Task] = Task
     workers: int | None = None
     scheduler: str | None = None
 
@@ -27,20 +27,20 @@ class Run(NamedTuple):
         return sum(map(len, self.groups))
 
     def records(self, advance: Advance) -> Generator[Record, None, None]:
-        orders = map(self._order, self.groups)
+        tasks = map(self._order, self.groups)
         if self.scheduler is None:
-            finished = on_cores(self.job, orders, len(self.groups), self.workers, advance)
+            finished = on_cores(self.job, tasks, len(self.groups), self.workers, advance)
         else:
             from imgpca.batch.cluster import on_cluster
 
-            finished = on_cluster(self.job, orders, self.scheduler, self.workers, advance)
+            finished = on_cluster(self.job, tasks, self.scheduler, self.workers, advance)
         with closing(finished):
             for (results, seconds), group in zip(finished, self.groups, strict=True):
                 for source, result in zip(group, results, strict=True):
                     yield record_of(source.path, result, seconds / len(group))
 
-    def _order(self, group: Sequence[Source]) -> Order:
+    def _order(self, group: Sequence[InputFile]) -> Task:
         try:
             return self.claim(group)
         except Exception as error:  # whatever one input does, the others go on
-            return Order(group, verdict=[failed(error)] * len(group))
+            return Task(group, verdict=[failed(error)] * len(group))

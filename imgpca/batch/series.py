@@ -9,8 +9,8 @@ from typing import NamedTuple
 from imgpca.api.fitting import fit_parts
 from imgpca.api.series import file_parts
 from imgpca.batch.destination import Destination
+from imgpca.batch.inputs import InputFile
 from imgpca.batch.records import Advance, Record, failed, record_of, skipped
-from imgpca.batch.sources import Source
 from imgpca.models.series import Part
 from imgpca.options import FitOptions
 from imgpca.runtime.threads import thread_budget
@@ -19,7 +19,7 @@ from imgpca.runtime.threads import thread_budget
 class Series:
     """The files of a set, read one at a time. One that cannot be read is noted and left out."""
 
-    def __init__(self, group: Sequence[Source], options: FitOptions, advance: Advance) -> None:
+    def __init__(self, group: Sequence[InputFile], options: FitOptions, advance: Advance) -> None:
         self.group, self._options, self._advance = group, options, advance
         self.failures: dict[Path, Record] = {}
 
@@ -46,7 +46,7 @@ class SeriesRun(NamedTuple):
     """Each group gets one record, and so does each of its files that fails."""
 
     job: Callable[[Series], Record]
-    groups: list[list[Source]]
+    groups: list[list[InputFile]]
     options: FitOptions
     passes: int
 
@@ -67,7 +67,7 @@ class SeriesRun(NamedTuple):
                 yield record_of(path, failure, 0)
 
 
-def _given_path(group: Sequence[Source]) -> Path:
+def _given_path(group: Sequence[InputFile]) -> Path:
     """A set of files goes by its first folder, as it was given."""
     first = group[0]
     return first.path if len(group) == 1 else first.folder or first.path.parent

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from imgpca.errors import ImgpcaError, InputError
-from imgpca.files.exif import orientation_of, turned
-from imgpca.files.formats import read_sections
-from imgpca.files.section import Section
+from imgpca.image.picture import Metadata, Picture
+from imgpca.image.stack import Stack, as_stack, join_stacks
+from imgpca.io.exif import orientation_of, turned
+from imgpca.io.formats import read_sections
+from imgpca.io.section import Section
 from imgpca.options import ImageOptions
-from imgpca.picture import Metadata, Picture
-from imgpca.vectorize.stack import Stack, as_stack, join_stacks
 
 
 class LoadedFile(NamedTuple):

@@ -17,8 +17,8 @@ from imgpca.batch.records import AnyRun, Record, to_json
 from imgpca.batch.reports.report import Report
 from imgpca.text import printable
 
-MOST_ROWS = 30
-MOST_NAMES = 10
+MAX_ROWS = 30
+MAX_NAMES = 10
 INTERRUPTED = 130
 
 
@@ -170,9 +170,9 @@ class _Tally:
 
     def add(self, record: Record) -> None:
         self.counts[record["status"]] += 1
-        if record["status"] == "ok" and len(self.rows) < MOST_ROWS:
+        if record["status"] == "ok" and len(self.rows) < MAX_ROWS:
             self.rows.append(record)
-        if record["status"] == "failed" and len(self.failed) < MOST_NAMES:
+        if record["status"] == "failed" and len(self.failed) < MAX_NAMES:
             self.failed.append(record["input"])
         if record["status"] == "skipped":
             self.first_existing = self.first_existing or record["output"]

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from imgpca.arrays import Array, to_dtype
 from imgpca.codec.container import Reader, damaged, float64, sized
-from imgpca.codec.planes import decode_planes, encode_planes
+from imgpca.codec.lossless.planes import decode_planes, encode_planes
 from imgpca.runtime.kernels import lean_kernel
 
 FRACTION_BITS = 28

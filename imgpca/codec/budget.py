@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-MOST_PASSES_FOR_MARGIN = 3
+MAX_PASSES_FOR_MARGIN = 3
 
 
 class Budget:
@@ -45,7 +45,7 @@ class Budget:
         done = dict(enumerate(self._done))
         if not self.is_kept:
             pins = {n: run for n, run in done.items() if run[1] > run[0]}
-        elif self.used < self._least_share * self._total and self._passes < MOST_PASSES_FOR_MARGIN:
+        elif self.used < self._least_share * self._total and self._passes < MAX_PASSES_FOR_MARGIN:
             pins = {n: run for n, run in done.items() if run[1] < self._least_share * run[0]}
         else:
             return False

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from imgpca.codec import container, header, members
+from imgpca.codec import container, header, metadata
 from imgpca.codec.container import Reader, damaged
 from imgpca.codec.header import Header
-from imgpca.codec.members import Member
+from imgpca.codec.metadata import Member
 from imgpca.codec.parts import ALPHA, BLOCKS, PIXELS, TOP_K, Part, group_parts
 from imgpca.errors import FormatError
-from imgpca.picture import Metadata
-from imgpca.vectorize.stack import Stack
+from imgpca.image.picture import Metadata
+from imgpca.image.stack import Stack
 
 if TYPE_CHECKING:
     from imgpca.models.model import Model
@@ -40,8 +40,8 @@ class Packed:
             raise damaged("its alpha is not as its header says")
         self.members = [Member("", frames, Metadata())]
         for chunk in chunks:
-            if chunk.tag == members.TAG:
-                self.members = members.read_members(chunk.payload, frames)
+            if chunk.tag == metadata.TAG:
+                self.members = metadata.read_members(chunk.payload, frames)
                 break
 
     def decode(self, workers: int | None, model: "Model | None" = None) -> Stack:
@@ -66,12 +66,15 @@ class Packed:
 
 def decode_part(part: Part, head: Header, model: "Model | None", workers: int | None) -> Stack:
     # The kernels load here, so that a look at the header stays quick.
-    from imgpca.codec import adaptive_decoder, finishing, lossless, top_k_decoder
+    from imgpca.codec import side_chunks
+    from imgpca.codec.blocks import adaptive_decoder
+    from imgpca.codec.lossless import exact
+    from imgpca.codec.top_k import top_k_decoder
 
     coders = {
         TOP_K: top_k_decoder.decode,
         BLOCKS: adaptive_decoder.decode,
-        PIXELS: lossless.decode_array,
+        PIXELS: exact.decode_array,
     }
     reader = Reader(part.coded.payload)
     shape = reader.varint(), *head.shape[1:]
@@ -82,7 +85,7 @@ def decode_part(part: Part, head: Header, model: "Model | None", workers: int | 
 
         right = _require_model(part.model_id, model)
         pixels = model_decoder.decode(reader, shape, head.dtype, right, workers)
-    return finishing.finish(pixels, head, part.finishes, workers)
+    return side_chunks.finish(pixels, head, part.finishes, workers)
 
 
 def _require_model(wanted: str, model: "Model | None") -> "Model":

@@ -7,35 +7,36 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from imgpca.arrays import Array, Mask
-from imgpca.codec import container, header, members, pixel_encoder
-from imgpca.codec.adaptive_decoder import MOST_CHANNELS
-from imgpca.codec.adaptive_encoder import AdaptiveCoder
-from imgpca.codec.bounding import base_step, with_corrections
+from imgpca.codec import container, header, metadata
+from imgpca.codec.blocks.adaptive_decoder import MAX_CHANNELS
+from imgpca.codec.blocks.adaptive_encoder import AdaptiveCoder
 from imgpca.codec.container import Chunk
-from imgpca.codec.finishing import write_alpha, write_kept
 from imgpca.codec.header import Header
-from imgpca.codec.members import Member
+from imgpca.codec.lossless import pixel_encoder
+from imgpca.codec.lossless.pixel_encoder import PixelCoder
+from imgpca.codec.lossless.planes import repeats
+from imgpca.codec.metadata import Member
 from imgpca.codec.model_encoder import ModelCoder
+from imgpca.codec.near_lossless import base_step, with_corrections
+from imgpca.codec.original import Original
 from imgpca.codec.parts import Part
-from imgpca.codec.pixel_encoder import PixelCoder
-from imgpca.codec.planes import repeats
 from imgpca.codec.rate import Attempt, meet_error, meet_size
-from imgpca.codec.source import Source
+from imgpca.codec.side_chunks import write_alpha, write_kept
 from imgpca.codec.tiles import Tiling
-from imgpca.codec.top_k_encoder import TopKCoder, fitted_coder
+from imgpca.codec.top_k.top_k_encoder import TopKCoder, fitted_coder
 from imgpca.errors import InputError, OptionError
+from imgpca.image.spec import MAX_COLOUR_CHANNELS
+from imgpca.image.stack import Stack
+from imgpca.image.windows import textbook_mode
 from imgpca.metrics import psnr_of, require_moderate
 from imgpca.models.fitting import Spectrum
 from imgpca.options import CompressOptions
-from imgpca.vectorize.axes import MOST_COLOUR_CHANNELS
-from imgpca.vectorize.stack import Stack
-from imgpca.vectorize.windows import textbook_mode
 
 PIXEL = pixel_encoder.MODE
 TOP_K_LOSS_DB, TOP_K_TOLERANCE_DB = 0.095, 0.05
 DEFAULT_ERROR_SHARE = 0.01
 TRIAL_VALUES, GLANCE_VALUES, TINY_VALUES = 2**18, 2**16, 2**12
-LEAST_REPEATS, FEW_LEVELS = 0.3, 32
+MIN_REPEATS, FEW_LEVELS = 0.3, 32
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def opening_chunks(stack: Stack, frames: int, mode: str, sources: Sequence[Membe
         colour=stack.colour,
         nodata=stack.nodata,
     )
-    named = [Chunk(members.TAG, members.write_members(sources))] if sources else []
+    named = [Chunk(metadata.TAG, metadata.write_members(sources))] if sources else []
     return [Chunk(header.TAG, head.to_bytes()), *named]
 
 
@@ -86,7 +87,7 @@ def encode_part(
         raise InputError(f"{stack.pixels.shape[3]} channels are too many; compress them in parts")
     if options.model is not None:
         options = replace(options, mode=options.model.mode)
-    source, workers = Source(stack, options.workers), options.workers
+    source, workers = Original(stack, options.workers), options.workers
     if options.max_error != 0 or options.mode not in ("auto", PIXEL):
         require_moderate(max(source.highest, -source.lowest))
     exact = [] if stack.alpha is None else [write_alpha(stack.alpha, workers)]
@@ -105,7 +106,7 @@ def encode_part(
     return Encoded(attempt.mode, attempt.part.with_finishes(*exact), attempt.spectrum)
 
 
-def _top_k(source: Source, options: CompressOptions, allowance: float | None) -> Attempt:
+def _top_k(source: Original, options: CompressOptions, allowance: float | None) -> Attempt:
     """With a model but no k, the default error is enough, if the model comes that near."""
     coder = _textbook_coder(source, textbook_mode(options.mode, source.pixels.shape), options)
     allowed = coder.unquantised_error() * 10 ** (TOP_K_LOSS_DB / 10)
@@ -115,7 +116,7 @@ def _top_k(source: Source, options: CompressOptions, allowance: float | None) ->
 
 
 def _within_error(
-    source: Source, options: CompressOptions, peak: float, allowance: float | None
+    source: Original, options: CompressOptions, peak: float, allowance: float | None
 ) -> Attempt:
     if allowance is not None:
         allowed = allowance
@@ -124,7 +125,7 @@ def _within_error(
     else:
         allowed = default_error(source)
 
-    def encode(given: Source, mode: str) -> Attempt:
+    def encode(given: Original, mode: str) -> Attempt:
         return meet_error(_coder(given, mode, options), allowed)
 
     fine = allowed < 0.5 * source.resolution
@@ -153,13 +154,13 @@ def size_out_of_reach(options: CompressOptions, raw: int, least: int) -> OptionE
 
 
 def _within_size(
-    source: Source, options: CompressOptions, overhead: int, allowance: float | None
+    source: Original, options: CompressOptions, overhead: int, allowance: float | None
 ) -> Attempt:
     raw = source.stack.nbytes
     total = int(raw / options.ratio) if options.ratio else int(options.max_bytes or 0)
     allowed = (total if allowance is None else int(allowance)) - overhead
 
-    def encode(given: Source, mode: str) -> Attempt:
+    def encode(given: Original, mode: str) -> Attempt:
         share = allowed * given.pixels.size // source.pixels.size
         attempt = meet_size(_coder(given, mode, options), share)
         failed[attempt] = attempt.size if attempt.size > share else 0
@@ -177,10 +178,10 @@ def _within_size(
     return best
 
 
-def _within_bound(source: Source, options: CompressOptions, bound: float) -> Encoded:
+def _within_bound(source: Original, options: CompressOptions, bound: float) -> Encoded:
     lossless = bound < source.resolution or not bound
 
-    def encode(given: Source, mode: str) -> Attempt:
+    def encode(given: Original, mode: str) -> Attempt:
         beyond, spectrum = None, None
         if mode == PIXEL and lossless:
             part = PixelCoder(given).lossless().part
@@ -200,7 +201,7 @@ def _within_bound(source: Source, options: CompressOptions, bound: float) -> Enc
             part = part.with_finishes(write_kept(given.stack.pixels, kept, given.workers))
         return Attempt(mode, spectrum, lambda: math.nan, lambda: part)
 
-    is_cube = source.pixels.shape[3] > MOST_COLOUR_CHANNELS and source.resolution
+    is_cube = source.pixels.shape[3] > MAX_COLOUR_CHANNELS and source.resolution
     if lossless and options.mode == "auto" and not is_cube:
         best = encode(source, PIXEL)
     else:
@@ -209,16 +210,16 @@ def _within_bound(source: Source, options: CompressOptions, bound: float) -> Enc
 
 
 def _best_of(
-    source: Source,
+    source: Original,
     options: CompressOptions,
     fine: bool,
-    encode: Callable[[Source, str], Attempt],
+    encode: Callable[[Original, str], Attempt],
     cost: Callable[[Attempt], tuple[float, float]],
 ) -> Attempt:
     """Where the pixel coder has a chance, as at a `fine` target, a trial on a sample decides."""
     if options.mode != "auto":
         return encode(source, options.mode)
-    mode = "spectral" if source.pixels.shape[3] > MOST_COLOUR_CHANNELS else "adaptive"
+    mode = "spectral" if source.pixels.shape[3] > MAX_COLOUR_CHANNELS else "adaptive"
     if not (fine or _is_drawn(source)):
         return encode(source, mode)
     sample = source.sample(TRIAL_VALUES)
@@ -226,44 +227,44 @@ def _best_of(
     return best if sample is source else encode(source, best.mode)
 
 
-def _is_drawn(source: Source) -> bool:
+def _is_drawn(source: Original) -> bool:
     """Whether the image is tiny, or has the flat ground or few levels of text, masks and digits."""
     if source.pixels.size <= TINY_VALUES:
         return True
     glance = source.sample(GLANCE_VALUES).pixels
-    return repeats(np.moveaxis(glance, 3, 1)) > LEAST_REPEATS or (
+    return repeats(np.moveaxis(glance, 3, 1)) > MIN_REPEATS or (
         len(np.unique(glance.ravel()[::7])) <= FEW_LEVELS
     )
 
 
 def _coder(
-    source: Source, mode: str, options: CompressOptions
+    source: Original, mode: str, options: CompressOptions
 ) -> PixelCoder | AdaptiveCoder | TopKCoder:
     channels = source.pixels.shape[3]
     if mode == PIXEL:
         return PixelCoder(source)
-    if mode == "adaptive" and channels > MOST_CHANNELS:
-        raise InputError(f"mode 'adaptive' takes up to {MOST_CHANNELS} channels; use 'spectral'")
-    is_cube = mode == "spectral" and 1 < channels <= MOST_CHANNELS and options.model is None
+    if mode == "adaptive" and channels > MAX_CHANNELS:
+        raise InputError(f"mode 'adaptive' takes up to {MAX_CHANNELS} channels; use 'spectral'")
+    is_cube = mode == "spectral" and 1 < channels <= MAX_CHANNELS and options.model is None
     if mode == "adaptive" or is_cube:
         return AdaptiveCoder(source, mode, options.effort)
     return _textbook_coder(source, mode, options)
 
 
-def _textbook_coder(source: Source, mode: str, options: CompressOptions) -> TopKCoder:
+def _textbook_coder(source: Original, mode: str, options: CompressOptions) -> TopKCoder:
     if options.model is None:
         return fitted_coder(source, mode, options)
     return ModelCoder(source, options.model, options)
 
 
-def default_error(source: Source) -> float:
+def default_error(source: Original) -> float:
     """An RMS error of 1% of the range that the data uses, which a few hot pixels do not set.
 
     Of a few bands, such as a micrograph's, the dimmest counts.
     """
     channels = source.pixels.shape[3]
     stride = source.pixels.size // channels // 2**17 | 1
-    if source.stack.colour or channels > MOST_COLOUR_CHANNELS:
+    if source.stack.colour or channels > MAX_COLOUR_CHANNELS:
         bands = [source.pixels.flat[:: stride * channels + 1]]
     else:
         bands = [source.pixels[..., band].flat[::stride] for band in range(channels)]

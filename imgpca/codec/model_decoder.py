@@ -6,12 +6,12 @@ from numpy.typing import DTypeLike
 from imgpca.arrays import Array
 from imgpca.codec.basis import FRACTION_BITS, Basis, read_quantiser
 from imgpca.codec.container import Reader, damaged
+from imgpca.codec.lossless.planes import decode_planes
 from imgpca.codec.parts import MODEL_ID_BYTES
-from imgpca.codec.planes import decode_planes
-from imgpca.codec.top_k_decoder import Factors, score_planes
+from imgpca.codec.top_k.top_k_decoder import Factors, score_planes
 from imgpca.errors import InputError
+from imgpca.image.windows import Windows
 from imgpca.models.model import Model, model_windows
-from imgpca.vectorize.windows import Windows
 
 LARGEST_MEAN = 2.0**60
 

@@ -6,21 +6,21 @@ from dataclasses import replace
 import numpy as np
 
 from imgpca.codec.container import Chunk, float64, sized, varint
+from imgpca.codec.lossless.planes import encode_planes
 from imgpca.codec.model_decoder import basis_of, model_planes
+from imgpca.codec.original import Original
 from imgpca.codec.parts import MODEL, Part
-from imgpca.codec.planes import encode_planes
 from imgpca.codec.quantising import RoundedPCA
 from imgpca.codec.rate import Attempt
-from imgpca.codec.source import Source
-from imgpca.codec.top_k_decoder import Factors
-from imgpca.codec.top_k_encoder import TopKCoder
+from imgpca.codec.top_k.top_k_decoder import Factors
+from imgpca.codec.top_k.top_k_encoder import TopKCoder
 from imgpca.models.model import Model, model_windows
 from imgpca.options import CompressOptions
 from imgpca.pca.rank import asked_k
 
 
 class ModelCoder(TopKCoder):
-    def __init__(self, source: Source, model: Model, options: CompressOptions) -> None:
+    def __init__(self, source: Original, model: Model, options: CompressOptions) -> None:
         self.model, fit = model, model.decomposition
         windows = model_windows(model, source.pixels.shape)
         spread = max(source.highest, fit.mean.max()) - min(source.lowest, fit.mean.min())

@@ -13,14 +13,14 @@ import numpy as np
 
 from imgpca.arrays import Array
 from imgpca.codec.container import damaged
-from imgpca.runtime.integers import bit_length, item, wide
 from imgpca.runtime.kernels import Struct, inlined, new_struct, subroutine
+from imgpca.runtime.simd.int64 import bit_length, item, wide
 
 ROW = 80
 SECOND_BITS = 40  # where in a row of `code_number` the contexts of the second bit start
-CERTAIN, MARGIN, MOST_USES = 1 << 22, 1 << 9, 255
+CERTAIN, MARGIN, MAX_USES = 1 << 22, 1 << 9, 255
 FRESH = CERTAIN // 2 << 8
-RATES = 65536 // np.arange(2, MOST_USES + 3)
+RATES = 65536 // np.arange(2, MAX_USES + 3)
 LOOKAHEAD = 3  # a decoder ends this many bytes past its stream
 
 CODER = np.dtype([(name, "i8") for name in ("low", "range", "position", "decoding")])
@@ -70,7 +70,7 @@ def adapted(context: int, bit: int) -> int:
     probability, uses = context >> 8, context & 0xFF
     goal = MARGIN if bit else CERTAIN - MARGIN
     probability += (goal - probability) * item(RATES, uses) >> 16
-    return probability << 8 | min(uses + 1, MOST_USES)
+    return probability << 8 | min(uses + 1, MAX_USES)
 
 
 @subroutine

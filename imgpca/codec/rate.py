@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 from imgpca.codec.parts import Part
 from imgpca.models.fitting import Spectrum
 
-MOST_TRIALS = 24
+MAX_TRIALS = 24
 PSNR_TOLERANCE_DB = 0.14
 SIZE_TOLERANCE_DB = 0.3  # 3.5% of the bytes
 
@@ -92,7 +92,7 @@ def _search(
     position = min(max(direction * 20 * math.log10(max(guess.step / safest, 1e-99)), 0), end)
     kept: tuple[float, float, Attempt] | None = None
     broken: tuple[float, float] | None = None
-    for trial in range(MOST_TRIALS):
+    for trial in range(MAX_TRIALS):
         step = boldest if position == end else safest * 10 ** (direction * position / 20)
         attempt = coder.attempt(step)
         left = slack(attempt)

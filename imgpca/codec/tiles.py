@@ -8,7 +8,7 @@ from imgpca.codec.container import Reader, damaged, varint
 
 SIDE_UNIT = 64
 USUAL_AREA, USUAL_VALUES = 2**20, 2**22
-MOST_VALUES = 2**27  # in a tile whose sides are rounded up to SIDE_UNIT
+MAX_VALUES = 2**27  # in a tile whose sides are rounded up to SIDE_UNIT
 
 Tile = tuple[slice, slice, slice]
 
@@ -32,7 +32,7 @@ class Tiling(NamedTuple):
     @property
     def fits(self) -> bool:
         frames, height, width = self.size
-        return frames * _padded(height) * _padded(width) * self.shape[3] <= MOST_VALUES
+        return frames * _padded(height) * _padded(width) * self.shape[3] <= MAX_VALUES
 
     def tiles(self) -> list[Tile]:
         frames, rows, columns = (

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from imgpca.arrays import Array, Floats, to_dtype
-from imgpca.denoising.pooling import denoise_pooled
+from imgpca.denoising.mixture import denoise_pooled
+from imgpca.denoising.nonlocal_pca.pyramid import denoise_planes
+from imgpca.denoising.nonlocal_pca.schedules import Kept
 from imgpca.denoising.result import Denoised, Tuning
-from imgpca.groups.pyramid import denoise_planes
-from imgpca.groups.settings import Kept
+from imgpca.noise.anscombe import restore, stabilise
 from imgpca.noise.local import local_levels
 from imgpca.noise.model import NoiseModel, amplitudes, band_model, opponent_rotation
-from imgpca.noise.stabilising import restore, stabilise
 from imgpca.runtime.progress import counted, portion
 from imgpca.runtime.threads import ordered_map
 
@@ -22,7 +22,7 @@ REGION_SIDE = 1280  # bounds the memory, whatever the frame's size
 MARGIN = 64  # context around a region; a multiple of the coarsest scale
 FARTHEST = 1e5  # in sigmas from the median; float32 would resolve no noise beyond it
 POOLED_PIXELS = 64 * 64  # frames up to this size hold too few patches of their own
-LEAST_POOLED_FRAMES = 8
+MIN_POOLED_FRAMES = 8
 SHARED_PIXELS = 512 * 512  # frames up to this size are too small to share between threads
 RUN_PIXELS = 2**16  # restored by one thread at a time
 
@@ -35,7 +35,7 @@ class Span(NamedTuple):
     within: slice
 
 
-class Planes:
+class StabilisedPlanes:
     """Pixels as float32 planes in units of their noise, with colour as luma and two chromas."""
 
     def __init__(self, pixels: Array, noise: NoiseModel) -> None:
@@ -75,7 +75,7 @@ def _typical(samples: Floats) -> Floats:
 def denoise_adaptive(pixels: Array, colour: bool, noise: NoiseModel, tuning: Tuning) -> Denoised:
     """Denoise NYXC pixels. No frame is averaged with another, so brief events survive."""
     frames, height, width, channels = pixels.shape
-    pooled = frames >= LEAST_POOLED_FRAMES and height * width <= POOLED_PIXELS
+    pooled = frames >= MIN_POOLED_FRAMES and height * width <= POOLED_PIXELS
     method = _denoise_set if pooled else denoise_frames
     if colour or channels == 1:
         result, only = method(pixels, noise, tuning)
@@ -99,7 +99,7 @@ def denoise_frames(pixels: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Ar
 
     def denoise_region(region: tuple[int, Span, Span]) -> Kept:
         frame, rows, columns = region
-        planes = Planes(pixels[frame, rows.read, columns.read], noise)
+        planes = StabilisedPlanes(pixels[frame, rows.read, columns.read], noise)
         noisy = planes.values
         if noise.correlated:
             levels, shading = local_levels(noisy, noise)
@@ -135,7 +135,7 @@ def _denoise_set(pixels: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Arra
     cells = mosaic.reshape(-1, height, columns, width, channels).swapaxes(1, 2)
     result = cells.reshape(-1, *pixels.shape[1:])[:frames]
     if not noise.correlated:
-        planes = Planes(pixels, noise)
+        planes = StabilisedPlanes(pixels, noise)
         levels = np.float32(tuning.strength) * amplitudes(noise, np.zeros((1, 1, 1)))
         classed = denoise_pooled(planes.values / levels, tuning.effort, tuning.workers) * levels
         result = (result + planes.to_pixels(classed, tuning.workers)) / 2

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from imgpca.image.stack import Stack
 from imgpca.noise.model import NoiseModel
-from imgpca.vectorize.stack import Stack
 
 SAMPLED_PIXELS = 4096
 EMPTY_SHARE = 0.95  # of equal values; the rest may be a label or a scale bar

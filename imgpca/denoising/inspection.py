@@ -3,8 +3,8 @@
 import numpy as np
 
 from imgpca.arrays import Array, Floats
-from imgpca.groups.matching import distance_penalties, find_group
-from imgpca.groups.sweep import stack_planes
+from imgpca.denoising.nonlocal_pca.matching import distance_penalties, find_group
+from imgpca.denoising.nonlocal_pca.passes import stack_planes
 
 PATCH, MEMBERS, RADIUS = 8, 256, 16
 GROUPS_ACROSS, CROP_SIDE = 4, 2 * RADIUS + PATCH

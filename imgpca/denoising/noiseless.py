@@ -5,7 +5,7 @@ import numpy as np
 from imgpca.arrays import Array
 from imgpca.noise.model import NoiseModel
 
-LEAST_CONSTANT_PIXELS = 16
+MIN_CONSTANT_PIXELS = 16
 IMPOSSIBLE_PHOTONS = -3.5  # counted from where the variance reaches zero
 
 
@@ -16,7 +16,7 @@ def keep_noiseless(result: Array, pixels: Array, noise: NoiseModel) -> None:
     borders, labels, fill values) to the dark level.
     """
     _, height, width, channels = pixels.shape
-    if height * width >= LEAST_CONSTANT_PIXELS:
+    if height * width >= MIN_CONSTANT_PIXELS:
         middle_rows = pixels[:, height // 2]
         for frame, channel in np.argwhere((middle_rows == pixels[:, 0, :1]).all(axis=1)):
             plane = pixels[frame, ..., channel]

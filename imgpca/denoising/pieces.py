@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from imgpca.denoising.channels import as_bands_unless_colour, without_copies
-from imgpca.denoising.methods import estimate_stack_noise, given_noise
+from imgpca.denoising.plan import estimate_stack_noise, given_noise
 from imgpca.denoising.stored import capped_by_model
+from imgpca.image.stack import Stack
 from imgpca.options import DenoiseOptions
-from imgpca.vectorize.stack import Stack
 
 
 def settled(sample: Stack, options: DenoiseOptions) -> DenoiseOptions:

@@ -6,26 +6,26 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from imgpca.denoising.channels import as_bands_unless_colour, without_copies
-from imgpca.denoising.methods import denoise_stack, noise_to_remove
+from imgpca.denoising.global_pca import shrinking_filter, top_filter
 from imgpca.denoising.noiseless import keep_noiseless
 from imgpca.denoising.pieces import settled
+from imgpca.denoising.plan import denoise_stack, noise_to_remove
 from imgpca.denoising.result import Denoised
-from imgpca.denoising.textbook import shrinking_filter, top_filter
 from imgpca.errors import InputError
+from imgpca.image.reel import Reel
+from imgpca.image.stack import Stack
+from imgpca.image.windows import Windows, textbook_mode
 from imgpca.metrics import default_peak, require_moderate
 from imgpca.models.fitting import chosen_k, windows_for
 from imgpca.models.series import add_windows
+from imgpca.noise.anscombe import stabilise
 from imgpca.noise.model import NoiseModel
-from imgpca.noise.stabilising import stabilise
 from imgpca.options import DenoiseOptions
 from imgpca.pca.decomposition import Decomposition
-from imgpca.pca.streaming import MOST_EXACT_FEATURES, StreamedFit
+from imgpca.pca.streaming import MAX_EXACT_FEATURES, StreamedFit
 from imgpca.runtime.progress import counted
-from imgpca.vectorize.reel import Reel
-from imgpca.vectorize.stack import Stack
-from imgpca.vectorize.windows import Windows, textbook_mode
 
-MOST_HELD_VALUES = 2**28
+MAX_HELD_VALUES = 2**28
 FITTING_SHARE = 0.4
 
 RunDenoiser = Callable[[Stack], tuple[str, Denoised]]
@@ -33,14 +33,14 @@ RunDenoiser = Callable[[Stack], tuple[str, Denoised]]
 
 def works_in_runs(shape: tuple[int, ...], options: DenoiseOptions) -> bool:
     """A streamed PCA of wide samples is approximate, so a stack that can be held is held."""
-    return not is_approximate(shape, options) or math.prod(shape) > MOST_HELD_VALUES
+    return not is_approximate(shape, options) or math.prod(shape) > MAX_HELD_VALUES
 
 
 def is_approximate(shape: tuple[int, ...], options: DenoiseOptions) -> bool:
     if options.works_in_pieces:
         return False
     windows = Windows.for_mode(textbook_mode(options.mode, shape), shape, options.patch_size)
-    return windows.n_features > MOST_EXACT_FEATURES
+    return windows.n_features > MAX_EXACT_FEATURES
 
 
 def run_denoiser(

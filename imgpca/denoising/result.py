@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from imgpca.arrays import Array
-from imgpca.groups.settings import SCHEDULES, Kept, Pass
+from imgpca.denoising.nonlocal_pca.schedules import SCHEDULES, Kept, Pass
 from imgpca.models.fitting import Spectrum
 from imgpca.noise.model import NoiseModel
 

@@ -4,15 +4,15 @@ import numpy as np
 
 from imgpca.arrays import Floats, to_dtype
 from imgpca.denoising.result import Denoised, Tuning
+from imgpca.image.stack import Stack
+from imgpca.image.windows import Block, Piece, Windows
 from imgpca.models.fitting import describe, rebuild
 from imgpca.models.gaps import completed
 from imgpca.models.model import Model
+from imgpca.noise.anscombe import restore, stabilise
 from imgpca.noise.model import UNCLIPPED, NoiseModel
-from imgpca.noise.stabilising import restore, stabilise
 from imgpca.pca.rank import shrinkage_gains
 from imgpca.runtime.threads import ordered_map
-from imgpca.vectorize.stack import Stack
-from imgpca.vectorize.windows import Block, Piece, Windows
 
 CAPPING_FRAMES = 64
 MISFIT_DEVIATIONS = 4  # of the energy of pure noise

@@ -9,6 +9,7 @@ import numpy as np
 
 from imgpca.arrays import Array, Floats
 from imgpca.errors import InputError
+from imgpca.image.stack import Stack
 from imgpca.metrics import default_peak, psnr_of
 from imgpca.models.batches import Batch, batches_of
 from imgpca.models.series import Part, SeriesFit, fit_series
@@ -24,16 +25,15 @@ from imgpca.pca.rank import (
     noise_edge,
     numerical_rank,
 )
-from imgpca.vectorize.stack import Stack
 
-MOST_SCORED_SAMPLES = 2**20
+MAX_SCORED_SAMPLES = 2**20
 USUAL_SCORES = 10
 SUGGESTED_SHARE = 0.99
 RUNGS = 6
 EXAMPLE_FRAMES, EXAMPLE_SIDE, EXAMPLE_VALUES = 5, 256, 2**21
 
 
-class Rung(NamedTuple):
+class RatePoint(NamedTuple):
     """What the top k components cost and lose, over all samples and before any rounding."""
 
     k: int
@@ -77,7 +77,7 @@ class Analysis:
     groups: Array = field(repr=False)
     places: Array = field(repr=False)
     outliers: Array = field(repr=False)
-    ladder: tuple[Rung, ...] = field(repr=False)
+    ladder: tuple[RatePoint, ...] = field(repr=False)
     _examples: Stack = field(repr=False)
 
     @property
@@ -167,7 +167,7 @@ class _Survey:
             yield part
 
     def stride(self, series: SeriesFit) -> int:
-        return -(-self.pixels // (math.prod(series.sample_shape[:2]) * MOST_SCORED_SAMPLES))
+        return -(-self.pixels // (math.prod(series.sample_shape[:2]) * MAX_SCORED_SAMPLES))
 
     def sampling(self, parts: Iterable[Part], series: SeriesFit) -> Iterator[Part]:
         count = 1
@@ -228,7 +228,7 @@ class _Measures:
         self._samples += len(rest)
         self._values += int(batch.valid.sum())
 
-    def ladder(self, peak: float) -> Iterator[Rung]:
+    def ladder(self, peak: float) -> Iterator[RatePoint]:
         for k, mse in zip(self._counts, (self._errors / self._values).tolist(), strict=True):
             stored = (k + 1) * len(self._fit.mean) + k * self._samples
-            yield Rung(k, self._values / stored, math.sqrt(mse), psnr_of(mse, peak))
+            yield RatePoint(k, self._values / stored, math.sqrt(mse), psnr_of(mse, peak))

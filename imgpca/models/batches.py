@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from imgpca.arrays import Array, Mask
+from imgpca.image.windows import Windows
 from imgpca.models.series import Part, SeriesFit
-from imgpca.vectorize.windows import Windows
 
-LEAST_BATCH_VALUES = 2**19
+MIN_BATCH_VALUES = 2**19
 
 
 class Batch(NamedTuple):
@@ -29,7 +29,7 @@ def batches_of(parts: Iterable[Part], series: SeriesFit) -> Iterator[Batch]:
     for batch in (batch for part in parts for batch in _blocks_of(part, series)):
         held.append(batch)
         values += batch.samples.size
-        if values >= LEAST_BATCH_VALUES:
+        if values >= MIN_BATCH_VALUES:
             yield _joined(held)
             held, values = [], 0
     if held:

@@ -9,14 +9,14 @@ from numpy.typing import DTypeLike
 
 from imgpca.arrays import Array, Floats, Mask
 from imgpca.errors import InputError, OptionError
+from imgpca.image.stack import Stack
+from imgpca.image.windows import Block, Piece, Windows
 from imgpca.models.gaps import completed
 from imgpca.options import JobOptions
 from imgpca.pca.decomposition import Decomposition, decompose_moments, decompose_samples
 from imgpca.pca.moments import Moments
 from imgpca.pca.rank import count_for_share
 from imgpca.runtime.threads import ordered_map
-from imgpca.vectorize.stack import Stack
-from imgpca.vectorize.windows import Block, Piece, Windows
 
 MAX_PATCH_VALUES = 4096
 

@@ -3,12 +3,12 @@
 import numpy as np
 
 from imgpca.arrays import Array, Mask
+from imgpca.image.windows import Block, Windows
 from imgpca.pca.decomposition import Decomposition
 from imgpca.pca.rank import find_noise_floor
-from imgpca.vectorize.windows import Block, Windows
 
-MOST_COMPONENTS = 24
-LEAST_NOISE = 1e-9  # of the total variance, so that few valid bands still give one solution
+MAX_COMPONENTS = 24
+MIN_NOISE = 1e-9  # of the total variance, so that few valid bands still give one solution
 ROWS_AT_ONCE = 4096
 
 
@@ -26,9 +26,9 @@ def completed(
     partial = np.flatnonzero(gaps.any(axis=1) & ~gaps.all(axis=1))
     if not (len(partial) and fit.total_variance):
         return samples
-    k = min(max(find_noise_floor(fit).k, 1), MOST_COMPONENTS)
+    k = min(max(find_noise_floor(fit).k, 1), MAX_COMPONENTS)
     shares = fit.variance_ratios[:k]
-    noise = max((1 - shares.sum()) / max(fit.n_varying - k, 1), LEAST_NOISE)
+    noise = max((1 - shares.sum()) / max(fit.n_varying - k, 1), MIN_NOISE)
     factors = fit.components[:k] * np.sqrt(shares / noise)[:, None]
     products = np.einsum("if,jf->fij", factors, factors).reshape(-1, k * k)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from imgpca.arrays import Array
 from imgpca.errors import InputError
+from imgpca.image.windows import Windows
 from imgpca.models import storage
 from imgpca.models.series import SeriesFit, in_words
 from imgpca.options import MAX_PATCH_SIZE, JobOptions
@@ -18,7 +19,6 @@ from imgpca.pca.decomposition import Decomposition
 from imgpca.pca.estimator import PCA, fitted_pca
 from imgpca.pca.rank import asked_k, find_noise_floor, numerical_rank
 from imgpca.runtime.atomic import atomic_file
-from imgpca.vectorize.windows import Windows
 
 
 class Model:

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from imgpca.arrays import Array, Mask
 from imgpca.errors import InputError, OptionError
+from imgpca.image.stack import Stack
+from imgpca.image.windows import Windows, textbook_mode
 from imgpca.models.fitting import available_components, fullest_samples, windows_for
 from imgpca.options import JobOptions
 from imgpca.pca.decomposition import Decomposition
 from imgpca.pca.streaming import StreamedFit
-from imgpca.vectorize.stack import Stack
-from imgpca.vectorize.windows import Windows, textbook_mode
 
 MAX_SAMPLE_VALUES = 2**22
 

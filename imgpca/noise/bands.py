@@ -3,16 +3,16 @@
 import numpy as np
 
 from imgpca.arrays import Array, Floats, Mask
-from imgpca.noise.blocks import cut_small_blocks, transform_blocks
+from imgpca.noise.anscombe import stabilise
+from imgpca.noise.block_spectra import cut_small_blocks, transform_blocks
 from imgpca.noise.clipping import find_clip
 from imgpca.noise.estimation import estimate_model
 from imgpca.noise.level import band_energies, white_variance
 from imgpca.noise.model import FREQUENCIES, UNCLIPPED, NoiseModel
 from imgpca.noise.regression import growing_noise, residual_variances, sample_spectra
-from imgpca.noise.stabilising import stabilise
 
-MOST_MODELLED_BANDS = 16  # more bands predict each other, and their noise is taken as uncorrelated
-LEAST_PREDICTED_BANDS = 5
+MAX_MODELLED_BANDS = 16  # more bands predict each other, and their noise is taken as uncorrelated
+MIN_PREDICTED_BANDS = 5
 SAMPLED_BLOCKS = 600
 FLAT = ((1.0,) * len(FREQUENCIES),)
 
@@ -20,8 +20,8 @@ FLAT = ((1.0,) * len(FREQUENCIES),)
 def estimate_bands(pixels: Array, missing: Mask | None) -> NoiseModel:
     """Each band's noise is at most its finest detail, and at most what other bands do not tell."""
     count, spectra = pixels.shape[3], sample_spectra(pixels, missing)
-    predictable = count >= LEAST_PREDICTED_BANDS and len(spectra) >= 2 * count
-    if count <= MOST_MODELLED_BANDS:
+    predictable = count >= MIN_PREDICTED_BANDS and len(spectra) >= 2 * count
+    if count <= MAX_MODELLED_BANDS:
         parts = [np.s_[..., index : index + 1] for index in range(count)]
         models = [estimate_model(pixels[p], None if missing is None else missing[p]) for p in parts]
     else:

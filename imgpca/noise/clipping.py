@@ -7,7 +7,7 @@ from scipy.special import ndtr
 
 from imgpca.arrays import Array, Floats
 
-LEAST_PILE_SHARE = 5e-4
+MIN_PILE_SHARE = 5e-4
 SAMPLED_VALUES = 2**20
 RESOLVED_SIGMAS = 1e14
 REACH = np.linspace(0, 6, 49)  # in sigmas; further from a bound, clipping changes nothing
@@ -21,7 +21,7 @@ def find_clip(pixels: Array) -> tuple[float, float]:
         else pixels
     )
     low, high = (
-        float(extreme) if (values == extreme).sum() > LEAST_PILE_SHARE * values.size + 4 else side
+        float(extreme) if (values == extreme).sum() > MIN_PILE_SHARE * values.size + 4 else side
         for extreme, side in ((values.min(), -math.inf), (values.max(), math.inf))
     )
     return (low, high) if low < high else (-math.inf, math.inf)

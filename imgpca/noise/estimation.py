@@ -6,9 +6,9 @@ import numpy as np
 
 from imgpca.arrays import Array, Floats, Mask
 from imgpca.noise import spectrum
-from imgpca.noise.blocks import Blocks, cut_blocks, cut_small_blocks, transform_blocks
+from imgpca.noise.block_spectra import Blocks, cut_blocks, cut_small_blocks, transform_blocks
 from imgpca.noise.clipping import find_clip
-from imgpca.noise.level import LEAST_BLOCKS, Curve, band_energies, fit_curve, white_variance
+from imgpca.noise.level import MIN_BLOCKS, Curve, band_energies, fit_curve, white_variance
 from imgpca.noise.model import FREQUENCIES, UNCLIPPED, NoiseModel, opponent_rotation
 
 SMALL_BLOCKS, LARGE_BLOCKS = 8_000, 2_500
@@ -46,13 +46,13 @@ def _correlated_spectra(
     pixels: Array, missing: Mask | None, curves: list[Curve], white_levels: Floats
 ) -> Floats | None:
     """The spectra, if there are enough large blocks with something in every pixel."""
-    if min(pixels.shape[1:3]) < spectrum.LEAST_FRAME_SIDE or not white_levels.all():
+    if min(pixels.shape[1:3]) < spectrum.MIN_FRAME_SIDE or not white_levels.all():
         return None
     values = cut_blocks(pixels, missing, spectrum.SIDE, LARGE_BLOCKS)
     blocks = transform_blocks(values, curves[0].clip)
     coefficients, brightness = _in_noise_units(blocks, curves)
     lively = (blocks.still < 0.2).any(axis=0).sum()
-    if min(lively, len(brightness)) < max(spectrum.LEAST_BLOCKS, values.shape[1] / 10):
+    if min(lively, len(brightness)) < max(spectrum.MIN_BLOCKS, values.shape[1] / 10):
         return None
     channels = [
         spectrum.measure_rings(channel, brightness, blocks, chroma=index > 0)
@@ -87,7 +87,7 @@ def _in_noise_units(blocks: Blocks, curves: list[Curve]) -> tuple[Floats, Floats
     # Clipped noise and single photons are far from Gaussian, so do without them if possible.
     gains = np.array([[curve.gain] for curve in curves])
     ordinary = usable & ((blocks.clipped < 0.1) & (variances > gains**2)).all(axis=0)
-    if ordinary.sum() >= max(usable.sum() // 8, LEAST_BLOCKS):
+    if ordinary.sum() >= max(usable.sum() // 8, MIN_BLOCKS):
         usable = ordinary
     coefficients = blocks.coefficients.compress(usable, axis=1)
     coefficients /= np.sqrt(variances[:, usable, None])

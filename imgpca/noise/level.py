@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from imgpca.arrays import Array, Floats
-from imgpca.noise.blocks import Blocks
+from imgpca.noise.block_spectra import Blocks
 from imgpca.noise.clipping import observed_variance
 
-LEAST_BLOCKS = 24
+MIN_BLOCKS = 24
 # A tighter limit would pick by the noise itself, which misleads unless that is Gaussian.
 NOISE_ONLY = 1.4
 
@@ -55,7 +55,7 @@ def band_energies(coefficients: Floats, blocks: Blocks) -> Bands:
 def flattest(bands: Bands, least_share: float) -> Array:
     """The blocks that noise alone explains, or failing that, a share with least coarse energy."""
     order = np.argsort(bands.coarse, kind="stable")
-    count = least = max(int(least_share * len(order)), LEAST_BLOCKS)
+    count = least = max(int(least_share * len(order)), MIN_BLOCKS)
     for _ in range(2):
         limit = NOISE_ONLY * bands.fine[order[:count]].mean()
         count = max(least, int((bands.coarse < limit).sum()))
@@ -104,7 +104,7 @@ def _points(means: Floats, bands: Bands) -> Points:
     bins: list[Array] = []
     start = 0
     for stop in np.searchsorted(means[order], edges, side="right"):
-        if stop - start >= 2 * LEAST_BLOCKS:
+        if stop - start >= 2 * MIN_BLOCKS:
             bins.append(order[start:stop])
             start = stop
     rows = []

@@ -3,7 +3,7 @@
 import numpy as np
 
 from imgpca.arrays import Array
-from imgpca.noise.cosines import frequencies_of, from_cosines, pad_for_transform, to_cosines
+from imgpca.noise.dct import frequencies_of, from_cosines, pad_for_transform, to_cosines
 from imgpca.noise.model import NoiseModel, amplitudes
 
 CELL, NEIGHBOURHOOD = 8, 5  # pixels, and cells
@@ -12,7 +12,7 @@ CELL, NEIGHBOURHOOD = 8, 5  # pixels, and cells
 BANDS = np.array([[0.38, 0.12, 1.08], [0.14, 0.07, 1.26], [0.14, 0.07, 1.26]], np.float32)
 # Texture passes for noise too, so the measurement is bounded and only partly believed.
 BOUNDS, BELIEF = (0.35, 1.7), 0.6
-LEAST_FALL = 2  # of a spectrum that shows a camera's smoothing
+MIN_FALL = 2  # of a spectrum that shows a camera's smoothing
 
 
 def local_levels(planes: Array, noise: NoiseModel) -> tuple[Array, Array]:
@@ -32,7 +32,7 @@ def local_levels(planes: Array, noise: NoiseModel) -> tuple[Array, Array]:
     quartiles = percentile_filter(cells, 25, (1, NEIGHBOURHOOD, NEIGHBOURHOOD))
     # Where luma alone is busier, that is texture.
     quartiles[0] = np.minimum(quartiles[0], 1.2 * (quartiles[1] if channels == 3 else 1))
-    smoothed = [[[max(row) > LEAST_FALL * min(row)]] for row in noise.spectrum or ()]
+    smoothed = [[[max(row) > MIN_FALL * min(row)]] for row in noise.spectrum or ()]
     logs = BELIEF * np.log(np.sqrt(quartiles).clip(*BOUNDS)) * smoothed
     levels = np.exp(CELL * from_cosines(_blurred(to_cosines(logs), 1), coefficients.shape[1:]))
     shading = from_cosines(_blurred(coefficients, 1.5 * CELL))

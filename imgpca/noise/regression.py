@@ -7,9 +7,9 @@ from imgpca.noise.model import NoiseModel
 from imgpca.pca.moments import Moments
 
 SAMPLED_PIXELS = 50_000
-GROWTH_PIXELS, LEAST_GROWTH_PIXELS = 8_000, 400
-LEAST_GROWTH = 1.3  # of the variance, from a band's darker half to its brighter half
-MOST_UNPREDICTED = 2  # times the finest detail; a larger residual is signal
+GROWTH_PIXELS, MIN_GROWTH_PIXELS = 8_000, 400
+MIN_GROWTH = 1.3  # of the variance, from a band's darker half to its brighter half
+MAX_UNPREDICTED = 2  # times the finest detail; a larger residual is signal
 
 
 def sample_spectra(pixels: Array, missing: Mask | None) -> Array:
@@ -34,7 +34,7 @@ def growing_noise(spectra: Array, fine_variances: Floats) -> list[NoiseModel] | 
     spectra = spectra[:: len(spectra) // GROWTH_PIXELS | 1]
     count, bands = spectra.shape
     live = np.flatnonzero((fine_variances > 0) & (spectra != spectra[0]).any(axis=0))
-    if count < max(LEAST_GROWTH_PIXELS, 4 * bands) or len(live) < 2:
+    if count < max(MIN_GROWTH_PIXELS, 4 * bands) or len(live) < 2:
         return None
     means, scales = spectra[:, live].mean(axis=0, dtype=float), np.sqrt(fine_variances[live])
     centred = (spectra[:, live] - means) / scales
@@ -42,13 +42,13 @@ def growing_noise(spectra: Array, fine_variances: Floats) -> list[NoiseModel] | 
     residuals = centred @ (precision / precision.diagonal())
     predicted, squares = centred - residuals, residuals**2 * count / (count - len(live))
     brighter = predicted > np.median(predicted, axis=0)
-    growing = (squares * brighter).sum(axis=0) > LEAST_GROWTH * (squares * ~brighter).sum(axis=0)
-    if growing.mean() < 0.5 or np.median(squares.mean(axis=0)) > MOST_UNPREDICTED:
+    growing = (squares * brighter).sum(axis=0) > MIN_GROWTH * (squares * ~brighter).sum(axis=0)
+    if growing.mean() < 0.5 or np.median(squares.mean(axis=0)) > MAX_UNPREDICTED:
         return None
 
     models = [NoiseModel.white(0)] * bands
     for index, band in enumerate(live):
-        power = min(squares[:, index].mean(), MOST_UNPREDICTED)
+        power = min(squares[:, index].mean(), MAX_UNPREDICTED)
         models[band] = NoiseModel.white(scales[index] * np.sqrt(power))
         if growing[index]:
             slope, level = _variance_line(predicted[:, index], squares[:, index])

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from imgpca.arrays import Floats
-from imgpca.noise.blocks import Blocks
+from imgpca.noise.block_spectra import Blocks
 
 SIDE = 16
-LEAST_BLOCKS = 64
-LEAST_FRAME_SIDE = 3 * SIDE  # smaller frames have no flat blocks
+MIN_BLOCKS = 64
+MIN_FRAME_SIDE = 3 * SIDE  # smaller frames have no flat blocks
 RING_EDGES = (1.2, 2.5, 4, 6, 9, 12, 16)  # in coefficients; the two slopes are left out
 RING_VOTES = np.array([1, 1.5, 2, 3, 2, 1, 0.5])
 ANCHOR = 3  # the ring near a quarter of a cycle per pixel
@@ -42,7 +42,7 @@ def measure_rings(coefficients: Floats, brightness: Floats, blocks: Blocks, chro
     energies = (masks / masks.sum(axis=-1, keepdims=True)) @ (coefficients**2).T + 1e-12
 
     # Cameras leave less noise in shadows and highlights, so each brightness is taken alone.
-    count = min(BRIGHTNESS_BINS, len(brightness) // LEAST_BLOCKS)
+    count = min(BRIGHTNESS_BINS, len(brightness) // MIN_BLOCKS)
     bins = np.array_split(np.argsort(brightness, kind="stable"), count)
     flattest, flatter, typical = np.log([_measure_bin(energies[..., b]) for b in bins]).swapaxes(
         0, 1

@@ -11,9 +11,9 @@ from imgpca.pca.moments import Moments
 from imgpca.pca.samples import require_squarable
 from imgpca.pca.solvers import solve_symmetric
 
-MOST_EXACT_FEATURES = 4096  # their scatter matrix takes 128 MiB
+MAX_EXACT_FEATURES = 4096  # their scatter matrix takes 128 MiB
 BATCH_VALUES = 2**20
-HELD_VALUES, HELD_ROWS, LEAST_HELD_ROWS = 2**25, 2048, 16
+HELD_VALUES, HELD_ROWS, MIN_HELD_ROWS = 2**25, 2048, 16
 KEPT_SHARE = 4  # a sketch keeps one direction for this many held rows
 
 
@@ -70,8 +70,8 @@ class StreamedFit:
         self._moments: Moments | None = None
         self._sketch: Sketch | None = None
         self._capacity = max(n_features, BATCH_VALUES // n_features)
-        if n_features > MOST_EXACT_FEATURES:
-            affordable = max(min(HELD_ROWS, HELD_VALUES // n_features), LEAST_HELD_ROWS)
+        if n_features > MAX_EXACT_FEATURES:
+            affordable = max(min(HELD_ROWS, HELD_VALUES // n_features), MIN_HELD_ROWS)
             rank = max(affordable // KEPT_SHARE, 2 * (k or 0))
             if 2 * rank < n_features:
                 self._capacity = max(affordable, 2 * rank)

@@ -8,10 +8,10 @@ from matplotlib.patches import Rectangle
 from numpy.typing import ArrayLike
 
 from imgpca.arrays import Floats
+from imgpca.image.stack import ImageLike, Stack, as_stack, require_same_shape
 from imgpca.options import ImageOptions
 from imgpca.plot.display import busiest_crop, mosaic, reduced, to_screen, value_range, view
 from imgpca.plot.scree import MARK, draw_scree
-from imgpca.vectorize.stack import ImageLike, Stack, as_stack, require_same_shape
 
 PANEL_INCHES = 4
 OVERVIEW_SIDE = 800

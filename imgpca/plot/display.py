@@ -3,7 +3,7 @@
 import numpy as np
 
 from imgpca.arrays import Array, Floats
-from imgpca.vectorize.stack import Stack
+from imgpca.image.stack import Stack
 
 SAMPLED_VALUES = 2**20
 

@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from imgpca.arrays import Floats
+from imgpca.image.windows import Windows
 from imgpca.models.analysis import Analysis, examples_of
 from imgpca.plot.display import mosaic, shown_channels, to_screen, value_range
 from imgpca.plot.scree import MARK
-from imgpca.vectorize.windows import Windows
 
 COLUMNS = 4
 SHOWN_SIDE = 600

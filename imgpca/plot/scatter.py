@@ -15,7 +15,7 @@ from imgpca.errors import OptionError
 from imgpca.models.analysis import Analysis
 from imgpca.text import printable
 
-MOST_POINTS, MOST_NAMED, MOST_GROUPS = 20_000, 6, 18
+MAX_POINTS, MAX_NAMED, MAX_GROUPS = 20_000, 6, 18
 LONGEST_NAME = 40
 OTHERS = (0.8, 0.8, 0.8, 1.0)
 
@@ -32,9 +32,9 @@ def scores(analysis: Analysis, *, groups: ArrayLike | None = None, title: str = 
             f"{len(analysis.scores)} samples"
         )
     points = np.pad(analysis.scores[:, :2], ((0, 0), (0, 1)))[:, :2]  # there may be one component
-    named = analysis.outliers[:MOST_NAMED]
+    named = analysis.outliers[:MAX_NAMED]
     # Shuffled, so that the last group does not cover the others.
-    drawn = np.random.default_rng(0).permutation(len(points))[:MOST_POINTS]
+    drawn = np.random.default_rng(0).permutation(len(points))[:MAX_POINTS]
     drawn = np.concatenate([drawn[~np.isin(drawn, named)], named])
     colours = _colours(labels[np.sort(drawn)])
 
@@ -47,7 +47,7 @@ def scores(analysis: Analysis, *, groups: ArrayLike | None = None, title: str = 
     first, second = [*analysis.variance_ratios[:2], 0][:2]
     axes.set_xlabel(f"score on component 1 ({first:.1%} of the variance)")
     axes.set_ylabel(f"score on component 2 ({second:.1%})")
-    count = f"{len(points):,} samples" + f", about {MOST_POINTS:,} shown" * (
+    count = f"{len(points):,} samples" + f", about {MAX_POINTS:,} shown" * (
         len(drawn) < len(points)
     )
     axes.set_title(f"{count}; outliers: {len(analysis.outliers):,}", fontsize=10)
@@ -66,7 +66,7 @@ def scores(analysis: Analysis, *, groups: ArrayLike | None = None, title: str = 
 
 
 def _colours(labels: Array) -> dict[object, tuple[float, float, float, float]]:
-    common = [label for label, _ in Counter(labels.tolist()).most_common(MOST_GROUPS)]
+    common = [label for label, _ in Counter(labels.tolist()).most_common(MAX_GROUPS)]
     shades = [index for index in range(20) if index not in (14, 15)]  # gray is for the others
     palette = colormaps["tab20"](shades[::2] + shades[1::2])
     common.sort(key=lambda label: (len(str(label)), str(label)))
@@ -76,7 +76,7 @@ def _colours(labels: Array) -> dict[object, tuple[float, float, float, float]]:
 def _ring(axes: Axes, points: Floats) -> list[Line2D]:
     for number, (x, y) in enumerate(points, 1):
         axes.plot(x, y, "o", color="black", fillstyle="none", markersize=9)
-        angle = 2 * np.pi * (number - 0.5) / MOST_NAMED  # so that neighbours' numbers stay apart
+        angle = 2 * np.pi * (number - 0.5) / MAX_NAMED  # so that neighbours' numbers stay apart
         axes.annotate(
             str(number),
             (x, y),

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from imgpca.codec.blocks.tables import TABLES
+from tools.train_tables.context_model import fit_contexts, fit_forecast
 from tools.train_tables.crops import code_crops, cut_crops
-from tools.train_tables.forecast import fit_contexts, fit_forecast
 from tools.train_tables.mixture import fit_mixture
 from tools.train_tables.start import untrained_tables
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from imgpca.arrays import Array
-from imgpca.codec.blocks.pricing import BIT_PRICE, Kit, matrices_of
+from imgpca.codec.blocks.costs import LAMBDA, Kit, matrices_of
 from imgpca.codec.blocks.search import KNEE, class_costs, survey_blocks
 from imgpca.codec.blocks.tables import (
     BORDER,
@@ -22,13 +22,13 @@ from imgpca.codec.blocks.tables import (
     SIDES,
 )
 from imgpca.codec.blocks.workspace import BLOCK, LEVEL, turn_to_plane
-from imgpca.runtime.integers import WIDTH
 from imgpca.runtime.kernels import Struct, new_struct
+from imgpca.runtime.simd.int64 import WIDTH
 from imgpca.runtime.threads import ordered_map
 from tools.train_tables.crops import SIDE, CodedCrop
 
 PASSES = 6
-MOST_BLOCKS = (200_000, 400_000, 200_000, 100_000, 30_000)
+MAX_BLOCKS = (200_000, 400_000, 200_000, 100_000, 30_000)
 NEAR_LEVEL_SHARE = 0.3  # of the blocks that the encoder cut one level larger or smaller
 
 
@@ -54,7 +54,7 @@ def fit_mixture(
                 labels = np.where(
                     np.arange(classes) < offers[:, None], costs + prices, np.inf
                 ).argmin(1)
-            prices = -0.5 * BIT_PRICE * np.log2(np.bincount(labels, minlength=classes) + 10)
+            prices = -0.5 * LAMBDA * np.log2(np.bincount(labels, minlength=classes) + 10)
             analysis = _refit(blocks, labels, analysis, tables, level)
 
     list(ordered_map(fit_level, list(zip(range(LEVELS), rng.spawn(LEVELS), strict=True)), None))
@@ -90,9 +90,9 @@ def _collect(
                     survey_blocks(block, tables, *pair, np.argwhere(chosen).copy(), 1)[0][:, 0]
                 )
                 later.append(np.full(chosen.sum(), plane % tile.shape[1] > 0))
-        if sum(map(len, found)) > MOST_BLOCKS[level]:
+        if sum(map(len, found)) > MAX_BLOCKS[level]:
             break
-    kept = rng.permutation(sum(map(len, found)))[: MOST_BLOCKS[level]]
+    kept = rng.permutation(sum(map(len, found)))[: MAX_BLOCKS[level]]
     return np.concatenate(found)[kept], np.concatenate(later)[kept]
 
 

@@ -3,14 +3,14 @@
 import numpy as np
 from scipy.fft import dct
 
-from imgpca.codec.blocks.pricing import matrices_of
+from imgpca.codec.blocks.costs import matrices_of
 from imgpca.codec.blocks.tables import (
     BORDER,
     COSINE_BITS,
     FIRST_CLASS,
     LOW,
+    MAX_FREQUENCIES,
     MIXTURE_BITS,
-    MOST_FREQUENCIES,
     ROOT,
     SIDES,
     TABLES,
@@ -23,7 +23,7 @@ def untrained_tables() -> Struct:
     tables = new_struct(TABLES)
     tables.contexts[:] = FRESH
     for level, side in enumerate(SIDES):
-        kept, low = min(side, MOST_FREQUENCIES), LOW[level]
+        kept, low = min(side, MAX_FREQUENCIES), LOW[level]
         cosines = np.zeros((ROOT, ROOT))
         cosines[:kept, :side] = np.rint(
             dct(np.eye(side), axis=0, norm="ortho")[:kept] * 2**COSINE_BITS

@@ -12,7 +12,7 @@ from imgpca.batch.records import PREVIEW, Record
 from imgpca.batch.reports.previews import CARD_SIDE
 from imgpca.text import printable
 
-MOST_ROWS = 5000
+MAX_ROWS = 5000
 
 # A column appears if any record has its field. "s" marks text.
 COLUMNS = {
@@ -52,7 +52,7 @@ def render_page(
     command: str, version: str, records: Sequence[Record], totals: Record
 ) -> Iterator[str]:
     failed_first = sorted(range(len(records)), key=lambda n: records[n]["status"] != "failed")
-    listed = [records[n] for n in failed_first[:MOST_ROWS]]
+    listed = [records[n] for n in failed_first[:MAX_ROWS]]
     names = [name for name in COLUMNS if any(r.get(name) is not None for r in listed)]
     environment = jinja2.Environment(autoescape=True, trim_blocks=True)
     environment.filters["base64"] = lambda data: b64encode(data).decode()

@@ -10,12 +10,12 @@ import numpy as np
 from PIL import Image
 
 from imgpca.arrays import Floats
-from imgpca.vectorize.stack import Stack
+from imgpca.image.stack import Stack
 
 RANGE_SIDE = 256
-CARD_SIDE, LEAST_CROP_SIDE = 300, 60
+CARD_SIDE, MIN_CROP_SIDE = 300, 60
 PREVIEW_BYTES = 48_000_000  # of pixels, before PNG shrinks them and base64 adds a third
-MOST_PREVIEWS = PREVIEW_BYTES // (6 * LEAST_CROP_SIDE**2)
+MAX_PREVIEWS = PREVIEW_BYTES // (6 * MIN_CROP_SIDE**2)
 
 
 class Previews(NamedTuple):
@@ -27,8 +27,8 @@ class Previews(NamedTuple):
     @classmethod
     def of(cls, paths: Sequence[Path]) -> Self:
         """Smaller crops for more images, so that the page stays quick to open and small to send."""
-        most = max(math.isqrt(PREVIEW_BYTES // (6 * len(paths))), LEAST_CROP_SIDE)
-        return cls(frozenset(paths[:MOST_PREVIEWS]), CARD_SIDE // math.ceil(CARD_SIDE / most))
+        most = max(math.isqrt(PREVIEW_BYTES // (6 * len(paths))), MIN_CROP_SIDE)
+        return cls(frozenset(paths[:MAX_PREVIEWS]), CARD_SIDE // math.ceil(CARD_SIDE / most))
 
 
 class Preview(NamedTuple):

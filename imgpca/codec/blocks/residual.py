@@ -3,16 +3,16 @@
 import numpy as np
 
 from imgpca.arrays import Array
-from imgpca.codec.blocks.border import (
+from imgpca.codec.blocks.intra import (
     CORRECTION_BITS,
     follow_guide,
     meet_guide,
     read_border,
 )
-from imgpca.codec.blocks.tables import BORDER, MOST_FREQUENCIES, ROOT, SCORES, STEP
+from imgpca.codec.blocks.tables import BORDER, MAX_FREQUENCIES, ROOT, SCORES, STEP
 from imgpca.codec.blocks.transform import GAIN_BITS, leading, load_block, to_frequencies
-from imgpca.runtime.integers import WIDTH, item, load, splat, store, total
 from imgpca.runtime.kernels import Struct, subroutine
+from imgpca.runtime.simd.int64 import WIDTH, item, load, splat, store, total
 
 LARGEST_CORRECTION = (1 << CORRECTION_BITS) - 1
 
@@ -38,7 +38,7 @@ def read_residual(
             rest = load(block.samples, place) - followed - splat(block.border_mean)
             store(block.samples, place, rest)
             squares += rest * rest >> 8
-    to_frequencies(block, tables, block.samples, min(side, MOST_FREQUENCIES))
+    to_frequencies(block, tables, block.samples, min(side, MAX_FREQUENCIES))
 
     border, scan = BORDER[level], tables.scan[level]
     for index in range(border):
@@ -47,7 +47,7 @@ def read_residual(
         values[border + index] = np.float32(
             item(block.frequencies, item(scan, index))
         ) * np.float32(1 / STEP)
-    if side <= MOST_FREQUENCIES:
+    if side <= MAX_FREQUENCIES:
         return 0.0
     lost = 256.0 * total(squares) / STEP**2
     for index in range(SCORES[level]):

@@ -6,20 +6,20 @@ from typing import NamedTuple
 import numpy as np
 
 from imgpca.arrays import Array
-from imgpca.codec.blocks.pricing import BIT_PRICE, Kit, matrices_of
+from imgpca.codec.blocks.costs import LAMBDA, Kit, matrices_of
 from imgpca.codec.blocks.residual import read_residual
 from imgpca.codec.blocks.tables import BORDER, CLASS_BITS, LEVELS, LOW, SCORES
 from imgpca.codec.blocks.workspace import NONE, UNIT_BITS
-from imgpca.runtime.integers import wide
 from imgpca.runtime.kernels import Struct, lean_kernel, subroutine
+from imgpca.runtime.simd.int64 import wide
 
 CHUNK_VALUES = 2**17
 GUIDE_SHIFT = 8  # a candidate is guide << GUIDE_SHIFT | class
 # A score t, in steps, costs about KNEE * log2(1 + t**2 / KNEE): its error if small, else its bits.
 KNEE = 0.25
-BLOCK_PRICE = 3 * BIT_PRICE
-GUIDE_PRICE = 2 * BIT_PRICE
-LEAST_TO_SPLIT = 30 * BIT_PRICE
+BLOCK_PRICE = 3 * LAMBDA
+GUIDE_PRICE = 2 * LAMBDA
+MIN_TO_SPLIT = 30 * LAMBDA
 MIDDLE_LEVEL = 2
 
 
@@ -106,12 +106,12 @@ def _survey_outwards(
     """Start in the middle, and go on to smaller or larger blocks where the last step paid."""
     surveys = {MIDDLE_LEVEL: survey(MIDDLE_LEVEL, True)}
     margin, middle = breadth.first_margin, surveys[MIDDLE_LEVEL].rough
-    finer, coarser = middle > LEAST_TO_SPLIT, np.ones(middle.shape, bool)
+    finer, coarser = middle > MIN_TO_SPLIT, np.ones(middle.shape, bool)
     for level in range(MIDDLE_LEVEL - 1, breadth.least_level - 1, -1):
         surveys[level] = survey(level, _spread(finer))
         own, whole = surveys[level].rough, surveys[level + 1].rough
         paid = _spread(_quartets(own) <= _with_margin(whole, margin), own.shape)
-        finer = paid & np.isfinite(own) & (own > LEAST_TO_SPLIT)
+        finer = paid & np.isfinite(own) & (own > MIN_TO_SPLIT)
         if level == MIDDLE_LEVEL - 1:
             coarser = whole <= _with_margin(_quartets(own), margin)
     for level in range(MIDDLE_LEVEL + 1, LEVELS):
@@ -199,7 +199,7 @@ def _survey(
         for guide in range(guides):
             lost = read_residual(block, tables, planes, sources, guide, values)
             side_price = BLOCK_PRICE + (GUIDE_PRICE if guide else 0.0)
-            side_price += BIT_PRICE * 2 * min(abs(block.correction), 2)
+            side_price += LAMBDA * 2 * min(abs(block.correction), 2)
             fixed[number, guide] = lost + side_price + _cost(values[width:])
             target = inputs[number, guide]
             for index in range(width):

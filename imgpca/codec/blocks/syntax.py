@@ -6,8 +6,7 @@ each value that it decides has too few bits to leave the range of its table.
 """
 
 from imgpca.arrays import Array
-from imgpca.codec.blocks.border import CORRECTION_BITS, follow_guide, meet_guide, read_border
-from imgpca.codec.blocks.forecast import (
+from imgpca.codec.blocks.context_model import (
     forecast,
     forget,
     look_ahead,
@@ -15,6 +14,7 @@ from imgpca.codec.blocks.forecast import (
     remember,
     start_forecast,
 )
+from imgpca.codec.blocks.intra import CORRECTION_BITS, follow_guide, meet_guide, read_border
 from imgpca.codec.blocks.tables import (
     CLASS_BITS,
     CLASS_ROWS,
@@ -44,8 +44,8 @@ from imgpca.codec.blocks.workspace import (
     unit_position,
 )
 from imgpca.codec.range_coder import code_bit, code_flag, code_number, code_raw, overrun
-from imgpca.runtime.integers import bit_length, wide
 from imgpca.runtime.kernels import Struct, inlined, lean_kernel, spliced, subroutine
+from imgpca.runtime.simd.int64 import bit_length, wide
 
 ROOT_UNITS = (ROOT >> UNIT_BITS) ** 2
 MAGNITUDE_BITS = 22

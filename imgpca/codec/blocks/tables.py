@@ -20,11 +20,11 @@ STEP_BITS = 6  # planes hold 64ths of a quantiser step
 STEP = 1 << STEP_BITS
 LARGEST_SAMPLE = 1 << 24
 COSINE_BITS, MIXTURE_BITS = 20, 10
-MOST_FREQUENCIES = 32
-MOST_SCORES = MOST_FREQUENCIES**2
+MAX_FREQUENCIES = 32
+MAX_SCORES = MAX_FREQUENCIES**2
 
 SIDES = 4 << np.arange(LEVELS)
-SCORES = np.minimum(SIDES, MOST_FREQUENCIES) ** 2
+SCORES = np.minimum(SIDES, MAX_FREQUENCIES) ** 2
 BORDER = 6 * SIDES + 4
 LOW = np.array([16, 64, 128, 128, 64])
 CLASS_BITS = np.array([4, 5, 4, 3, 1])
@@ -63,9 +63,9 @@ TABLES = np.dtype(
         ("readouts", "i2", (3, HIDDEN)),
         ("biases", "i8", (3,)),
         ("contexts", "i4", (CONTEXT_ROWS, ROW)),
-        ("scan", "i2", (LEVELS, MOST_SCORES)),  # as row * ROOT + column
-        ("homes", "i2", (CLASSES, MOST_SCORES)),  # the frequency that a score is most like
-        ("strengths", "i1", (CLASSES, MOST_SCORES)),  # its typical size, on a log scale
+        ("scan", "i2", (LEVELS, MAX_SCORES)),  # as row * ROOT + column
+        ("homes", "i2", (CLASSES, MAX_SCORES)),  # the frequency that a score is most like
+        ("strengths", "i1", (CLASSES, MAX_SCORES)),  # its typical size, on a log scale
     ],
     align=True,
 )

@@ -10,13 +10,13 @@ from imgpca.codec.blocks.tables import (
     LARGEST_SAMPLE,
     LOW,
     MATRIX_SIZES,
+    MAX_FREQUENCIES,
     MIXTURE_BITS,
-    MOST_FREQUENCIES,
     ROOT,
     STEP,
 )
-from imgpca.runtime.integers import WIDTH, clamp, item, load, splat, store
 from imgpca.runtime.kernels import Struct, inlined, subroutine
+from imgpca.runtime.simd.int64 import WIDTH, clamp, item, load, splat, store
 
 LARGEST_PRODUCT = 1 << 30
 GAIN_BITS = 6
@@ -67,7 +67,7 @@ def to_frequencies(block: Struct, tables: Struct, square: Array, kept: int) -> N
 def rebuild(block: Struct, tables: Struct, planes: Array) -> None:
     """Write the block into its plane, from its border, class, scores and guide."""
     level, side = block.level, 4 << block.level
-    kept, border, low = min(side, MOST_FREQUENCIES), BORDER[level], LOW[level]
+    kept, border, low = min(side, MAX_FREQUENCIES), BORDER[level], LOW[level]
     scan, frequencies = tables.scan[level], block.frequencies
     # The scan goes by diagonals, so few scores leave the higher frequencies zero.
     kept = min(kept, WIDTH) if block.count <= WIDTH * (WIDTH + 1) // 2 else kept

@@ -2,19 +2,19 @@
 
 import numpy as np
 
-from imgpca.codec.blocks.forecast import forecast, forget, look_ahead, remember
+from imgpca.codec.blocks.context_model import forecast, forget, look_ahead, remember
 from imgpca.codec.blocks.tables import (
     BORDER,
     END,
     END_ROWS,
     MAGNITUDE,
     MAGNITUDE_ROWS,
-    MOST_FREQUENCIES,
+    MAX_FREQUENCIES,
 )
 from imgpca.codec.blocks.transform import NEXT_STATE
 from imgpca.codec.range_coder import half_octave
-from imgpca.runtime.integers import wide
 from imgpca.runtime.kernels import Struct, inlined, subroutine
+from imgpca.runtime.simd.int64 import wide
 
 STATES = len(NEXT_STATE)
 # For each state and parity, the state that leads to it.
@@ -22,7 +22,7 @@ LAST_STATE = np.argsort(NEXT_STATE, axis=0)
 LARGEST_SCORE = 2.0**22
 SIGNIFICANT = 1.1  # a score under this many steps is expected to become zero
 
-_MOST = MOST_FREQUENCIES**2
+_MOST = MAX_FREQUENCIES**2
 TRELLIS = np.dtype(
     [
         ("values", "f4", (int(BORDER.max()) + _MOST,)),

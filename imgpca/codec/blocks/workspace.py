@@ -8,12 +8,12 @@ from imgpca.codec.blocks.tables import (
     BORDER,
     HIDDEN,
     LOW,
-    MOST_FREQUENCIES,
+    MAX_FREQUENCIES,
     ROOT,
     SCORE_FEATURES,
 )
-from imgpca.runtime.integers import WIDTH
 from imgpca.runtime.kernels import Struct, inlined
+from imgpca.runtime.simd.int64 import WIDTH
 
 NONE = -1
 UNIT_BITS = 2
@@ -24,7 +24,7 @@ MAP_FIELDS = 6
 # Squares are flat arrays of ROOT columns. Frequencies start at ORIGIN, so that those near an
 # edge have zeros for neighbours.
 ORIGIN = 3 * ROOT
-_SQUARE, _SPECTRUM = (ROOT * ROOT,), (ORIGIN + (MOST_FREQUENCIES + 3) * ROOT,)
+_SQUARE, _SPECTRUM = (ROOT * ROOT,), (ORIGIN + (MAX_FREQUENCIES + 3) * ROOT,)
 _BORDER_ROOM = int(BORDER.max() + LOW.max())
 
 BLOCK = np.dtype(
@@ -54,7 +54,7 @@ BLOCK = np.dtype(
         ("rows", "i8", (BLOCK_FEATURES + 1 + SCORE_FEATURES + 1,)),
         ("block_sums", "i4", (HIDDEN,)),
         ("hidden", "i4", (HIDDEN,)),
-        ("scores", "i8", (MOST_FREQUENCIES**2,)),
+        ("scores", "i8", (MAX_FREQUENCIES**2,)),
         ("inputs", "i4", (_BORDER_ROOM,)),  # the border, then scores' values
         ("guide_border", "i4", (_BORDER_ROOM,)),
         ("low", "i4", (int(LOW.max()),)),
@@ -64,7 +64,7 @@ BLOCK = np.dtype(
         ("frequencies", "i4", _SQUARE),
         ("own_spectrum", "i4", _SPECTRUM),
         ("rough_spectrum", "i4", _SPECTRUM),
-        ("spectra", "i4", (3, MOST_FREQUENCIES * ROOT)),  # of the neighbours, and of each guide
+        ("spectra", "i4", (3, MAX_FREQUENCIES * ROOT)),  # of the neighbours, and of each guide
     ],
     align=True,
 )

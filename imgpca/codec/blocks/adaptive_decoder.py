@@ -1,0 +1,44 @@
+"""The BLKS chunk: a PCA across channels, whose score images go through the block coder."""
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from imgpca.arrays import Array
+from imgpca.codec.basis import Basis
+from imgpca.codec.blocks.tables import TABLE_SET, built_in_tables
+from imgpca.codec.blocks.tile_decoder import decode_tile
+from imgpca.codec.container import Reader, damaged, newer
+from imgpca.codec.tiles import Tile, extent, read_tiles
+from imgpca.runtime.progress import counted
+from imgpca.runtime.threads import ordered_map
+
+MAX_CHANNELS = 4096
+
+
+def decode(reader: Reader, shape: tuple[int, ...], dtype: DTypeLike, workers: int | None) -> Array:
+    k, table_set = reader.varint(), reader.varint()
+    if table_set != TABLE_SET:
+        raise newer(f"table set {table_set}")
+    if not k <= shape[3] <= MAX_CHANNELS:
+        raise damaged("it claims more components than there can be")
+    basis, tables = Basis.read(reader, k, (1, 1, shape[3])), built_in_tables()
+    tasks = read_tiles(reader, shape)
+
+    def decode_one(task: tuple[Tile, bytes]) -> Array:
+        frames, height, width = extent(task[0])
+        planes, _ = decode_tile(task[1], (frames, k, height, width), tables)
+        return to_pixels(planes, basis, task[0], dtype)
+
+    pixels = np.empty(shape, dtype)
+    parts = counted(ordered_map(decode_one, tasks, workers), len(tasks))
+    for (tile, _), part in zip(tasks, parts, strict=True):
+        pixels[tile] = part
+    return pixels
+
+
+def to_pixels(planes: Array, basis: Basis, tile: Tile, dtype: DTypeLike) -> Array:
+    frames, height, width = extent(tile)
+    stride = planes.shape[2]
+    scores = planes.reshape(frames, basis.k, height * stride).swapaxes(0, 1)
+    samples = basis.combine(scores.reshape(basis.k, frames * height * stride), dtype)
+    return samples.reshape(frames, height, stride, -1)[:, :, :width]

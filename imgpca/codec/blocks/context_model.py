@@ -1,0 +1,169 @@
+"""How large the next score will be, and whether it is the last, from what is decoded already.
+
+Each feature picks a row of a trained table. The rows are summed, cut off at zero, and weighed
+into one number, which chooses the adaptive context.
+"""
+
+from imgpca.arrays import Array
+from imgpca.codec.blocks.tables import (
+    BLOCK_FEATURES,
+    CLASS_EMBEDDINGS,
+    FEATURE_RANGE,
+    FIRST_CLASS,
+    HIDDEN,
+    MAGNITUDE,
+    MAGNITUDE_LEVELS,
+    MAX_FREQUENCIES,
+    MAX_SCORES,
+    PLACE_EMBEDDINGS,
+    ROOT,
+    STEP_BITS,
+)
+from imgpca.codec.blocks.transform import load_block, to_frequencies
+from imgpca.codec.blocks.workspace import ENERGY, MAP_FIELDS, NONE, ORIGIN, UNIT_BITS
+from imgpca.codec.range_coder import ROW, half_octave
+from imgpca.runtime.kernels import Struct, inlined, subroutine
+from imgpca.runtime.simd.int64 import WIDTH, clamp, item, load, splat, store, total
+
+READOUT_BITS = 16
+LARGEST_MAGNITUDE = 1 << 20
+FIRST_SCORE_ROW = BLOCK_FEATURES + 1
+SPECTRUM = MAX_FREQUENCIES * ROOT
+
+
+@subroutine
+def start_forecast(block: Struct, tables: Struct, maps: Array) -> None:
+    """Take in what holds for the whole block. `forecast` can then tell whether it is empty."""
+    top, left, units = block.y >> UNIT_BITS, block.x >> UNIT_BITS, 1 << block.level
+    first, second = block.guides[0], block.guides[1]
+    has_guide = 2 if block.guide else 0 if first == NONE else 1
+    features = (
+        (block.level * 2 + block.later_channel) * 3 + has_guide,
+        block.roughness,
+        _energy(maps, block.plane if top else NONE, top - 1, left, 1, units),
+        _energy(maps, block.plane if left else NONE, top, left - 1, units, 1),
+        _energy(maps, first, top, left, units, units),
+        _energy(maps, second, top, left, units, units),
+        (
+            min(half_octave(abs(block.gain)), 13) + 14 * (block.correction != 0) + 4
+            if block.guide
+            else block.spectra_used
+        ),
+    )
+    klass = item(FIRST_CLASS, block.level) + block.klass
+    block.rows[BLOCK_FEATURES] = CLASS_EMBEDDINGS + klass
+    sums = load(tables.embeddings, (CLASS_EMBEDDINGS + klass) * HIDDEN)
+    for feature in range(BLOCK_FEATURES):
+        block.rows[feature] = _row(feature, features[feature])
+        sums += load(tables.embeddings, block.rows[feature] * HIDDEN)
+    store(block.block_sums, 0, sums)
+    store(block.hidden, 0, sums)
+    block.first_score = klass * MAX_SCORES
+    block.quick_mean = block.slow_mean = 0
+
+
+@subroutine
+def read_spectra(block: Struct, tables: Struct, planes: Array) -> None:
+    """Measure the low frequencies of the squares above and to the left, and of each guide."""
+    y, x, side = block.y, block.x, 4 << block.level
+    kept, rough = min(side, WIDTH), block.rough_spectrum
+    for number in range(block.spectra_used):
+        plane = block.guides[number - 1] if number else block.plane if y or x else NONE
+        for row in range(kept + 1):
+            store(rough, ORIGIN + row * ROOT, splat(0))
+        for source in range(0 if plane == NONE else 1 if number else 2):
+            top, left = y, x
+            if not number:  # a lone neighbour stands in for the missing one
+                top, left = (y - side, x) if y and not (source and x) else (y, x - side)
+            load_block(block, planes, plane, top, left, block.samples)
+            to_frequencies(block, tables, block.samples, kept)
+            block.frequencies[0] = max(abs(block.frequencies[1]), abs(block.frequencies[ROOT]))
+            for place in range(0, kept * ROOT, ROOT):
+                sizes: Array = abs(load(block.frequencies, place))
+                store(rough, ORIGIN + place, load(rough, ORIGIN + place) + (sizes >> STEP_BITS - 2))
+        for place in range(0, kept * ROOT, ROOT):
+            cell = ORIGIN + place
+            beside: Array = load(rough, cell - 1) + load(rough, cell + 1)
+            beside += load(rough, cell - ROOT) + load(rough, cell + ROOT)
+            smoothed: Array = load(rough, cell) * splat(4 if number else 2) + beside
+            store(block.spectra, number * SPECTRUM + place, smoothed >> 2)
+
+
+@inlined
+def look_ahead(block: Struct, tables: Struct, index: int) -> None:
+    """Take in what bears on score `index`. `forecast` can then tell its size and if it is last."""
+    home = item(tables.homes, block.first_score + index)
+    own, cell = block.own_spectrum, ORIGIN + home
+    corners = item(own, cell - ROOT - 1) + item(own, cell - ROOT + 1)
+    corners += item(own, cell + ROOT - 1) + item(own, cell + ROOT + 1)
+    place = PLACE_EMBEDDINGS + block.level * FEATURE_RANGE + half_octave(index)
+    block.rows[-1] = place
+    sums = load(block.block_sums, 0) + load(tables.embeddings, place * HIDDEN)
+    sums += _embedding(block, tables, 0, item(tables.strengths, block.first_score + index))
+    sums += _embedding(block, tables, 1, half_octave(_beside(own, cell, 1)))
+    sums += _embedding(block, tables, 2, half_octave(_beside(own, cell, 2) + corners))
+    sums += _embedding(block, tables, 3, half_octave(block.quick_mean >> 5))
+    sums += _embedding(block, tables, 4, half_octave(block.slow_mean >> 3))
+    for number in range(block.spectra_used):
+        level = half_octave(item(block.spectra, number * SPECTRUM + home))
+        sums += _embedding(block, tables, 5 + number, level)
+    store(block.hidden, 0, sums)
+
+
+@inlined
+def forecast(block: Struct, tables: Struct, output: int) -> int:
+    active = clamp(load(block.hidden, 0), 0, 1 << 20)
+    value = total(active * load(tables.readouts, output * HIDDEN)) + item(tables.biases, output)
+    return max(
+        0, min(value >> READOUT_BITS, (MAGNITUDE_LEVELS if output == MAGNITUDE else ROW) - 1)
+    )
+
+
+@inlined
+def remember(block: Struct, tables: Struct, index: int, steps: int) -> None:
+    """Note the size of score `index`, in quantiser steps."""
+    steps = min(steps, LARGEST_MAGNITUDE)
+    block.own_spectrum[ORIGIN + item(tables.homes, block.first_score + index)] = steps
+    block.quick_mean += (steps << 8) - block.quick_mean >> 2
+    block.slow_mean += (steps << 8) - block.slow_mean >> 4
+
+
+@subroutine
+def forget(block: Struct) -> None:
+    kept = min(4 << block.level, MAX_FREQUENCIES)
+    for row in range(kept):
+        for column in range(0, kept, WIDTH):
+            store(block.own_spectrum, ORIGIN + row * ROOT + column, splat(0))
+
+
+@inlined
+def _embedding(block: Struct, tables: Struct, feature: int, value: int) -> Array:
+    row = _row(BLOCK_FEATURES + feature, value)
+    block.rows[FIRST_SCORE_ROW + feature] = row
+    return load(tables.embeddings, row * HIDDEN)
+
+
+@inlined
+def _beside(spectrum: Array, cell: int, distance: int) -> int:
+    across = item(spectrum, cell - distance) + item(spectrum, cell + distance)
+    return across + item(spectrum, cell - distance * ROOT) + item(spectrum, cell + distance * ROOT)
+
+
+@inlined
+def _row(feature: int, value: int) -> int:
+    return feature * FEATURE_RANGE + min(value, FEATURE_RANGE - 1)
+
+
+@subroutine
+def _energy(maps: Array, plane: int, top: int, left: int, height: int, width: int) -> int:
+    """0 where there is no plane; else one more than the level of these units' mean energy."""
+    if plane == NONE:
+        return 0
+    bottom, right = min(top + height, maps.shape[1]), min(left + width, maps.shape[2])
+    summed = 0
+    for y in range(top, bottom):
+        for x in range(left, right):
+            summed += item(
+                maps, ((plane * maps.shape[1] + y) * maps.shape[2] + x) * MAP_FIELDS + ENERGY
+            )
+    return 1 + half_octave(summed // ((bottom - top) * (right - left)))

@@ -1,0 +1,1 @@
+"""Exact coding of values, and the coder that rounds to levels first."""

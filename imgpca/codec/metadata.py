@@ -1,0 +1,200 @@
+"""The "srcs" chunk: the files that went in, so that each can be given back as it came.
+
+docs/format-metadata.md describes the bytes.
+"""
+
+import math
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from imgpca.codec.container import Reader, damaged, float64, newer, sized, varint
+from imgpca.image.picture import Metadata, TiffLayout, TiffTag, valid_dpi
+
+TAG = b"srcs"
+STORED, DEFLATED = 0, 1
+END = 0
+# A stream may inflate to this much, so that the work of reading follows the size of the file.
+FREE_BYTES, MAX_INFLATION = 2**20, 64
+
+
+@dataclass(frozen=True)
+class Member:
+    """The next `frames` frames of the stack. Only the members of an archive have names."""
+
+    name: str
+    frames: int
+    metadata: Metadata
+
+
+def _encode_text(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def _decode_text(value: bytes) -> str:
+    return value.decode(errors="surrogateescape")
+
+
+def _list_of(read_item: Callable[[Reader], Any]) -> Callable[[bytes], tuple[Any, ...]]:
+    def read_items(value: bytes) -> tuple[Any, ...]:
+        reader, items = Reader(value), []
+        while not reader.finished:
+            items.append(read_item(reader))
+        return tuple(items)
+
+    return read_items
+
+
+def _decode_dpi(value: bytes) -> tuple[float, float] | None:
+    reader = Reader(value)
+    return valid_dpi(reader.float64(), reader.float64())
+
+
+def _read_duration(reader: Reader) -> float:
+    if not 0 <= (duration := reader.float64()) < math.inf:
+        raise damaged("a frame has no sound duration")
+    return duration
+
+
+def _encode_blocks(blocks: Iterable[tuple[str, bytes]]) -> bytes:
+    return b"".join(sized(_encode_text(name)) + sized(data) for name, data in blocks)
+
+
+def _read_block(reader: Reader) -> tuple[str, bytes]:
+    return _decode_text(reader.sized()), reader.sized()
+
+
+def _encode_tags(tags: Iterable[TiffTag]) -> bytes:
+    return b"".join(varint(tag.page, tag.code, tag.type) + sized(tag.value) for tag in tags)
+
+
+def _read_tag(reader: Reader) -> TiffTag:
+    return TiffTag(reader.varint(), reader.varint(), reader.varint(), reader.sized())
+
+
+def _encode_layout(layout: TiffLayout) -> bytes:
+    texts = map(_encode_text, (layout.axes, layout.page_axes, layout.dtype))
+    lists = layout.shape, layout.extra_samples, layout.page_order, layout.tile
+    parts = [*texts, *(varint(*numbers) for numbers in lists)]
+    flags = layout.flipped + 2 * layout.masked
+    return b"".join(map(sized, parts)) + varint(layout.photometric, flags, layout.file_pages)
+
+
+def _decode_layout(value: bytes) -> TiffLayout:
+    reader = Reader(value)
+    axes, page_axes, dtype = (_decode_text(reader.sized()) for _ in range(3))
+    shape, extra_samples, order, tile = (_list_of(Reader.varint)(reader.sized()) for _ in range(4))
+    photometric, flags, file_pages = (reader.varint() for _ in range(3))
+    if not (
+        len(page_axes) <= len(axes) == len(shape) <= 32
+        and page_axes in ("YX", "YXS", "SYX")
+        and sorted(order) == list(range(len(order)))
+        and len(order) in (0, math.prod(shape[: -len(page_axes)]))
+        and len(tile) in (0, 2)
+    ):
+        raise damaged("its TIFF layout contradicts itself")
+    return TiffLayout(
+        axes=axes,
+        shape=shape,
+        dtype=dtype,
+        page_axes=page_axes,
+        photometric=photometric,
+        extra_samples=extra_samples,
+        page_order=order,
+        tile=tile,
+        flipped=bool(flags & 1),
+        masked=bool(flags & 2),
+        file_pages=file_pages,
+    )
+
+
+class _Coding(NamedTuple):
+    encode: Callable[[Any], bytes]
+    decode: Callable[[bytes], Any]
+
+
+_TEXT = _Coding(_encode_text, _decode_text)
+_NUMBER = _Coding(varint, lambda value: Reader(value).varint())
+_FLAG = _Coding(varint, lambda value: bool(Reader(value).varint()))
+_BYTES = _Coding(bytes, bytes)
+
+# Files store these numbers, so none is ever changed or used again.
+FIELDS = {
+    1: ("name", _TEXT),
+    2: ("frames", _NUMBER),
+    3: ("format", _TEXT),
+    4: ("lossy", _FLAG),
+    5: ("cmyk", _FLAG),
+    6: ("premultiplied", _FLAG),
+    7: ("max_value", _NUMBER),
+    8: ("coded_bits", _NUMBER),
+    9: ("exif", _BYTES),
+    10: ("xmp", _BYTES),
+    11: ("icc_profile", _BYTES),
+    12: ("dpi", _Coding(lambda dpi: float64(*dpi), _decode_dpi)),
+    13: ("durations", _Coding(lambda times: float64(*times), _list_of(_read_duration))),
+    14: ("plays", _NUMBER),
+    15: ("blocks", _Coding(_encode_blocks, _list_of(_read_block))),
+    16: ("tiff_layout", _Coding(_encode_layout, _decode_layout)),
+    17: ("tiff_tags", _Coding(_encode_tags, _list_of(_read_tag))),
+}
+DEFAULTS = {"name": "", "frames": 1, **vars(Metadata())}
+
+
+def write_members(members: Sequence[Member]) -> bytes:
+    """Each member lists only the fields in which it differs from the one before."""
+    parts, previous = [], DEFAULTS
+    for member in members:
+        values = {"name": member.name, "frames": member.frames, **vars(member.metadata)}
+        for number, (field, coding) in FIELDS.items():
+            if (value := values[field]) != previous[field]:
+                encoded = b"" if value == DEFAULTS[field] else coding.encode(value)
+                parts += [varint(number), sized(encoded)]
+        parts.append(varint(END))
+        previous = values
+    body = b"".join(parts)
+    least_bytes = -((FREE_BYTES - len(body)) // MAX_INFLATION)
+    deflated = zlib.compress(body, 9, -zlib.MAX_WBITS).ljust(least_bytes, b"\0")
+    return min(varint(STORED) + body, varint(DEFLATED) + deflated, key=len)
+
+
+def read_members(payload: bytes, frames: int) -> list[Member]:
+    reader = Reader(_body(payload))
+    members: list[Member] = []
+    values, names = dict(DEFAULTS), set()
+    while not reader.finished:
+        while (number := reader.varint()) != END:
+            encoded = reader.sized()
+            if number in FIELDS:
+                field, coding = FIELDS[number]
+                values[field] = coding.decode(encoded) if encoded else DEFAULTS[field]
+        about = dict(values)
+        member = Member(about.pop("name"), about.pop("frames"), Metadata(**about))
+        if member.name in names:
+            raise damaged("two of its files have one name")
+        frames -= member.frames
+        if frames < 0 or not member.frames:
+            break
+        names.add(member.name)
+        members.append(member)
+    if frames or not reader.finished:
+        raise damaged("its files do not add up to its frames")
+    return members
+
+
+def _body(payload: bytes) -> bytes:
+    method, stream = Reader(payload).take(1)[0], payload[1:]
+    if method == STORED:
+        return stream
+    if method != DEFLATED:
+        raise newer(f"method {method} for its list of files")
+    inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+    most_bytes = FREE_BYTES + MAX_INFLATION * len(stream)
+    try:
+        body = inflater.decompress(stream, most_bytes + 1)
+    except zlib.error as error:
+        raise damaged("its list of files does not inflate") from error
+    if not inflater.eof or len(body) > most_bytes:
+        raise damaged("its list of files has the wrong length")
+    return body

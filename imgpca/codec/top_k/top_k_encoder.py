@@ -1,0 +1,106 @@
+"""The textbook coder: quantise the mean, basis and scores of one PCA."""
+
+import math
+
+import numpy as np
+
+from imgpca.arrays import Array
+from imgpca.codec.container import Chunk, sized, varint
+from imgpca.codec.lossless.planes import encode_planes
+from imgpca.codec.original import Original
+from imgpca.codec.parts import TOP_K, Part
+from imgpca.codec.quantising import LARGEST_VALUE, RoundedPCA, round_pca, singular_values
+from imgpca.codec.rate import Attempt, Guess
+from imgpca.codec.top_k.top_k_decoder import Factors, score_planes
+from imgpca.image.windows import Block, Windows
+from imgpca.models.fitting import describe, fit_top_k, fit_windows, rebuild, windows_for
+from imgpca.models.gaps import completed
+from imgpca.options import CompressOptions
+from imgpca.pca.decomposition import Decomposition
+from imgpca.runtime.threads import ordered_map
+
+# Rounding a little towards zero saves more bits than it adds error.
+ROUNDING = 0.38
+
+
+class TopKCoder:
+    """Without a `k`, the step decides how many components pay."""
+
+    def __init__(
+        self,
+        source: Original,
+        mode: str,
+        windows: Windows,
+        fit: Decomposition,
+        k: int | None,
+        spread: float,
+    ) -> None:
+        self.source, self.mode, self.windows, self.fit, self.k = source, mode, windows, fit, k
+        # No score is longer than the diagonal of the cube that holds all windows.
+        self.coarsest = 4 * spread * math.sqrt(windows.n_features)
+        self.finest = max(self.coarsest / LARGEST_VALUE, 0.01 * source.resolution)
+
+    def unquantised_error(self) -> float:
+        source, k = self.source, len(self.fit.components) if self.k is None else self.k
+        given = source.pixels, source.stack.missing, self.windows, self.fit, np.ones(k)
+        return source.error_of(rebuild(*given, source.pixels.dtype, source.workers))
+
+    def guess_for_error(self, error: float) -> Guess:
+        return Guess(math.sqrt(12 * error) * (1 if self.k is None else 0.3) or 0.2)
+
+    def guess_for_size(self, size: float) -> Guess:
+        return Guess(self.source.spread / 16)
+
+    def attempt(self, step: float) -> Attempt:
+        k = self._worthwhile_components(step) if self.k is None else self.k
+        return self._attempt_of(self._quantise(step, k))
+
+    def _attempt_of(self, factors: Factors) -> Attempt:
+        source = self.source
+        return Attempt(
+            self.mode,
+            describe(self.fit, factors.basis.k, self.windows),
+            lambda: source.error_of(factors.to_pixels(source.pixels.dtype, source.workers)),
+            lambda: self._write(factors),
+        )
+
+    def _worthwhile_components(self, step: float) -> int:
+        """How many components gain more than their scores and vector cost at this step."""
+        edge = math.sqrt(self.fit.n_samples) / 3 + math.sqrt(self.windows.n_features)
+        return int((singular_values(self.fit) > 0.45 * step * edge).sum())
+
+    def _round(self, step: float, k: int) -> RoundedPCA:
+        return round_pca(self.fit, k, self.windows.sample_shape, self.source.middle, step, step)
+
+    def _quantise(self, step: float, k: int) -> Factors:
+        source, windows, rounded = self.source, self.windows, self._round(step, k)
+
+        def score_block(block: Block) -> Array:
+            samples = windows.gather(source.pixels, block)
+            samples = completed(samples, source.stack.missing, windows, block, self.fit)
+            exact = rounded.scores_of(samples)
+            whole: Array = np.trunc(exact + np.copysign(ROUNDING, exact))
+            return whole.clip(-LARGEST_VALUE, LARGEST_VALUE)
+
+        scores, blocks = np.empty((k, windows.n_samples), np.int32), windows.blocks()
+        parts = ordered_map(score_block, blocks, source.workers)
+        for block, part in zip(blocks, parts, strict=True):
+            scores[:, block.samples] = part
+        return Factors(windows, rounded.basis, scores)
+
+    def _write(self, factors: Factors) -> Part:
+        windows, k = factors.windows, factors.basis.k
+        scores = encode_planes(factors.scores.reshape(score_planes(windows, k)))
+        start = varint(windows.shape[0], k, *windows.size)
+        return Part(Chunk(TOP_K, start + factors.basis.to_bytes() + sized(scores)))
+
+
+def fitted_coder(source: Original, mode: str, options: CompressOptions) -> TopKCoder:
+    """The coder for the image's own PCA."""
+    stack, k = source.stack, None
+    windows = windows_for(mode, stack.pixels.shape, options, overlap=False)
+    if options.top_k:
+        fit, k = fit_top_k(stack, windows, options)
+    else:
+        fit = fit_windows(stack.filled, stack.missing, windows, source.workers)
+    return TopKCoder(source, mode, windows, fit, k, source.spread)

@@ -1,0 +1,286 @@
+"""Filter groups of patches, and add them up where they came from."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from imgpca.arrays import Array
+from imgpca.denoising.nonlocal_pca.algebra import invert, multiply, transpose, upper_gram
+from imgpca.denoising.nonlocal_pca.matching import (
+    SPARE_COLUMNS,
+    SPARE_ROWS,
+    distance_penalties,
+    find_group,
+)
+from imgpca.denoising.nonlocal_pca.schedules import Pass
+from imgpca.runtime.kernels import lean_kernel
+from imgpca.runtime.simd.float32 import LANES, lane_matrix, load, splat, store, total
+
+# float32 cannot invert a covariance whose ridge is a smaller share of its diagonal.
+MIN_RIDGE_SHARE = 2e-5
+MEAN_NOISE = 0.5  # the noise that a group's mean keeps, in units of 1 / members
+
+
+class Planes(NamedTuple):
+    """Channels one above the other, each followed by SPARE_ROWS, with spare columns."""
+
+    noisy: Array
+    pilot: Array
+    shape: tuple[int, int]
+    channels: int
+
+
+class Canvas(NamedTuple):
+    """For the rows from `top` on, each pixel's weighted sum and the sum of its weights."""
+
+    sums: Array
+    weights: Array
+    top: int
+
+
+class Workspace(NamedTuple):
+    """One thread's matrices. A group has one patch a row."""
+
+    members: Array
+    penalties: Array
+    distances: Array
+    noisy: Array
+    pilot: Array
+    means: Array
+    transposed: Array
+    residuals: Array
+    result: Array
+    gains: Array
+    powers: Array
+    work: Array
+    identity: Array
+    patch_mask: Array
+    weights: Array
+
+
+def new_workspace(step: Pass, channels: int) -> Workspace:
+    values = step.patch**2 * (channels if step.joint else 1)
+    side = step.members if step.across_patches else values
+    identity, patch_mask = lane_matrix(side, side), lane_matrix(1, LANES)
+    np.fill_diagonal(identity, 1)
+    patch_mask[0, : step.patch] = 1
+    penalties = distance_penalties(step.radius, step.nearness * step.patch**2)
+    return Workspace(
+        members=np.zeros((step.members, 2), np.int64),
+        penalties=penalties,
+        distances=lane_matrix(*penalties.shape),
+        noisy=lane_matrix(step.members, values + LANES),
+        pilot=lane_matrix(step.members, values + LANES),
+        means=lane_matrix(2, values),
+        transposed=lane_matrix(values, step.members),
+        residuals=lane_matrix(values, step.members),
+        result=lane_matrix(step.members, values + LANES),
+        gains=lane_matrix(side, side),
+        powers=lane_matrix(side, side),
+        work=lane_matrix(side, 2 * len(identity)),
+        identity=identity,
+        patch_mask=patch_mask,
+        weights=np.zeros(step.members, np.float32),
+    )
+
+
+@lean_kernel
+def filter_groups(
+    planes: Planes, references: Array, step: Pass, space: Workspace, canvas: Canvas
+) -> float:
+    """Filter the group of each reference. Returns the sum of the gains of all their components."""
+    members, together = space.members, planes.channels if step.joint else 1
+    values, kept = step.patch**2 * together, 0.0
+    wiener = not (step.cut[1] or step.cut[2])
+    few_members = wiener and not step.across_patches and 2 * step.members <= values
+    for reference in range(len(references)):
+        members[0, 0], members[0, 1] = references[reference, 0], references[reference, 1]
+        find_group(
+            planes.pilot,
+            planes.shape,
+            step.patch,
+            step.radius,
+            space.penalties,
+            space.distances,
+            members,
+        )
+        for first in range(0, planes.channels, together):
+            channels = (first, first + together)
+            for which in range(2 if step.piloted else 1):
+                source, group = (
+                    (planes.pilot, space.pilot) if which else (planes.noisy, space.noisy)
+                )
+                _gather(source, planes.shape[0] + SPARE_ROWS, channels, step.patch, members, group)
+                _centre(group, values, space.means, which)
+            if few_members:
+                kept += _filter_few(step, values, space)
+            else:
+                kept += _filter(step, values, space)
+            _add_back(step, channels, planes.channels, space, canvas)
+    _spread_down(canvas.weights, step.patch)
+    return kept
+
+
+@lean_kernel
+def _gather(
+    source: Array, pitch: int, channels: tuple[int, int], patch: int, members: Array, group: Array
+) -> None:
+    for member in range(len(members)):
+        y, x, column = members[member, 0], members[member, 1], 0
+        for channel in range(channels[0], channels[1]):
+            for row in range(patch):  # each store overwrites the last one's surplus
+                store(group, member, column, load(source, channel * pitch + y + row, x))
+                column += patch
+        store(group, member, column, splat(0))
+
+
+@lean_kernel
+def _centre(group: Array, values: int, means: Array, which: int) -> None:
+    for column in range(0, values, LANES):
+        mean = splat(0)
+        for member in range(len(group)):
+            mean += load(group, member, column)
+        mean *= splat(1 / len(group))
+        store(means, which, column, mean)
+        for member in range(len(group)):
+            store(group, member, column, load(group, member, column) - mean)
+
+
+@lean_kernel
+def _filter(step: Pass, values: int, space: Workspace) -> float:
+    """Fill `result` and `weights`. A patch weighs the inverse of the noise that is left in it."""
+    members, gains = step.members, space.gains
+    pilot = space.pilot if step.piloted else space.noisy
+    if step.across_patches:
+        side, depth = members, values
+        transpose(space.transposed, pilot, members, values)
+        upper_gram(gains, space.transposed, side, depth)
+    else:
+        side, depth = values, members
+        upper_gram(gains, pilot, side, depth)
+    _covariance_to_gains(step, side, depth, space)
+
+    kept, passed = 0.0, 0.0
+    mean_gain = 1 - step.cut[0] - step.cut[1] - step.cut[2]  # centring left nothing for it to pass
+    for row in range(side):
+        squares = splat(0)
+        for column in range(0, side, LANES):
+            squares += load(gains, row, column) * load(gains, row, column)
+        noise = total(squares)
+        kept, passed = kept + gains[row, row], passed + noise
+        if step.across_patches:
+            space.weights[row] = 1 / (max(noise - mean_gain**2 / members, 0) + MEAN_NOISE / members)
+    if step.across_patches:
+        multiply(space.result, gains, space.noisy, members, values, members)
+    else:
+        for member in range(members):
+            space.weights[member] = 1 / (passed / values + 2 * MEAN_NOISE / members)
+        transpose(space.transposed, space.noisy, members, values)
+        multiply(space.result, space.transposed, gains, members, values, values)
+    return kept
+
+
+@lean_kernel
+def _filter_few(step: Pass, values: int, space: Workspace) -> float:
+    """`_filter` across pixels, inverting the smaller members x members matrix (Woodbury).
+
+    With pilot P, residuals E = noisy - P and ridge r, it removes E - (E P' - r) (P P' + r)⁻¹ P.
+    Taking P out first keeps float32's rounding errors far under the noise.
+    """
+    members, noisy, result, inverse = step.members, space.noisy, space.result, space.gains
+    pilot = space.pilot if step.piloted else noisy
+    transpose(space.transposed, pilot, members, values)
+    upper_gram(inverse, space.transposed, members, values)
+    ridge = _invert_with_ridge(step.ridge * members, members, space)
+    cut = step.cut[0] * step.ridge * members
+
+    for row in range(members):
+        for column in range(0, values, LANES):
+            store(result, row, column, load(noisy, row, column) - load(pilot, row, column))
+    transpose(space.residuals, result, members, values)
+    multiply(space.powers, space.transposed, space.residuals, members, members, values)
+    for row in range(members):
+        space.powers[row, row] -= ridge
+    multiply(space.work, inverse, space.powers, members, members, members)
+    multiply(result, space.work, pilot, members, values, members)
+    share, squares, trace = splat(cut / ridge), splat(0), 0.0
+    for row in range(members):
+        for column in range(0, values, LANES):
+            patch = load(noisy, row, column)
+            removed = patch - load(pilot, row, column) - load(result, row, column)
+            store(result, row, column, patch - share * removed)
+        trace += inverse[row, row]
+        for column in range(0, members, LANES):
+            squares += load(inverse, row, column) * load(inverse, row, column)
+
+    # The larger inverse has the same eigenvalues, and 1 / ridge for the rest.
+    trace += (values - members) / ridge
+    passed = values - 2 * cut * trace + cut**2 * (total(squares) + (values - members) / ridge**2)
+    for member in range(members):
+        space.weights[member] = 1 / (passed / values + 2 * MEAN_NOISE / members)
+    return values - cut * trace
+
+
+@lean_kernel
+def _invert_with_ridge(wanted: float, side: int, space: Workspace) -> float:
+    """Add a ridge to the scatter matrix in `gains`, and invert it. Returns the ridge it needed."""
+    ridge = wanted
+    for row in range(side):
+        ridge = max(ridge, MIN_RIDGE_SHARE * space.gains[row, row])
+    for row in range(side):
+        space.gains[row, row] += ridge
+    invert(space.gains, side, space.identity, space.work)
+    return ridge
+
+
+@lean_kernel
+def _covariance_to_gains(step: Pass, side: int, depth: int, space: Workspace) -> None:
+    """Replace the scatter matrix in `gains` with the filter that `Pass` describes."""
+    gains, powers, work, padded = space.gains, space.powers, space.work, (side + 3) & -4
+    wanted = step.ridge * depth
+    ridge = _invert_with_ridge(wanted, padded, space)
+    if step.cut[1] or step.cut[2]:
+        multiply(powers, gains, gains, padded, padded, padded)
+    if step.cut[2]:
+        multiply(work, gains, powers, padded, padded, padded)
+    # Where the ridge had to be raised, contrast dwarfs the noise, and the filter fades out.
+    first, second = splat(step.cut[0] * wanted), splat(step.cut[1] * wanted * ridge)
+    third = splat(step.cut[2] * wanted * ridge * ridge)
+    for row in range(padded):
+        for column in range(0, padded, LANES):
+            cut = first * load(gains, row, column) + second * load(powers, row, column)
+            cut += third * load(work, row, column)
+            store(gains, row, column, load(space.identity, row, column) - cut)
+
+
+@lean_kernel
+def _add_back(
+    step: Pass, channels: tuple[int, int], all_channels: int, space: Workspace, canvas: Canvas
+) -> None:
+    result, sums, patch = space.result, canvas.sums, step.patch
+    pitch = len(sums) // all_channels
+    for column in range(0, patch * patch * (channels[1] - channels[0]), LANES):
+        mean = load(space.means, 0, column)
+        mean += splat(step.pilot_mean) * (load(space.means, 1, column) - mean)
+        for member in range(step.members):
+            store(result, member, column, load(result, member, column) + mean)
+    for member in range(step.members):
+        y, x = space.members[member, 0] - canvas.top, space.members[member, 1]
+        weights, column = splat(space.weights[member]) * load(space.patch_mask, 0, 0), 0
+        for channel in range(channels[0], channels[1]):
+            first = channel * pitch + y
+            store(canvas.weights, first, x, load(canvas.weights, first, x) + weights)
+            for row in range(first, first + patch):
+                store(sums, row, x, load(sums, row, x) + weights * load(result, member, column))
+                column += patch
+
+
+@lean_kernel
+def _spread_down(weights: Array, patch: int) -> None:
+    """Patches left their weights in their first rows alone, which saves a store for each other."""
+    for row in range(len(weights) - 1, 0, -1):
+        for column in range(0, weights.shape[1] - SPARE_COLUMNS, LANES):
+            cover = splat(0)
+            for above in range(max(0, row - patch + 1), row + 1):
+                cover += load(weights, above, column)
+            store(weights, row, column, cover)

@@ -1,1 +1,0 @@
-"""From arrays to matrices with one sample a row, and back."""

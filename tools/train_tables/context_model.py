@@ -1,0 +1,195 @@
+"""Fit the forecast of scores by gradient descent, and then the contexts' first probabilities."""
+
+import math
+
+import numpy as np
+from numba import njit
+
+from imgpca.arrays import Array
+from imgpca.codec.blocks.context_model import (
+    FIRST_SCORE_ROW,
+    READOUT_BITS,
+    forget,
+    look_ahead,
+    read_spectra,
+    remember,
+    start_forecast,
+)
+from imgpca.codec.blocks.intra import follow_guide, meet_guide, read_border
+from imgpca.codec.blocks.syntax import ROOT_UNITS
+from imgpca.codec.blocks.tables import (
+    CLASS_EMBEDDINGS,
+    EMBEDDINGS,
+    EMPTY,
+    END,
+    FEATURE_RANGE,
+    HIDDEN,
+    MAGNITUDE,
+    ROOT,
+)
+from imgpca.codec.blocks.tile_encoder import start_plane
+from imgpca.codec.blocks.transform import NEXT_STATE, steps_of
+from imgpca.codec.blocks.workspace import (
+    BLOCK,
+    CLASS,
+    CORRECTION,
+    COUNT,
+    GUIDE,
+    LEVEL,
+    UNIT_BITS,
+    unit_position,
+)
+from imgpca.codec.range_coder import CERTAIN, FRESH, MARGIN
+from imgpca.runtime.kernels import Struct, new_struct
+from imgpca.runtime.simd.int64 import bit_length
+from tools.train_tables.crops import CodedCrop
+
+EPOCHS, FIRST_RATE = 4, 0.004
+MAX_FROM_A_PLANE = 30_000
+FEATURES = BLOCK["rows"].shape[0]
+LENGTH, STATE, LAST = range(FEATURES, FEATURES + 3)  # a length of -1 marks a whole block
+UNUSED = EMBEDDINGS  # a row of zeros, for a feature that a plane does without
+EMBEDDING_SCALE = 256
+LEVELS_PER_LOGIT = 5
+LOWEST_LOGITS = np.array([-6, -9, -8])
+MAX_TRUST = 100  # uses that a trained probability counts for
+
+
+def fit_forecast(coded: list[CodedCrop], tables: Struct, rng: np.random.Generator) -> None:
+    block, found = new_struct(BLOCK), []
+    for _, tile in coded:
+        for plane, scores in enumerate(tile.scores):
+            start_plane(block, plane, tile.shape, tile.effort)
+            block.rows[:] = UNUSED
+            room = np.empty((2 * len(scores), FEATURES + 3), np.int16)
+            count = _replay(block, tables, tile.planes, tile.maps, scores, room)
+            found.append(room[rng.permutation(count)[:MAX_FROM_A_PLANE]])
+    examples = np.concatenate(found)
+
+    embeddings = (0.03 * rng.standard_normal((EMBEDDINGS + 1, HIDDEN))).astype(np.float32)
+    readouts = (0.2 * rng.standard_normal((3, HIDDEN))).astype(np.float32)
+    biases = np.zeros(3, np.float32)
+    links = np.zeros((32, 2, 2), np.float32)
+    for epoch in range(EPOCHS):
+        rates = FIRST_RATE * (1 - np.array([epoch, epoch + 1]) / EPOCHS)
+        shuffled = examples[rng.permutation(len(examples))]
+        loss = _descend(shuffled, embeddings, readouts, biases, links, *rates)
+    print(f"forecast: {loss / len(examples):.4f} bits for each of {len(examples)} examples")
+
+    _extend_to_rare_values(
+        embeddings, np.bincount(examples[:, :FEATURES].ravel(), minlength=EMBEDDINGS)
+    )
+    scale = LEVELS_PER_LOGIT * 2**READOUT_BITS
+    tables.embeddings[:] = np.rint(embeddings[:UNUSED] * EMBEDDING_SCALE)
+    tables.readouts[:] = np.rint(readouts * scale / EMBEDDING_SCALE)
+    tables.biases[:] = np.rint((biases - LOWEST_LOGITS) * scale)
+
+
+def fit_contexts(coded: list[CodedCrop], tables: Struct) -> None:
+    """The mean of what each context learns from each crop, and less trust where crops differ."""
+    ended = np.full((len(coded), *tables.contexts.shape), FRESH, np.int32)
+    for (_, tile), contexts in zip(coded, ended, strict=True):
+        tile.write(tables, contexts)
+    uses = (ended & 0xFF).astype(np.float32)
+    zeros = ((ended >> 8) / np.float32(CERTAIN) * (uses + 1) - 0.5).clip(0, uses)
+    total = uses.sum(axis=0)
+    share = (zeros.sum(axis=0) + 0.5) / (total + 1)
+    # The beta-binomial's method of moments.
+    excess = np.square(zeros - uses * share).sum(axis=0) / (share * (1 - share)) - total
+    trust = (uses * (uses - 1)).sum(axis=0) / np.maximum(excess, 1)
+    trust = np.minimum(trust.clip(8, MAX_TRUST), total / 4).astype(np.int32)
+    tables.contexts[:] = (share * CERTAIN).clip(4 * MARGIN, CERTAIN - 4 * MARGIN).astype(
+        np.int32
+    ) << 8 | trust
+
+
+def _extend_to_rare_values(embeddings: Array, uses: Array) -> None:
+    for first in range(0, CLASS_EMBEDDINGS, FEATURE_RANGE):
+        common = np.flatnonzero(uses[first : first + FEATURE_RANGE] >= 300)
+        nearest = common[np.abs(np.arange(FEATURE_RANGE)[:, None] - common).argmin(axis=1)]
+        embeddings[first : first + FEATURE_RANGE] = embeddings[first + nearest]
+
+
+@njit
+def _replay(
+    block: Struct, tables: Struct, planes: Array, maps: Array, scores: Array, examples: Array
+) -> int:
+    """The features that the decoder sees at each block and score, and what it then reads."""
+    found = 0
+    roots = block.width // ROOT
+    for unit in range(len(scores) // 16):
+        root, (down, across) = unit // ROOT_UNITS, unit_position(unit % ROOT_UNITS)
+        block.y, block.x = root // roots * ROOT + down, root % roots * ROOT + across
+        entry = maps[block.plane, block.y >> UNIT_BITS, block.x >> UNIT_BITS]
+        block.level, block.klass, count = entry[LEVEL], entry[CLASS], entry[COUNT]
+        if unit % (1 << 2 * block.level):
+            continue
+        read_border(block, planes)
+        if entry[GUIDE]:
+            meet_guide(block, planes, np.int64(entry[GUIDE]))
+            follow_guide(block, np.int64(entry[CORRECTION]))
+        start_forecast(block, tables, maps)
+        read_spectra(block, tables, planes)
+        state = 0
+        for index in range(-1, count):
+            example, found = examples[found], found + 1
+            example[LENGTH], example[STATE], example[LAST] = -1, state, index == count - 1
+            if index >= 0:
+                size = abs(scores[16 * unit + index])
+                look_ahead(block, tables, index)
+                remember(block, tables, index, steps_of(size, state))
+                example[LENGTH], state = bit_length(size), NEXT_STATE[state, size & 1]
+            for feature in range(FEATURES):
+                example[feature] = block.rows[feature]
+        forget(block)
+    return found
+
+
+@njit(fastmath=True)
+def _descend(
+    examples: Array,
+    embeddings: Array,
+    readouts: Array,
+    biases: Array,
+    links: Array,
+    first_rate: float,
+    last_rate: float,
+) -> float:
+    """One pass. `links` turn the one magnitude output into the odds of each further bit."""
+    hidden, back = np.empty(HIDDEN, np.float32), np.empty(HIDDEN, np.float32)
+    loss = 0.0
+    for number, example in enumerate(examples):
+        rate = np.float32(first_rate + (last_rate - first_rate) * number / len(examples))
+        length = example[LENGTH]
+        rows = example[: FIRST_SCORE_ROW if length < 0 else FEATURES]
+        hidden[:] = back[:] = embeddings[UNUSED] = 0
+        for row in rows:
+            for lane in range(HIDDEN):
+                hidden[lane] += embeddings[row, lane]
+        for output in (MAGNITUDE, END, EMPTY):
+            if (output == EMPTY) != (length < 0) or (output == END and not length):
+                continue
+            value = biases[output]
+            for lane in range(HIDDEN):
+                value += max(hidden[lane], 0) * readouts[output, lane]
+            slope = 0.0
+            for place in range(length + 1 if output == MAGNITUDE else 1):
+                link, centred = links[place, example[STATE] & 1], value - 0.9 * place
+                gain = 1 + link[1] if output == MAGNITUDE and place else 1
+                logit = gain * centred + (link[0] if output == MAGNITUDE else 0)
+                chance = 1 / (1 + math.exp(-logit))
+                happened = place < length if output == MAGNITUDE else example[LAST] != 0
+                loss -= math.log2(max(chance if happened else 1 - chance, 1e-9))
+                slope += gain * (chance - happened)
+                if output == MAGNITUDE:
+                    link[0] -= 0.1 * rate * (chance - happened + 0.01 * link[0])
+                    link[1] -= 0.02 * rate * (chance - happened) * centred
+            move = np.float32(rate * slope)
+            biases[output] -= 0.1 * move
+            for lane in range(HIDDEN):
+                back[lane] += move * readouts[output, lane] if hidden[lane] > 0 else 0
+                readouts[output, lane] -= np.float32(0.2) * move * max(hidden[lane], 0)
+        for row in rows:
+            for lane in range(HIDDEN):
+                embeddings[row, lane] -= back[lane]
+    return loss
