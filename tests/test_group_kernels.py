@@ -16,13 +16,13 @@ from imgpca.denoising.nonlocal_pca.passes import (
 )
 from imgpca.denoising.nonlocal_pca.schedules import SCHEDULES, Pass
 from imgpca.image.overlap import average_windows
-from imgpca.runtime.simd.float32 import LANES, lane_matrix
+from imgpca.runtime.simd.float32 import LANES, aligned_matrix
 
 PASSES = sorted({step for schedule in SCHEDULES.values() for steps in schedule for step in steps})
 
 
-def in_lanes(values):
-    matrix = lane_matrix(*values.shape)
+def aligned(values):
+    matrix = aligned_matrix(*values.shape)
     matrix[: values.shape[0], : values.shape[1]] = values
     return matrix
 
@@ -86,16 +86,16 @@ def noisy_and_pilot(rng, photo, channels, height, width):
 @pytest.mark.parametrize("rows, columns, depth", [(4, 16, 1), (25, 49, 32), (48, 75, 50)])
 def test_products_and_transposes(rng, rows, columns, depth):
     left, right = rng.standard_normal((depth, rows)), rng.standard_normal((depth, columns))
-    out = lane_matrix(rows, columns)
-    multiply(out, in_lanes(left), in_lanes(right), rows, columns, depth)
+    out = aligned_matrix(rows, columns)
+    multiply(out, aligned(left), aligned(right), rows, columns, depth)
     assert_allclose(out[:rows, :columns], left.T @ right, atol=1e-4)
 
-    out = lane_matrix(columns, columns)
-    upper_gram(out, in_lanes(right), columns, depth)
+    out = aligned_matrix(columns, columns)
+    upper_gram(out, aligned(right), columns, depth)
     assert_allclose(np.triu(out[:columns, :columns]), np.triu(right.T @ right), atol=1e-4)
 
-    out = lane_matrix(columns, depth)
-    transpose(out, in_lanes(right), depth, columns)
+    out = aligned_matrix(columns, depth)
+    transpose(out, aligned(right), depth, columns)
     assert_array_equal(out[:columns, :depth], right.T.astype(np.float32))
 
 
@@ -103,8 +103,8 @@ def test_products_and_transposes(rng, rows, columns, depth):
 def test_the_inverse_needs_only_the_upper_triangle_and_no_clean_workspace(rng, side):
     samples = rng.standard_normal((side // 2, side))
     matrix = samples.T @ samples + np.eye(side)
-    result, identity = in_lanes(np.triu(matrix)), in_lanes(np.eye(side))
-    work = in_lanes(rng.standard_normal((side, 2 * len(identity))))
+    result, identity = aligned(np.triu(matrix)), aligned(np.eye(side))
+    work = aligned(rng.standard_normal((side, 2 * len(identity))))
     invert(result, side, identity, work)
     assert_allclose(result[:side, :side], np.linalg.inv(matrix), atol=2e-5)
 
@@ -116,7 +116,7 @@ def test_a_group_is_the_nearest_patches(rng, scale, patch, radius, count):
     penalties = distance_penalties(radius, 0.3 * scale**2)
     for y, x in [(0, 0), (20, 27), (45 - patch, 61 - patch), (3, 61 - patch)]:
         members = np.full((count, 2), (y, x))
-        distances = lane_matrix(*penalties.shape)
+        distances = aligned_matrix(*penalties.shape)
         planes = stack_planes(guide[None])
         find_group(planes, guide.shape, patch, radius, penalties, distances, members)
         expected = plain_group(guide, y, x, patch, radius, 0.3 * scale**2, count)

@@ -50,7 +50,7 @@ def test_the_moments_of_clipped_noise_match_a_simulation(rng, truth):
 
 
 @pytest.mark.parametrize("gain, read_noise, offset", [(1, 0, 0), (7, 5, 100), (0.02, 0.03, -1)])
-def test_noise_that_grows_with_the_signal(rng, gain, read_noise, offset):
+def test_poisson_gaussian_noise(rng, gain, read_noise, offset):
     photons = sample("camera.png") / 6
     noisy = gain * rng.poisson(photons) + rng.normal(offset, read_noise, photons.shape)
     model = imgpca.estimate_noise(noisy)
@@ -61,7 +61,7 @@ def test_noise_that_grows_with_the_signal(rng, gain, read_noise, offset):
 
 
 @pytest.mark.parametrize("photons", [0.1, 0.5, 2, 10, 200])
-def test_the_inverse_of_the_stabilising_transform_is_unbiased(photons):
+def test_the_inverse_anscombe_transform_is_unbiased(photons):
     model = imgpca.NoiseModel(1.0, gains=(3.0,), variances=(-300.0,))  # the dark level is 100
     counts = np.arange(400)
     stable, chances = stabilise(3.0 * counts[:, None] + 100, model), poisson.pmf(counts, photons)

@@ -5,12 +5,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from imgpca.runtime.simd.float32 import (
     LANES,
-    below,
-    count_bits,
-    lane_matrix,
+    aligned_matrix,
+    less_mask,
     load,
+    popcount,
     splat,
-    spread,
+    splat_at,
     store,
     total,
     transpose_block,
@@ -23,8 +23,8 @@ def matrix(rng):
 
 
 @pytest.mark.parametrize(("asked", "given"), [((1, 1), (16, 16)), ((16, 33), (16, 48))])
-def test_a_lane_matrix_is_padded_aligned_and_zero(asked, given):
-    zeros = lane_matrix(*asked)
+def test_a_new_matrix_is_padded_aligned_and_zero(asked, given):
+    zeros = aligned_matrix(*asked)
     assert (zeros.shape, zeros.dtype, zeros.ctypes.data % 64) == (given, np.float32, 0)
     assert not zeros.any()
 
@@ -33,7 +33,7 @@ def test_arithmetic_at_unaligned_places(matrix):
     @numba.njit
     def compute(matrix, out):
         a, b = load(matrix, 2, 3), load(matrix, 7, 21)
-        store(out, 1, 5, a + b, a - b, a * b, spread(matrix, 4, 9), splat(2.5))
+        store(out, 1, 5, a + b, a - b, a * b, splat_at(matrix, 4, 9), splat(2.5))
 
     out, expected = np.zeros((2, 7, 24), np.float32)
     compute(matrix, out)
@@ -45,8 +45,8 @@ def test_arithmetic_at_unaligned_places(matrix):
 def test_sums_and_comparisons(matrix):
     @numba.njit
     def reduce(matrix, row):
-        bits = below(load(matrix, row, 0), splat(0.25))
-        return total(load(matrix, row, 0)), bits, count_bits(bits)
+        bits = less_mask(load(matrix, row, 0), splat(0.25))
+        return total(load(matrix, row, 0)), bits, popcount(bits)
 
     matrix[1, :3] = np.nan, 0.25, np.inf
     matrix[2] = -1

@@ -14,13 +14,13 @@ import numpy as np
 from imgpca.arrays import Array
 from imgpca.codec.container import damaged
 from imgpca.runtime.kernels import Struct, inlined, new_struct, subroutine
-from imgpca.runtime.simd.int64 import bit_length, item, wide
+from imgpca.runtime.simd.int64 import bit_length, item, widen
 
 ROW = 80
 SECOND_BITS = 40  # where in a row of `code_number` the contexts of the second bit start
-CERTAIN, MARGIN, MAX_USES = 1 << 22, 1 << 9, 255
-FRESH = CERTAIN // 2 << 8
-RATES = 65536 // np.arange(2, MAX_USES + 3)
+PROB_ONE, MIN_PROB, MAX_USES = 1 << 22, 1 << 9, 255
+UNTRAINED = PROB_ONE // 2 << 8
+ADAPTATION = 65536 // np.arange(2, MAX_USES + 3)
 LOOKAHEAD = 3  # a decoder ends this many bytes past its stream
 
 CODER = np.dtype([(name, "i8") for name in ("low", "range", "position", "decoding")])
@@ -68,8 +68,8 @@ def code_bit(coder: Struct, data: Array, contexts: Array, row: int, column: int,
 @inlined
 def adapted(context: int, bit: int) -> int:
     probability, uses = context >> 8, context & 0xFF
-    goal = MARGIN if bit else CERTAIN - MARGIN
-    probability += (goal - probability) * item(RATES, uses) >> 16
+    goal = MIN_PROB if bit else PROB_ONE - MIN_PROB
+    probability += (goal - probability) * item(ADAPTATION, uses) >> 16
     return probability << 8 | min(uses + 1, MAX_USES)
 
 
@@ -80,27 +80,27 @@ def code_flag(coder: Struct, data: Array, contexts: Array, row: int, column: int
 
 
 @subroutine
-def code_raw(coder: Struct, data: Array, count: int, number: int) -> int:
+def code_bypass(coder: Struct, data: Array, count: int, number: int) -> int:
     """The lowest `count` bits of `number`, highest first, each as likely 0 as 1."""
     coded = 0
-    for place in range(count - 1, -1, -1):
-        coded = coded << 1 | _code_split(coder, data, coder.range >> 1, number >> place & 1)
+    for shift in range(count - 1, -1, -1):
+        coded = coded << 1 | _code_split(coder, data, coder.range >> 1, number >> shift & 1)
     return coded
 
 
 @subroutine
 def code_number(
-    coder: Struct, data: Array, contexts: Array, row: int, most_bits: int, number: int
+    coder: Struct, data: Array, contexts: Array, row: int, max_bits: int, number: int
 ) -> int:
     """A number under 2**most_bits: its bit length in unary, then its bits under the first."""
     wanted, length = bit_length(number), 0
-    while length < most_bits and code_bit(coder, data, contexts, row, length, length < wanted):
+    while length < max_bits and code_bit(coder, data, contexts, row, length, length < wanted):
         length += 1
     if length < 2:
         return length
     rest = length - 2
     head = 2 | code_bit(coder, data, contexts, row, SECOND_BITS + length, number >> rest & 1)
-    return head << rest | code_raw(coder, data, rest, number) if rest else head
+    return head << rest | code_bypass(coder, data, rest, number) if rest else head
 
 
 @inlined
@@ -116,17 +116,17 @@ def _code_split(coder: Struct, data: Array, bound: int, wanted: int) -> int:
     coder.low += (-bound if coder.decoding else bound) * bit
     coder.range = coder.range - bound if bit else bound
     if coder.range < 1 << 24:
-        _move_bytes(coder, data)
+        _renormalise(coder, data)
     return bit
 
 
 @subroutine
-def _move_bytes(coder: Struct, data: Array) -> None:
+def _renormalise(coder: Struct, data: Array) -> None:
     """Past the end of `data`, bytes are only counted."""
     while coder.range < 1 << 24:
         position, inside = coder.position, coder.position < len(data)
         if coder.decoding:
-            coder.low = (coder.low << 8 | (wide(data[position]) if inside else 0)) & 0xFFFFFFFF
+            coder.low = (coder.low << 8 | (widen(data[position]) if inside else 0)) & 0xFFFFFFFF
         else:
             if inside:
                 earlier, carry = position, coder.low >> 24

@@ -64,7 +64,7 @@ def meet_error(coder: Coder, allowed: float, tolerance: float = PSNR_TOLERANCE_D
         return 10 * math.log10(allowed / attempt.error)
 
     guess = coder.guess_for_error(allowed * 10 ** (-tolerance / 20))
-    return _search(coder, slack, guess, coder.finest, coder.coarsest, tolerance)
+    return _secant_search(coder, slack, guess, coder.finest, coder.coarsest, tolerance)
 
 
 def meet_size(coder: Coder, allowed: int) -> Attempt:
@@ -74,44 +74,44 @@ def meet_size(coder: Coder, allowed: int) -> Attempt:
         return 20 * math.log10(max(allowed, 1) / attempt.size)
 
     guess = coder.guess_for_size(max(allowed, 1))
-    return _search(coder, slack, guess, coder.coarsest, coder.finest, SIZE_TOLERANCE_DB)
+    return _secant_search(coder, slack, guess, coder.coarsest, coder.finest, SIZE_TOLERANCE_DB)
 
 
-def _search(
+def _secant_search(
     coder: Coder,
     slack: Callable[[Attempt], float],
     guess: Guess,
-    safest: float,
-    boldest: float,
+    safe: float,
+    limit: float,
     tolerance: float,
 ) -> Attempt:
     """`slack` is what is left of the promise, and positions are how far a step is from the
     safest, both in decibels."""
-    direction = 1 if boldest > safest else -1
-    end = abs(20 * math.log10(boldest / safest))
-    position = min(max(direction * 20 * math.log10(max(guess.step / safest, 1e-99)), 0), end)
-    kept: tuple[float, float, Attempt] | None = None
-    broken: tuple[float, float] | None = None
+    direction = 1 if limit > safe else -1
+    end = abs(20 * math.log10(limit / safe))
+    position = min(max(direction * 20 * math.log10(max(guess.step / safe, 1e-99)), 0), end)
+    feasible: tuple[float, float, Attempt] | None = None
+    infeasible: tuple[float, float] | None = None
     for trial in range(MAX_TRIALS):
-        step = boldest if position == end else safest * 10 ** (direction * position / 20)
+        step = limit if position == end else safe * 10 ** (direction * position / 20)
         attempt = coder.attempt(step)
-        left = slack(attempt)
-        if left >= 0:
-            kept = position, left, attempt
-            if left <= tolerance or position == end:
+        spare = slack(attempt)
+        if spare >= 0:
+            feasible = position, spare, attempt
+            if spare <= tolerance or position == end:
                 break
         elif position == 0:
             break
         else:
-            broken = position, left
-        if kept and broken:
-            if broken[0] - kept[0] < 1e-3:
+            infeasible = position, spare
+        if feasible and infeasible:
+            if infeasible[0] - feasible[0] < 1e-3:
                 break
-            share = (kept[1] - tolerance / 2) / (kept[1] - broken[1])
+            share = (feasible[1] - tolerance / 2) / (feasible[1] - infeasible[1])
             edge = 0.02 if trial < 3 else 0.25  # a curve with jumps needs halving
             share = min(max(share, edge), 1 - edge) if 0 < share < 1 else 0.5
-            position = kept[0] + share * (broken[0] - kept[0])
+            position = feasible[0] + share * (infeasible[0] - feasible[0])
         else:
-            stride = min(abs(left - tolerance / 2) / guess.slope, 9) * 1.6 ** max(trial - 1, 0)
-            position = min(max(position + math.copysign(stride, left), 0), end)
-    return kept[2] if kept else attempt
+            stride = min(abs(spare - tolerance / 2) / guess.slope, 9) * 1.6 ** max(trial - 1, 0)
+            position = min(max(position + math.copysign(stride, spare), 0), end)
+    return feasible[2] if feasible else attempt

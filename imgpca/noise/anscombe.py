@@ -48,5 +48,5 @@ def _by_channel(model: NoiseModel, channels: int) -> tuple[Floats, Floats, Float
     """Gains, variances, and what to divide by: the gain, or sigma, or a trace for a clean band."""
     gains, variances = (np.resize(part, channels) for part in (model.gains, model.variances))
     sigmas = np.sqrt(np.maximum(variances, 0))
-    trace = 1e-3 * sigmas[sigmas > 0].min(initial=model.sigma or 1)
-    return gains, variances, np.where(gains > 0, gains, np.maximum(sigmas, trace))
+    floor = 1e-3 * sigmas[sigmas > 0].min(initial=model.sigma or 1)
+    return gains, variances, np.where(gains > 0, gains, np.maximum(sigmas, floor))

@@ -7,9 +7,9 @@ from imgpca.noise.anscombe import stabilise
 from imgpca.noise.block_spectra import cut_small_blocks, transform_blocks
 from imgpca.noise.clipping import find_clip
 from imgpca.noise.estimation import estimate_model
-from imgpca.noise.level import band_energies, white_variance
+from imgpca.noise.level import block_energies, white_variance
 from imgpca.noise.model import FREQUENCIES, UNCLIPPED, NoiseModel
-from imgpca.noise.regression import growing_noise, residual_variances, sample_spectra
+from imgpca.noise.regression import poisson_gaussian_models, residual_variances, sample_spectra
 
 MAX_MODELLED_BANDS = 16  # more bands predict each other, and their noise is taken as uncorrelated
 MIN_PREDICTED_BANDS = 5
@@ -26,7 +26,7 @@ def estimate_bands(pixels: Array, missing: Mask | None) -> NoiseModel:
         models = [estimate_model(pixels[p], None if missing is None else missing[p]) for p in parts]
     else:
         flattest, overall = _fine_variances(pixels, missing)
-        if predictable and (growing := growing_noise(spectra, overall)):
+        if predictable and (growing := poisson_gaussian_models(spectra, overall)):
             return _joined(growing, find_clip(pixels))
         models = [NoiseModel.white(sigma) for sigma in np.sqrt(flattest)]
     if predictable:
@@ -56,6 +56,6 @@ def _fine_variances(pixels: Array, missing: Mask | None) -> Floats:
     variances = np.zeros((2, len(values)))
     for band, blank in enumerate(blocks.blank):
         if not blank.all():
-            energies = band_energies(blocks.coefficients[band, ~blank], blocks)
+            energies = block_energies(blocks.coefficients[band, ~blank], blocks)
             variances[:, band] = white_variance(energies)[0], energies.fine.mean()
     return variances

@@ -7,10 +7,10 @@ from scipy.special import ndtr
 
 from imgpca.arrays import Array, Floats
 
-MIN_PILE_SHARE = 5e-4
+MIN_CLIPPED_SHARE = 5e-4
 SAMPLED_VALUES = 2**20
 RESOLVED_SIGMAS = 1e14
-REACH = np.linspace(0, 6, 49)  # in sigmas; further from a bound, clipping changes nothing
+DISTANCES = np.linspace(0, 6, 49)  # in sigmas; further from a bound, clipping changes nothing
 
 
 def find_clip(pixels: Array) -> tuple[float, float]:
@@ -21,7 +21,7 @@ def find_clip(pixels: Array) -> tuple[float, float]:
         else pixels
     )
     low, high = (
-        float(extreme) if (values == extreme).sum() > MIN_PILE_SHARE * values.size + 4 else side
+        float(extreme) if (values == extreme).sum() > MIN_CLIPPED_SHARE * values.size + 4 else side
         for extreme, side in ((values.min(), -math.inf), (values.max(), math.inf))
     )
     return (low, high) if low < high else (-math.inf, math.inf)
@@ -39,7 +39,7 @@ def clip_within(clip: tuple[float, float], pixels: Array) -> tuple[float, float]
 def clipped_moments(sigma: float, clip: tuple[float, float]) -> tuple[Floats, Floats, Floats]:
     """True values near the bounds, and the mean and variance observed for each after clipping."""
     low, high = clip
-    truths = np.concatenate([low + sigma * REACH, high - sigma * REACH])
+    truths = np.concatenate([low + sigma * DISTANCES, high - sigma * DISTANCES])
     # A fill value such as -3.4e38 piles up too, but floats cannot resolve any noise beside it.
     resolved = np.abs(truths) < RESOLVED_SIGMAS * sigma
     truths = np.unique(truths[resolved & (low <= truths) & (truths <= high)])

@@ -8,7 +8,7 @@ from imgpca.arrays import Array, Floats, Mask
 from imgpca.noise import spectrum
 from imgpca.noise.block_spectra import Blocks, cut_blocks, cut_small_blocks, transform_blocks
 from imgpca.noise.clipping import find_clip
-from imgpca.noise.level import MIN_BLOCKS, Curve, band_energies, fit_curve, white_variance
+from imgpca.noise.level import MIN_BLOCKS, Curve, block_energies, fit_curve, white_variance
 from imgpca.noise.model import FREQUENCIES, UNCLIPPED, NoiseModel, opponent_rotation
 
 SMALL_BLOCKS, LARGE_BLOCKS = 8_000, 2_500
@@ -24,13 +24,13 @@ def estimate_model(pixels: Array, missing: Mask | None) -> NoiseModel:
     fitted = [fit_curve(small, channel, clip) for channel in range(len(values))]
     if not any(fitted):
         return NoiseModel.white(0)
-    curves = _agreed(fitted)
+    curves = _shared_curves(fitted)
 
-    coefficients, _ = _in_noise_units(small, curves)
+    coefficients, _ = _normalised(small, curves)
     variances, coarseness = np.transpose(
-        [white_variance(band_energies(c, small)) for c in coefficients]
+        [white_variance(block_energies(c, small)) for c in coefficients]
     )
-    levels = _agreed_levels(np.sqrt(variances))
+    levels = _shared_levels(np.sqrt(variances))
     spectra = _correlated_spectra(pixels, missing, curves, levels)
     if spectra is None:
         spectra = np.repeat(levels[:, None], len(FREQUENCIES), axis=1)
@@ -50,9 +50,9 @@ def _correlated_spectra(
         return None
     values = cut_blocks(pixels, missing, spectrum.SIDE, LARGE_BLOCKS)
     blocks = transform_blocks(values, curves[0].clip)
-    coefficients, brightness = _in_noise_units(blocks, curves)
-    lively = (blocks.still < 0.2).any(axis=0).sum()
-    if min(lively, len(brightness)) < max(spectrum.MIN_BLOCKS, values.shape[1] / 10):
+    coefficients, brightness = _normalised(blocks, curves)
+    noisy_blocks = (blocks.repeated < 0.2).any(axis=0).sum()
+    if min(noisy_blocks, len(brightness)) < max(spectrum.MIN_BLOCKS, values.shape[1] / 10):
         return None
     channels = [
         spectrum.measure_rings(channel, brightness, blocks, chroma=index > 0)
@@ -61,7 +61,7 @@ def _correlated_spectra(
     return spectrum.noise_spectra(channels, white_levels)
 
 
-def _agreed(fitted: list[Curve | None]) -> list[Curve]:
+def _shared_curves(fitted: list[Curve | None]) -> list[Curve]:
     """Colour channels of nearly equal noise share a curve, which keeps luma and chroma apart."""
     known = [curve for curve in fitted if curve]
     variances = [curve.variance for curve in known]
@@ -70,7 +70,7 @@ def _agreed(fitted: list[Curve | None]) -> list[Curve]:
     return [curve or known[0] for curve in fitted]
 
 
-def _agreed_levels(levels: Floats) -> Floats:
+def _shared_levels(levels: Floats) -> Floats:
     """Independent noise is as strong in luma as in chroma, where texture disturbs it less."""
     if len(levels) == 1:
         return levels
@@ -80,7 +80,7 @@ def _agreed_levels(levels: Floats) -> Floats:
     return levels.clip(min=levels.max() / 10)
 
 
-def _in_noise_units(blocks: Blocks, curves: list[Curve]) -> tuple[Floats, Floats]:
+def _normalised(blocks: Blocks, curves: list[Curve]) -> tuple[Floats, Floats]:
     """The coefficients of the trustworthy blocks, as luma and chroma, and their brightness."""
     variances = np.array([curve(means) for curve, means in zip(curves, blocks.means, strict=True)])
     usable = ~blocks.blank.all(axis=0) & (blocks.clipped.min(axis=0) < 0.9)

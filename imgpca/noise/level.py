@@ -29,7 +29,7 @@ class Curve:
         return observed_variance(means, np.sqrt(self.variance), self.clip)
 
 
-class Bands(NamedTuple):
+class Energies(NamedTuple):
     """Each block's mean energy at coarse, middle and fine frequencies."""
 
     coarse: Floats
@@ -45,27 +45,27 @@ class Points(NamedTuple):
     weights: Floats
 
 
-def band_energies(coefficients: Floats, blocks: Blocks) -> Bands:
+def block_energies(coefficients: Floats, blocks: Blocks) -> Energies:
     order = sum(blocks.frequencies)
     fine = order > blocks.side
-    bands = np.array([(order > 0) & ~fine, (order > blocks.side // 2) & ~fine, fine])
-    return Bands(*(bands / bands.sum(axis=1, keepdims=True)) @ (coefficients**2).T)
+    energies = np.array([(order > 0) & ~fine, (order > blocks.side // 2) & ~fine, fine])
+    return Energies(*(energies / energies.sum(axis=1, keepdims=True)) @ (coefficients**2).T)
 
 
-def flattest(bands: Bands, least_share: float) -> Array:
+def flattest(energies: Energies, min_share: float) -> Array:
     """The blocks that noise alone explains, or failing that, a share with least coarse energy."""
-    order = np.argsort(bands.coarse, kind="stable")
-    count = least = max(int(least_share * len(order)), MIN_BLOCKS)
+    order = np.argsort(energies.coarse, kind="stable")
+    count = min_count = max(int(min_share * len(order)), MIN_BLOCKS)
     for _ in range(2):
-        limit = NOISE_ONLY * bands.fine[order[:count]].mean()
-        count = max(least, int((bands.coarse < limit).sum()))
+        limit = NOISE_ONLY * energies.fine[order[:count]].mean()
+        count = max(min_count, int((energies.coarse < limit).sum()))
     return order[:count]
 
 
-def white_variance(bands: Bands) -> tuple[float, float]:
+def white_variance(energies: Energies) -> tuple[float, float]:
     """The fine energy of the flattest blocks, and how far their coarse energy exceeds it."""
-    chosen = flattest(bands, 0.04)
-    coarse, _, fine = (float(band[chosen].mean()) for band in bands)
+    chosen = flattest(energies, 0.04)
+    coarse, _, fine = (float(band[chosen].mean()) for band in energies)
     return fine, coarse / fine if fine else np.inf
 
 
@@ -75,12 +75,14 @@ def fit_curve(blocks: Blocks, channel: int, clip: tuple[float, float]) -> Curve 
     usable = ~blocks.blank[channel] & (clipped < 0.9)
     if not usable.any():
         return None
-    points = _points(means[usable], band_energies(blocks.coefficients[channel, usable], blocks))
+    points = _measure_points(
+        means[usable], block_energies(blocks.coefficients[channel, usable], blocks)
+    )
     if not points.means.size:
         return None
     deviations = np.sqrt(points.variances)
     sigmas = np.geomspace(deviations.min(), 2 * np.median(deviations), 48)
-    constant, misfit = _best([Curve(0, sigma**2, clip) for sigma in sigmas], points)
+    constant, misfit = _best_curve([Curve(0, sigma**2, clip) for sigma in sigmas], points)
 
     unsaturated = points.means + 2 * deviations < clip[1]
     points = Points(*(column[unsaturated] for column in points))
@@ -92,11 +94,11 @@ def fit_curve(blocks: Blocks, channel: int, clip: tuple[float, float]) -> Curve 
             lines.append(Curve(gain, points.variances[first] - gain * points.means[first], clip))
     if len(points.means) < 4 or not lines:
         return constant
-    line, line_misfit = _best(lines, points)
+    line, line_misfit = _best_curve(lines, points)
     return line if line_misfit < min(0.5 * misfit - 0.03, 0.2) else constant
 
 
-def _points(means: Floats, bands: Bands) -> Points:
+def _measure_points(means: Floats, energies: Energies) -> Points:
     # Equal shares resolve a dark background, and equal widths the few bright blocks.
     shares = np.linspace(0, 1, 9)
     edges = np.sort([*np.quantile(means, shares), *(means.min() + shares * np.ptp(means))])
@@ -109,15 +111,15 @@ def _points(means: Floats, bands: Bands) -> Points:
             start = stop
     rows = []
     for members in bins or [order]:
-        chosen = members[flattest(Bands(*(band[members] for band in bands)), 0.2)]
-        _, middle, fine = (band[chosen].mean() for band in bands)
+        chosen = members[flattest(Energies(*(band[members] for band in energies)), 0.2)]
+        _, middle, fine = (band[chosen].mean() for band in energies)
         if fine > 0:
             rows.append((means[chosen].mean(), fine, max(middle / fine, 1), len(chosen)))
     centres, variances, texture, counts = np.reshape(rows, (-1, 4)).T
     return Points(centres, variances, np.sqrt(np.minimum(counts, 200)) / texture**2)
 
 
-def _best(curves: list[Curve], points: Points) -> tuple[Curve, float]:
+def _best_curve(curves: list[Curve], points: Points) -> tuple[Curve, float]:
     """Texture only adds variance: a point above a curve counts less, and at most so much."""
     errors = np.log(points.variances / [curve(points.means) for curve in curves])
     losses = np.where(errors > 0, np.minimum(errors, 1), np.minimum(-1.5 * errors, 2))

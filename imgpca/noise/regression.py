@@ -29,7 +29,7 @@ def residual_variances(spectra: Array) -> Floats:
     return variances
 
 
-def growing_noise(spectra: Array, fine_variances: Floats) -> list[NoiseModel] | None:
+def poisson_gaussian_models(spectra: Array, fine_variances: Floats) -> list[NoiseModel] | None:
     """Poisson-Gaussian noise for each band, if in most bands the residual grows with the signal."""
     spectra = spectra[:: len(spectra) // GROWTH_PIXELS | 1]
     count, bands = spectra.shape

@@ -16,7 +16,7 @@ SIDE = 16
 MIN_BLOCKS = 64
 MIN_FRAME_SIDE = 3 * SIDE  # smaller frames have no flat blocks
 RING_EDGES = (1.2, 2.5, 4, 6, 9, 12, 16)  # in coefficients; the two slopes are left out
-RING_VOTES = np.array([1, 1.5, 2, 3, 2, 1, 0.5])
+RING_WEIGHTS = np.array([1, 1.5, 2, 3, 2, 1, 0.5])
 ANCHOR = 3  # the ring near a quarter of a cycle per pixel
 BRIGHTNESS_BINS = 4
 
@@ -65,7 +65,7 @@ def _measure_bin(energies: Floats) -> tuple[Floats, Floats, Floats]:
         return np.sqrt(power)
 
     relative = energies / np.quantile(energies.mean(axis=0), 0.25, axis=-1)[:, None]
-    detail = RING_VOTES @ relative
+    detail = RING_WEIGHTS @ relative
     steepness = relative[:, :2].sum(axis=1) / relative[:, ANCHOR:-1].sum(axis=1) ** 0.7
     return amplitudes(detail, 0.05), amplitudes(detail, 0.3), amplitudes(steepness, 0.2)
 
@@ -74,68 +74,70 @@ def noise_spectra(channels: list[Rings], white_levels: Floats) -> Floats:
     """Amplitudes at `FREQUENCIES` for gray, or for luma and two chromas."""
     luma, *chromas = channels
     colourful = max([_ramp(c.floor[0] / luma.floor[0], 0.18, 0.32) for c in chromas] or [0])
-    trust = _luma_trust(luma, colourful)
+    confidence = _luma_confidence(luma, colourful)
     # Noise that varies over the frame does so in chroma too; texture varies mostly in luma.
     variation = 1.1 * max([chroma.typical[2] / chroma.floor[2] for chroma in chromas] or [1])
-    rings = np.minimum(_between(luma, ANCHOR), variation * luma.floor)
+    rings = np.minimum(_ring_levels(luma, ANCHOR), variation * luma.floor)
     if not chromas:
-        return _trusted(rings, LUMA_RISES, white_levels[0], trust)[None]
+        return _blend(rings, LUMA_RISES, white_levels[0], confidence)[None]
 
-    fall = luma.floor[ANCHOR] / luma.floor[-1]
-    smoothed = _ramp(fall, 1.5, 2.5)  # as cameras do to noise
+    roll_off = luma.floor[ANCHOR] / luma.floor[-1]
+    smoothed = _ramp(roll_off, 1.5, 2.5)  # as cameras do to noise
     plain = _ramp(luma.typical[ANCHOR] / luma.floor[ANCHOR], 3, 2)  # not textured all over
     rings *= 1 + (LUMA_BOOST - 1) * smoothed * plain
     chroma_spectra = []
     for chroma, white in zip(chromas, white_levels[1:], strict=True):
-        own_trust = _chroma_trust(chroma)
+        own = _chroma_confidence(chroma)
         # Where a camera has wiped the colour noise from flat areas, luma's shows that it exists.
-        hidden = np.minimum(chroma.typical, trust * plain * (1 - own_trust) * rings)
-        measured = np.maximum(_between(chroma, 1), hidden)
-        chroma_spectra.append(_trusted(measured, CHROMA_RISES, white, max(own_trust, trust)))
+        hidden = np.minimum(chroma.typical, confidence * plain * (1 - own) * rings)
+        measured = np.maximum(_ring_levels(chroma, 1), hidden)
+        chroma_spectra.append(_blend(measured, CHROMA_RISES, white, max(own, confidence)))
     # Colour noise vouches for nearly as much in luma, however textured that is.
-    vouched = (0.55 + 0.3 * _ramp(fall, 3, 5)) * np.mean(chroma_spectra, axis=0)[2]
-    backing = colourful * smoothed * _even(luma) * min(map(_chroma_trust, chromas))
+    implied = (0.55 + 0.3 * _ramp(roll_off, 3, 5)) * np.mean(chroma_spectra, axis=0)[2]
+    support = colourful * smoothed * _evenness(luma) * min(map(_chroma_confidence, chromas))
     luma_spectrum = np.maximum(
-        _trusted(rings, LUMA_RISES, white_levels[0], trust),
-        _trusted(rings * min(1, vouched / rings[ANCHOR]), LUMA_RISES, white_levels[0], backing),
+        _blend(rings, LUMA_RISES, white_levels[0], confidence),
+        _blend(rings * min(1, implied / rings[ANCHOR]), LUMA_RISES, white_levels[0], support),
     )
     return np.array([luma_spectrum, *chroma_spectra])
 
 
-def _between(rings: Rings, telling: int) -> Floats:
+def _ring_levels(rings: Rings, ring: int) -> Floats:
     """The typical amplitudes; or the floor, if they exceed it by more than noise varies."""
     ratios = rings.typical / rings.floor
-    amplitudes: Floats = rings.floor * np.minimum(ratios, 2.2) ** _ramp(ratios[telling], 2.2, 1.5)
+    amplitudes: Floats = rings.floor * np.minimum(ratios, 2.2) ** _ramp(ratios[ring], 2.2, 1.5)
     return amplitudes
 
 
-def _trusted(rings: Floats, rises: Floats, white: float, trust: float) -> Floats:
+def _blend(rings: Floats, rises: Floats, white: float, confidence: float) -> Floats:
     """A spectrum between the white level and the rings, as far as they are trusted."""
     rings = rings.copy()
     for ring in reversed(range(ANCHOR)):  # texture adds most to the coarse rings
         rings[ring] = np.clip(rings[ring], rings[ring + 1], rings[ring + 1] * rises[ring])
     at_zero = rings[0] * (rings[0] / rings[1]) ** 0.7
-    amplitudes: Floats = white * (np.append(at_zero, rings) / white) ** _ramp(trust, 0.15, 0.95)
+    amplitudes: Floats = white * (np.append(at_zero, rings) / white) ** _ramp(
+        confidence, 0.15, 0.95
+    )
     return amplitudes
 
 
-def _luma_trust(rings: Rings, colourful: float) -> float:
+def _luma_confidence(rings: Rings, colourful: float) -> float:
     """From 0 for a floor that is texture or white noise, to 1 for correlated noise.
 
     Sand and gravel can look much like noise, so without noise in chroma more is demanded.
     """
     floor = rings.floor
     bend = (floor[3] / floor[5]) / (floor[1] / floor[3]) - 0.35 * (1 - colourful)
-    levels_off = _ramp(bend, 1.25, 1.55) * _ramp(floor[0] / floor[2], 2.6, 2.0) * _even(rings)
+    levels_off = _ramp(bend, 1.25, 1.55) * _ramp(floor[0] / floor[2], 2.6, 2.0) * _evenness(rings)
     very_even = _ramp(rings.unevenness, 1.15, 1.07) * _ramp(floor[0] / floor[2], 1.8, 1.5)
     return _ramp(floor[ANCHOR] / floor[-1], 1.25, 1.5) * max(levels_off, very_even)
 
 
-def _chroma_trust(rings: Rings) -> float:
-    return _even(rings) * _ramp(rings.floor[1] / rings.floor[-1], 1.5, 2.5)
+def _chroma_confidence(rings: Rings) -> float:
+    return _evenness(rings) * _ramp(rings.floor[1] / rings.floor[-1], 1.5, 2.5)
 
 
-def _even(rings: Rings) -> float:
+def _evenness(rings: Rings) -> float:
     return _ramp(rings.unevenness, 1.9, 1.45)
 
 

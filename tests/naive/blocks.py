@@ -4,10 +4,10 @@ from importlib import resources
 
 import numpy as np
 
-from naive.fields import RangeDecoder, bits, clamp, octave
+from naive.fields import RangeDecoder, bits, clamp, half_octave
 
 LOW, DEPTH, FIRST = [16, 64, 128, 128, 64], [4, 5, 4, 3, 1], [0, 16, 48, 64, 72]
-LEVEL, GUIDE, ENERGY = range(3)
+LEVEL, REF, ENERGY = range(3)
 
 
 @cache
@@ -30,13 +30,13 @@ def rows_of(features):
     return sum(table("embeddings")[32 * f + min(v, 31)] for f, v in features.items())
 
 
-def forecast(summed, o):
+def predict_context(summed, o):
     value = np.clip(summed, 0, 2**20) @ table("readouts")[o] + table("biases")[o]
     return clamp(int(value) >> 16, 0, 79 if o else 95)
 
 
-def level_of(units):
-    return 1 + octave(units[..., ENERGY].sum() // units[..., 0].size) if units.size else 0
+def log_energy(units):
+    return 1 + half_octave(units[..., ENERGY].sum() // units[..., 0].size) if units.size else 0
 
 
 def read_tile(stream, frames, k, height, width):
@@ -44,18 +44,18 @@ def read_tile(stream, frames, k, height, width):
     planes = []
     for frame, channel in np.ndindex(frames, k):
         before = [planes[-k]] if frame else planes[-1:] if channel > 1 else []
-        guides = [planes[-channel], *before] if channel else before
-        planes.append(Plane(coder, height, width, int(channel > 0), guides))
+        refs = [planes[-channel], *before] if channel else before
+        planes.append(Plane(coder, height, width, int(channel > 0), refs))
     assert not coder.bytes
     return np.array([plane.samples for plane in planes], int).reshape(frames, k, height, width)
 
 
 class Plane:
-    def __init__(self, coder, height, width, later, guides):
-        self.coder, self.later, self.guides = coder, later, guides
+    def __init__(self, coder, height, width, later, refs):
+        self.coder, self.later, self.refs = coder, later, refs
         self.samples = np.zeros((height, width), int)
         self.units = np.zeros((-(-height // 4), -(-width // 4), 3), int)
-        self.class_bits, self.spectra = coder.raw(3), coder.raw(2)
+        self.class_bits, self.spectra = coder.bypass(3), coder.bypass(2)
         for y in range(0, height, 64):
             for x in range(0, width, 64):
                 self.read_square(y, x, 4)
@@ -69,9 +69,9 @@ class Plane:
             return
         above, left = self.beside(y, x, LEVEL, level)
         column = 4 + 3 * clamp(above - level, -1, 1) + clamp(left - level, -1, 1)
-        if self.guides:
-            under = self.guides[0].units[y // 4, x // 4, LEVEL]
-            column += 9 * (3 + clamp(under - level, -2, 0) + 3 * self.later)
+        if self.refs:
+            colocated = self.refs[0].units[y // 4, x // 4, LEVEL]
+            column += 9 * (3 + clamp(colocated - level, -2, 0) + 3 * self.later)
         if level and self.coder.flag(level, column):
             for down, across in np.ndindex(2, 2):
                 self.read_square(y + (down << level + 1), x + (across << level + 1), level - 1)
@@ -81,7 +81,7 @@ class Plane:
     def square(self, y, x, side):
         return np.pad(self.samples, (0, side), "edge")[y : y + side, x : x + side]
 
-    def border(self, y, x, side):
+    def boundary(self, y, x, side):
         def bit(v):
             return (v | 64) & -(v | 64)
 
@@ -93,29 +93,29 @@ class Plane:
         rows = np.minimum(y + np.arange(reach), last_y)
         lines = [self.samples[y - d, columns] if y else [filler] * (reach + 2) for d in (1, 2)]
         lines += [self.samples[rows, x - d] if x else [filler] * reach for d in (1, 2)]
-        border = np.concatenate(lines)
-        mean = (border.sum() + len(border) // 2) // len(border)
-        return border - mean, mean
+        boundary = np.concatenate(lines)
+        mean = (boundary.sum() + len(boundary) // 2) // len(boundary)
+        return boundary - mean, mean
 
     def read_block(self, y, x, level):
         coder, later, side, low = self.coder, self.later, 4 << level, LOW[level]
-        B, mean = self.border(y, x, side)
-        roughness, orientation = describe_border(B, 3 * side // 2)
-        guide = correction = gain = G = 0
-        if self.guides:
-            above, left = self.beside(y, x, GUIDE, 0)
+        B, mean = self.boundary(y, x, side)
+        activity, orientation = describe_boundary(B, 3 * side // 2)
+        ref = delta = gain = G = 0
+        if self.refs:
+            above, left = self.beside(y, x, REF, 0)
             column = 2 * (3 * above + left + 9 * later)
-            guide = coder.flag(5 + level, column)
-            if guide and len(self.guides) == 2:
-                guide += coder.flag(5 + level, column + 1)
-        if guide:
-            H, their_mean = self.guides[guide - 1].border(y, x, side)
-            G = self.guides[guide - 1].square(y, x, side) - their_mean
-            together, alone = (H >> 4) @ (B >> 4), (H >> 4) @ (H >> 4) + 4 * len(B)
-            unit = 1 << clamp(9 - (bits(((G >> 6) ** 2).sum()) >> 1), 0, 5)
-            correction = coder.number(10 + 2 * level + later, 8)
-            correction *= -1 if correction and coder.raw(1) else 1
-            gain = clamp(((together << 6) + alone // 2) // alone + correction * unit, -128, 128)
+            ref = coder.flag(5 + level, column)
+            if ref and len(self.refs) == 2:
+                ref += coder.flag(5 + level, column + 1)
+        if ref:
+            H, their_mean = self.refs[ref - 1].boundary(y, x, side)
+            G = self.refs[ref - 1].square(y, x, side) - their_mean
+            cross, power = (H >> 4) @ (B >> 4), (H >> 4) @ (H >> 4) + 4 * len(B)
+            gain_step = 1 << clamp(9 - (bits(((G >> 6) ** 2).sum()) >> 1), 0, 5)
+            delta = coder.number(10 + 2 * level + later, 8)
+            delta *= -1 if delta and coder.bypass(1) else 1
+            gain = clamp(((cross << 6) + power // 2) // power + delta * gain_step, -128, 128)
             B = B - (gain * H >> 6)
         count = min(self.class_bits, DEPTH[level])
         node = 1 << DEPTH[level] - count
@@ -124,25 +124,25 @@ class Plane:
         klass = node - 2 ** DEPTH[level]
 
         down, across = slice(y // 4, (y + side) // 4), slice(x // 4, (x + side) // 4)
-        under = [level_of(plane.units[down, across]) for plane in self.guides] + [0, 0]
-        following = 4 + min(octave(abs(gain)), 13) + 14 * (correction != 0)
+        colocated = [log_energy(plane.units[down, across]) for plane in self.refs] + [0, 0]
+        gain_feature = 4 + min(half_octave(abs(gain)), 13) + 14 * (delta != 0)
         features = [
-            3 * (2 * level + later) + (2 if guide else min(len(self.guides), 1)),
-            roughness,
-            level_of(self.units[y // 4 - 1, across]) if y else 0,
-            level_of(self.units[down, x // 4 - 1]) if x else 0,
-            *under[:2],
-            following if guide else self.spectra,
+            3 * (2 * level + later) + (2 if ref else min(len(self.refs), 1)),
+            activity,
+            log_energy(self.units[y // 4 - 1, across]) if y else 0,
+            log_energy(self.units[down, x // 4 - 1]) if x else 0,
+            *colocated[:2],
+            gain_feature if ref else self.spectra,
         ]
         summed = (
             rows_of(dict(enumerate(features))) + table("embeddings")[480 + FIRST[level] + klass]
         )
         C = table("cosines")[level].reshape(64, 64)[:, :side]
         value, t = np.zeros(min(side, 32) ** 2, int), 0
-        if not coder.flag(20, forecast(summed, 2)):
+        if not coder.flag(20, predict_context(summed, 2)):
             S = [self.spectrum(j, y, x, C) for j in range(self.spectra)]
             t = read_scores(coder, level, FIRST[level] + klass, summed, S, value)
-        self.units[down, across] = level, guide, min((t << 4 >> 2 * level) + (t > 0), 32767)
+        self.units[down, across] = level, ref, min((t << 4 >> 2 * level) + (t > 0), 32767)
 
         rotated = np.concatenate([B, value[:low]]) @ class_matrix(level, klass)
         value[:low] = np.clip(rotated + 512 >> 10, -(2**30), 2**30)
@@ -156,7 +156,7 @@ class Plane:
         side = C.shape[1]
         n = min(side, 16)
         if j:
-            squares = [plane.square(y, x, side) for plane in self.guides[j - 1 : j]]
+            squares = [plane.square(y, x, side) for plane in self.refs[j - 1 : j]]
         else:
             squares = [self.square(y - side, x, side)] if y else []
             squares += [self.square(y, x - side, side)] if x else []
@@ -170,7 +170,7 @@ class Plane:
         return np.pad((4 if j else 2) * A[1:-1, 1:-1] + beside >> 2, (0, 32))
 
 
-def describe_border(B, reach):
+def describe_boundary(B, reach):
     along, inward = [], []
     for near, far in (B[: 2 * reach + 4].reshape(2, -1), B[2 * reach + 4 :].reshape(2, -1)):
         rising, falling = near[1:] - far[:-1], far[1:] - near[:-1]
@@ -189,28 +189,28 @@ def describe_border(B, reach):
     else:
         direction = (c < 0) if abs(c) > abs(s) else 2 + (s < 0)
     orientation = 1 + direction + 8 * (8 * larger + 3 * smaller > 5 * energy)
-    return octave(energy // (8 * reach)) >> 1, 0 if energy < 32 * reach else orientation
+    return half_octave(energy // (8 * reach)) >> 1, 0 if energy < 32 * reach else orientation
 
 
 def read_scores(coder, level, klass, block_sum, S, value):
     own = defaultdict(int)
-    state = quick = slow = t = 0
+    state = fast = slow = t = 0
     for i in range(len(value)):
         y, x = divmod(table("homes")[klass, i], 64)
         near, far = (own[y - d, x] + own[y + d, x] + own[y, x - d] + own[y, x + d] for d in (1, 2))
         far += own[y - 1, x - 1] + own[y - 1, x + 1] + own[y + 1, x - 1] + own[y + 1, x + 1]
-        sizes = [near, far, quick >> 5, slow >> 3, *(spectrum[y, x] for spectrum in S)]
-        features = [table("strengths")[klass, i], *map(octave, sizes)]
-        summed = block_sum + table("embeddings")[554 + 32 * level + octave(i)]
+        sizes = [near, far, fast >> 5, slow >> 3, *(spectrum[y, x] for spectrum in S)]
+        features = [table("strengths")[klass, i], *map(half_octave, sizes)]
+        summed = block_sum + table("embeddings")[554 + 32 * level + half_octave(i)]
         summed += rows_of(dict(enumerate(features, 7)))
 
-        size = coder.number(193 + 2 * forecast(summed, 0) + (state & 1), 22)
-        steps = max(2 * size - (state & 1), 0)
-        value[i], t = (-64 if size and coder.raw(1) else 64) * steps, t + size
+        magnitude = coder.number(193 + 2 * predict_context(summed, 0) + (state & 1), 22)
+        steps = max(2 * magnitude - (state & 1), 0)
+        value[i], t = (-64 if magnitude and coder.bypass(1) else 64) * steps, t + magnitude
         own[y, x] = m = min(steps, 2**20)
-        quick += (m << 8) - quick >> 2
+        fast += (m << 8) - fast >> 2
         slow += (m << 8) - slow >> 4
-        state = ([2, 7, 3, 4, 0, 6, 1, 5] if size % 2 else [0, 5, 1, 6, 2, 4, 3, 7])[state]
-        if size and coder.flag(21 + (size > 1), forecast(summed, 1)):
+        state = ([2, 7, 3, 4, 0, 6, 1, 5] if magnitude % 2 else [0, 5, 1, 6, 2, 4, 3, 7])[state]
+        if magnitude and coder.flag(21 + (magnitude > 1), predict_context(summed, 1)):
             break
     return t

@@ -1,7 +1,7 @@
 import io
 import struct
 
-FRESH = 2**21 << 8
+UNTRAINED = 2**21 << 8
 
 
 class Fields(io.BytesIO):
@@ -24,7 +24,7 @@ def bits(v):
     return int(v).bit_length()
 
 
-def octave(v):
+def half_octave(v):
     r = max(bits(v) - 2, 0)
     return 2 * r + (int(v) >> r)
 
@@ -49,10 +49,10 @@ class RangeDecoder:
         return bit
 
     def p(self, key):
-        return self.contexts.get(key, FRESH) >> 8
+        return self.contexts.get(key, UNTRAINED) >> 8
 
     def adapt(self, key, bit):
-        p, n = divmod(self.contexts.get(key, FRESH), 256)
+        p, n = divmod(self.contexts.get(key, UNTRAINED), 256)
         p += ((512 if bit else 2**22 - 512) - p) * (65536 // (n + 2)) >> 16
         self.contexts[key] = p << 8 | min(n + 1, 255)
 
@@ -61,13 +61,13 @@ class RangeDecoder:
         self.adapt(key, bit)
         return bit
 
-    def raw(self, count):
+    def bypass(self, count):
         return sum(self.split(self.range >> 1) << place for place in reversed(range(count)))
 
-    def number(self, row, most):
+    def number(self, row, max_bits):
         length = 0
-        while length < most and self.flag(row, length):
+        while length < max_bits and self.flag(row, length):
             length += 1
         if length < 2:
             return length
-        return (2 + self.flag(row, 40 + length)) << (length - 2) | self.raw(length - 2)
+        return (2 + self.flag(row, 40 + length)) << (length - 2) | self.bypass(length - 2)

@@ -3,7 +3,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from naive.fields import Fields, RangeDecoder, bits, clamp, octave
+from naive.fields import Fields, RangeDecoder, bits, clamp, half_octave
 
 AROUND = [(0, -1), (-1, 0), (-1, 1), "*", (-1, -1), (0, -2), (-2, 0), (-1, 2), (-2, 1)]
 AROUND += [(-1, -2), (-2, -1), (-2, 2), (-2, -2)]
@@ -60,14 +60,14 @@ class Predictor:
     def __init__(self, coder, lowest, span, matching, channels):
         self.coder, self.lowest, self.span = coder, lowest, span
         self.matching, self.channels = matching, channels
-        self.memory = defaultdict(lambda: (0, 0, 0))
+        self.table = defaultdict(lambda: (0, 0, 0))
 
     def values(self, count, height, width):
         weight_sets = [[0, 16384, 16384, 8192] + [0] * 12 for _ in range(4)]
         P, Q, E = {}, {}, {}
         for plane in range(count):
             P, Q, R, E, F = {}, P, Q, {}, E
-            weights = weight_sets[min(plane % self.channels, 3)] if self.coder.raw(1) else None
+            weights = weight_sets[min(plane % self.channels, 3)] if self.coder.bypass(1) else None
             for y in range(height):
                 P[y, -2] = P[y, -1] = P[y - 1, 0] if y else 0
                 for x in range(width):
@@ -93,46 +93,50 @@ class Predictor:
         keys, error = {}, 0
         if self.matching:
             near = mix(0, [Q(0, 0), R(0, 0)] * (self.channels > 1) + [left, corner, above, ahead])
-            wide = mix(near, [P(0, -2), P(-1, -2), P(-1, 2), *(P(-2, x) for x in range(-2, 3))])
-            keys = {"wide": wide, "near": near}
-            (wide, wide_trust), (near, near_trust) = (self.slot(*item) for item in keys.items())
-            if wide_trust or near_trust:
-                candidate = wide if wide_trust > 1 or not near_trust else near
-                calm = (E(0, -1) == 0) + 2 * (E(-1, 0) == 0) + 4 * (E(-1, 1) == 0)
-                agree = wide == near or not wide_trust
-                if self.coder.flag("match", calm, agree, wide_trust, near_trust):
+            far = mix(near, [P(0, -2), P(-1, -2), P(-1, 2), *(P(-2, x) for x in range(-2, 3))])
+            keys = {"wide": far, "near": near}
+            (far, far_conf), (near, near_conf) = (self.slot(*item) for item in keys.items())
+            if far_conf or near_conf:
+                candidate = far if far_conf > 1 or not near_conf else near
+                zero_errors = (E(0, -1) == 0) + 2 * (E(-1, 0) == 0) + 4 * (E(-1, 1) == 0)
+                agree = far == near or not far_conf
+                if self.coder.flag("match", zero_errors, agree, far_conf, near_conf):
                     value = candidate
         if value is None:
-            value, error = self.difference(exact, candidate, E, F)
-        self.learn(keys, weights, inputs, exact, value)
+            value, error = self.residual(exact, candidate, E, F)
+        self.update(keys, weights, inputs, exact, value)
         return value, error
 
-    def slot(self, memory, key):
-        value, check, trust = self.memory[memory, key >> 14]
-        return value, trust if check == key % 2**24 else 0
+    def slot(self, table, key):
+        value, check, confidence = self.table[table, key >> 14]
+        return value, confidence if check == key % 2**24 else 0
 
-    def difference(self, exact, candidate, E, F):
+    def residual(self, exact, candidate, E, F):
         span = self.span
-        guess = clamp(exact + 2**15 >> 16, 0, span)
+        predicted = clamp(exact + 2**15 >> 16, 0, span)
         far = E(-1, -1) + E(-1, 1) + E(0, -2) + E(-2, 0) + E(-1, 2) + F(1, 0) + F(0, 1)
-        level = min(octave(2 * (E(0, -1) + E(-1, 0) + F(0, 0)) + far), 71)
-        fraction = exact - (guess << 16)
-        turn = -1 if guess == span or (guess > 0 and fraction < 0) else 1
-        situation = 2 if guess in (0, span) else int(abs(fraction) >= 2**14)
+        activity = min(half_octave(2 * (E(0, -1) + E(-1, 0) + F(0, 0)) + far), 71)
+        fraction = exact - (predicted << 16)
+        flip = -1 if predicted == span or (predicted > 0 and fraction < 0) else 1
+        case = 2 if predicted in (0, span) else int(abs(fraction) >= 2**14)
         if candidate is not None:
-            onward = 3 if turn * (candidate - guess) > 0 else 6
-            situation = 9 if candidate == guess else situation + onward
-        size = self.coder.number(("sizes", level, situation), 32)
-        if size and self.coder.flag("signs", level, situation):
-            size = -size
-        value = clamp(guess + turn * size, 0, span)
-        return value, min(abs(value - guess) + self.matching, 2**32 - 1)
+            onward = 3 if flip * (candidate - predicted) > 0 else 6
+            case = 9 if candidate == predicted else case + onward
+        magnitude = self.coder.number(("sizes", activity, case), 32)
+        if magnitude and self.coder.flag("signs", activity, case):
+            magnitude = -magnitude
+        value = clamp(predicted + flip * magnitude, 0, span)
+        return value, min(abs(value - predicted) + self.matching, 2**32 - 1)
 
-    def learn(self, keys, weights, inputs, exact, value):
-        for memory, key in keys.items():
-            known, trust = self.slot(memory, key)
-            trust = min(trust + 1, 7) if known == value else 2 * trust // 3
-            self.memory[memory, key >> 14] = known if trust else value, key % 2**24, trust or 1
+    def update(self, keys, weights, inputs, exact, value):
+        for table, key in keys.items():
+            known, confidence = self.slot(table, key)
+            confidence = min(confidence + 1, 7) if known == value else 2 * confidence // 3
+            self.table[table, key >> 14] = (
+                known if confidence else value,
+                key % 2**24,
+                confidence or 1,
+            )
         if weights:
             shift = max(bits(sum(map(abs, inputs))) - 12, 0)
             inputs = [each >> shift for each in inputs]

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from imgpca.codec.blocks.tables import TABLES
-from tools.train_tables.context_model import fit_contexts, fit_forecast
+from tools.train_tables.context_model import fit_context_model, fit_contexts
 from tools.train_tables.crops import code_crops, cut_crops
 from tools.train_tables.mixture import fit_mixture
 from tools.train_tables.start import untrained_tables
@@ -34,7 +34,7 @@ def main() -> None:
         coded = code_crops(cut_crops(arguments.photos, count, rng), tables)
         fit_mixture(coded, tables, rng, first=not number)
         coded = code_crops(cut_crops(arguments.photos, count, rng), tables)
-        fit_forecast(coded, tables, rng)
+        fit_context_model(coded, tables, rng)
         fit_contexts(coded, tables)
         np.savez_compressed(
             arguments.output, **{name: tables[name] for name in TABLES.fields or ()}

@@ -9,42 +9,42 @@ from imgpca.arrays import Array
 from imgpca.codec.blocks.context_model import (
     FIRST_SCORE_ROW,
     READOUT_BITS,
-    forget,
-    look_ahead,
-    read_spectra,
-    remember,
-    start_forecast,
+    clear_history,
+    measure_spectra,
+    set_block_features,
+    set_score_features,
+    update_history,
 )
-from imgpca.codec.blocks.intra import follow_guide, meet_guide, read_border
-from imgpca.codec.blocks.syntax import ROOT_UNITS
+from imgpca.codec.blocks.intra import apply_gain, load_boundary, load_reference
+from imgpca.codec.blocks.syntax import CTU_UNITS
 from imgpca.codec.blocks.tables import (
     CLASS_EMBEDDINGS,
+    CTU,
     EMBEDDINGS,
     EMPTY,
     END,
     FEATURE_RANGE,
     HIDDEN,
     MAGNITUDE,
-    ROOT,
 )
 from imgpca.codec.blocks.tile_encoder import start_plane
-from imgpca.codec.blocks.transform import NEXT_STATE, steps_of
+from imgpca.codec.blocks.transform import NEXT_STATE, dequantise
 from imgpca.codec.blocks.workspace import (
     BLOCK,
     CLASS,
-    CORRECTION,
     COUNT,
-    GUIDE,
+    GAIN_DELTA,
     LEVEL,
+    REF,
     UNIT_BITS,
     unit_position,
 )
-from imgpca.codec.range_coder import CERTAIN, FRESH, MARGIN
+from imgpca.codec.range_coder import MIN_PROB, PROB_ONE, UNTRAINED
 from imgpca.runtime.kernels import Struct, new_struct
 from imgpca.runtime.simd.int64 import bit_length
 from tools.train_tables.crops import CodedCrop
 
-EPOCHS, FIRST_RATE = 4, 0.004
+EPOCHS, LEARNING_RATE = 4, 0.004
 MAX_FROM_A_PLANE = 30_000
 FEATURES = BLOCK["rows"].shape[0]
 LENGTH, STATE, LAST = range(FEATURES, FEATURES + 3)  # a length of -1 marks a whole block
@@ -52,18 +52,18 @@ UNUSED = EMBEDDINGS  # a row of zeros, for a feature that a plane does without
 EMBEDDING_SCALE = 256
 LEVELS_PER_LOGIT = 5
 LOWEST_LOGITS = np.array([-6, -9, -8])
-MAX_TRUST = 100  # uses that a trained probability counts for
+MAX_PRIOR_USES = 100  # uses that a trained probability counts for
 
 
-def fit_forecast(coded: list[CodedCrop], tables: Struct, rng: np.random.Generator) -> None:
+def fit_context_model(coded: list[CodedCrop], tables: Struct, rng: np.random.Generator) -> None:
     block, found = new_struct(BLOCK), []
     for _, tile in coded:
         for plane, scores in enumerate(tile.scores):
             start_plane(block, plane, tile.shape, tile.effort)
             block.rows[:] = UNUSED
-            room = np.empty((2 * len(scores), FEATURES + 3), np.int16)
-            count = _replay(block, tables, tile.planes, tile.maps, scores, room)
-            found.append(room[rng.permutation(count)[:MAX_FROM_A_PLANE]])
+            buffer = np.empty((2 * len(scores), FEATURES + 3), np.int16)
+            count = _replay(block, tables, tile.planes, tile.maps, scores, buffer)
+            found.append(buffer[rng.permutation(count)[:MAX_FROM_A_PLANE]])
     examples = np.concatenate(found)
 
     embeddings = (0.03 * rng.standard_normal((EMBEDDINGS + 1, HIDDEN))).astype(np.float32)
@@ -71,9 +71,9 @@ def fit_forecast(coded: list[CodedCrop], tables: Struct, rng: np.random.Generato
     biases = np.zeros(3, np.float32)
     links = np.zeros((32, 2, 2), np.float32)
     for epoch in range(EPOCHS):
-        rates = FIRST_RATE * (1 - np.array([epoch, epoch + 1]) / EPOCHS)
+        rates = LEARNING_RATE * (1 - np.array([epoch, epoch + 1]) / EPOCHS)
         shuffled = examples[rng.permutation(len(examples))]
-        loss = _descend(shuffled, embeddings, readouts, biases, links, *rates)
+        loss = _sgd_epoch(shuffled, embeddings, readouts, biases, links, *rates)
     print(f"forecast: {loss / len(examples):.4f} bits for each of {len(examples)} examples")
 
     _extend_to_rare_values(
@@ -87,20 +87,20 @@ def fit_forecast(coded: list[CodedCrop], tables: Struct, rng: np.random.Generato
 
 def fit_contexts(coded: list[CodedCrop], tables: Struct) -> None:
     """The mean of what each context learns from each crop, and less trust where crops differ."""
-    ended = np.full((len(coded), *tables.contexts.shape), FRESH, np.int32)
+    ended = np.full((len(coded), *tables.contexts.shape), UNTRAINED, np.int32)
     for (_, tile), contexts in zip(coded, ended, strict=True):
         tile.write(tables, contexts)
     uses = (ended & 0xFF).astype(np.float32)
-    zeros = ((ended >> 8) / np.float32(CERTAIN) * (uses + 1) - 0.5).clip(0, uses)
+    zeros = ((ended >> 8) / np.float32(PROB_ONE) * (uses + 1) - 0.5).clip(0, uses)
     total = uses.sum(axis=0)
     share = (zeros.sum(axis=0) + 0.5) / (total + 1)
     # The beta-binomial's method of moments.
     excess = np.square(zeros - uses * share).sum(axis=0) / (share * (1 - share)) - total
-    trust = (uses * (uses - 1)).sum(axis=0) / np.maximum(excess, 1)
-    trust = np.minimum(trust.clip(8, MAX_TRUST), total / 4).astype(np.int32)
-    tables.contexts[:] = (share * CERTAIN).clip(4 * MARGIN, CERTAIN - 4 * MARGIN).astype(
+    prior_uses = (uses * (uses - 1)).sum(axis=0) / np.maximum(excess, 1)
+    prior_uses = np.minimum(prior_uses.clip(8, MAX_PRIOR_USES), total / 4).astype(np.int32)
+    tables.contexts[:] = (share * PROB_ONE).clip(4 * MIN_PROB, PROB_ONE - 4 * MIN_PROB).astype(
         np.int32
-    ) << 8 | trust
+    ) << 8 | prior_uses
 
 
 def _extend_to_rare_values(embeddings: Array, uses: Array) -> None:
@@ -116,37 +116,37 @@ def _replay(
 ) -> int:
     """The features that the decoder sees at each block and score, and what it then reads."""
     found = 0
-    roots = block.width // ROOT
+    ctus = block.width // CTU
     for unit in range(len(scores) // 16):
-        root, (down, across) = unit // ROOT_UNITS, unit_position(unit % ROOT_UNITS)
-        block.y, block.x = root // roots * ROOT + down, root % roots * ROOT + across
+        ctu, (down, across) = unit // CTU_UNITS, unit_position(unit % CTU_UNITS)
+        block.y, block.x = ctu // ctus * CTU + down, ctu % ctus * CTU + across
         entry = maps[block.plane, block.y >> UNIT_BITS, block.x >> UNIT_BITS]
         block.level, block.klass, count = entry[LEVEL], entry[CLASS], entry[COUNT]
         if unit % (1 << 2 * block.level):
             continue
-        read_border(block, planes)
-        if entry[GUIDE]:
-            meet_guide(block, planes, np.int64(entry[GUIDE]))
-            follow_guide(block, np.int64(entry[CORRECTION]))
-        start_forecast(block, tables, maps)
-        read_spectra(block, tables, planes)
+        load_boundary(block, planes)
+        if entry[REF]:
+            load_reference(block, planes, np.int64(entry[REF]))
+            apply_gain(block, np.int64(entry[GAIN_DELTA]))
+        set_block_features(block, tables, maps)
+        measure_spectra(block, tables, planes)
         state = 0
         for index in range(-1, count):
             example, found = examples[found], found + 1
             example[LENGTH], example[STATE], example[LAST] = -1, state, index == count - 1
             if index >= 0:
-                size = abs(scores[16 * unit + index])
-                look_ahead(block, tables, index)
-                remember(block, tables, index, steps_of(size, state))
-                example[LENGTH], state = bit_length(size), NEXT_STATE[state, size & 1]
+                magnitude = abs(scores[16 * unit + index])
+                set_score_features(block, tables, index)
+                update_history(block, tables, index, dequantise(magnitude, state))
+                example[LENGTH], state = bit_length(magnitude), NEXT_STATE[state, magnitude & 1]
             for feature in range(FEATURES):
                 example[feature] = block.rows[feature]
-        forget(block)
+        clear_history(block)
     return found
 
 
 @njit(fastmath=True)
-def _descend(
+def _sgd_epoch(
     examples: Array,
     embeddings: Array,
     readouts: Array,
@@ -156,13 +156,13 @@ def _descend(
     last_rate: float,
 ) -> float:
     """One pass. `links` turn the one magnitude output into the odds of each further bit."""
-    hidden, back = np.empty(HIDDEN, np.float32), np.empty(HIDDEN, np.float32)
+    hidden, gradient = np.empty(HIDDEN, np.float32), np.empty(HIDDEN, np.float32)
     loss = 0.0
     for number, example in enumerate(examples):
         rate = np.float32(first_rate + (last_rate - first_rate) * number / len(examples))
         length = example[LENGTH]
         rows = example[: FIRST_SCORE_ROW if length < 0 else FEATURES]
-        hidden[:] = back[:] = embeddings[UNUSED] = 0
+        hidden[:] = gradient[:] = embeddings[UNUSED] = 0
         for row in rows:
             for lane in range(HIDDEN):
                 hidden[lane] += embeddings[row, lane]
@@ -173,23 +173,23 @@ def _descend(
             for lane in range(HIDDEN):
                 value += max(hidden[lane], 0) * readouts[output, lane]
             slope = 0.0
-            for place in range(length + 1 if output == MAGNITUDE else 1):
-                link, centred = links[place, example[STATE] & 1], value - 0.9 * place
-                gain = 1 + link[1] if output == MAGNITUDE and place else 1
+            for bit in range(length + 1 if output == MAGNITUDE else 1):
+                link, centred = links[bit, example[STATE] & 1], value - 0.9 * bit
+                gain = 1 + link[1] if output == MAGNITUDE and bit else 1
                 logit = gain * centred + (link[0] if output == MAGNITUDE else 0)
-                chance = 1 / (1 + math.exp(-logit))
-                happened = place < length if output == MAGNITUDE else example[LAST] != 0
-                loss -= math.log2(max(chance if happened else 1 - chance, 1e-9))
-                slope += gain * (chance - happened)
+                probability = 1 / (1 + math.exp(-logit))
+                happened = bit < length if output == MAGNITUDE else example[LAST] != 0
+                loss -= math.log2(max(probability if happened else 1 - probability, 1e-9))
+                slope += gain * (probability - happened)
                 if output == MAGNITUDE:
-                    link[0] -= 0.1 * rate * (chance - happened + 0.01 * link[0])
-                    link[1] -= 0.02 * rate * (chance - happened) * centred
+                    link[0] -= 0.1 * rate * (probability - happened + 0.01 * link[0])
+                    link[1] -= 0.02 * rate * (probability - happened) * centred
             move = np.float32(rate * slope)
             biases[output] -= 0.1 * move
             for lane in range(HIDDEN):
-                back[lane] += move * readouts[output, lane] if hidden[lane] > 0 else 0
+                gradient[lane] += move * readouts[output, lane] if hidden[lane] > 0 else 0
                 readouts[output, lane] -= np.float32(0.2) * move * max(hidden[lane], 0)
         for row in rows:
             for lane in range(HIDDEN):
-                embeddings[row, lane] -= back[lane]
+                embeddings[row, lane] -= gradient[lane]
     return loss

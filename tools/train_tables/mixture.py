@@ -9,21 +9,21 @@ from scipy.optimize import linear_sum_assignment
 
 from imgpca.arrays import Array
 from imgpca.codec.blocks.costs import LAMBDA, Kit, matrices_of
-from imgpca.codec.blocks.search import KNEE, class_costs, survey_blocks
+from imgpca.codec.blocks.search import KNEE, block_residuals, class_costs
 from imgpca.codec.blocks.tables import (
-    BORDER,
+    BOUNDARY,
     CLASS_BITS,
-    COSINE_BITS,
+    CTU,
+    DCT_BITS,
     FIRST_CLASS,
     LEVELS,
     LOW,
     MIXTURE_BITS,
-    ROOT,
     SIDES,
 )
-from imgpca.codec.blocks.workspace import BLOCK, LEVEL, turn_to_plane
+from imgpca.codec.blocks.workspace import BLOCK, LEVEL, select_plane
 from imgpca.runtime.kernels import Struct, new_struct
-from imgpca.runtime.simd.int64 import WIDTH
+from imgpca.runtime.simd.int64 import LANES
 from imgpca.runtime.threads import ordered_map
 from tools.train_tables.crops import SIDE, CodedCrop
 
@@ -45,16 +45,16 @@ def fit_mixture(
             own_rng.choice([1, 4, classes], len(blocks), p=[0.03, 0.07, 0.9]),
         )
         analysis = matrices_of(Kit.of(tables).analysis, level)
-        prices = np.zeros(classes, np.float32)
+        signalling = np.zeros(classes, np.float32)
         for number in range(PASSES):
             costs = class_costs(blocks, analysis)
             if first and not number:
                 labels = _by_orientation(blocks, tables, level, own_rng)
             else:
                 labels = np.where(
-                    np.arange(classes) < offers[:, None], costs + prices, np.inf
+                    np.arange(classes) < offers[:, None], costs + signalling, np.inf
                 ).argmin(1)
-            prices = -0.5 * LAMBDA * np.log2(np.bincount(labels, minlength=classes) + 10)
+            signalling = -0.5 * LAMBDA * np.log2(np.bincount(labels, minlength=classes) + 10)
             analysis = _refit(blocks, labels, analysis, tables, level)
 
     list(ordered_map(fit_level, list(zip(range(LEVELS), rng.spawn(LEVELS), strict=True)), None))
@@ -66,13 +66,13 @@ def _collect(
     """Blocks with their decoded borders, turned all eight ways, and which are of later channels."""
     block, grid = new_struct(BLOCK), (SIDE // SIDES[level],) * 2
     found, later = [], []
-    for turn in range(8):
+    for rotation in range(8):
         for sources, tile in coded:
             for plane in range(len(sources)):
                 if plane % tile.shape[1] and rng.random() < 0.6:
                     continue
                 decoded, source, levels = (
-                    np.rot90(part, turn)[:: 1 if turn < 4 else -1]
+                    np.rot90(part, rotation)[:: 1 if rotation < 4 else -1]
                     for part in (
                         tile.planes[plane, :, :SIDE],
                         sources[plane, :, :SIDE],
@@ -80,14 +80,14 @@ def _collect(
                     )
                 )
                 pair = (
-                    np.pad(part, [(0, 0), (0, WIDTH)])[None].copy() for part in (decoded, source)
+                    np.pad(part, [(0, 0), (0, LANES)])[None].copy() for part in (decoded, source)
                 )
-                turn_to_plane(block, 0, tile.shape)
+                select_plane(block, 0, tile.shape)
                 block.level = level
                 distance = np.abs(levels[:: 1 << level, :: 1 << level] - level)
                 chosen = (distance == 0) | (distance == 1) & (rng.random(grid) < NEAR_LEVEL_SHARE)
                 found.append(
-                    survey_blocks(block, tables, *pair, np.argwhere(chosen).copy(), 1)[0][:, 0]
+                    block_residuals(block, tables, *pair, np.argwhere(chosen).copy(), 1)[0][:, 0]
                 )
                 later.append(np.full(chosen.sum(), plane % tile.shape[1] > 0))
         if sum(map(len, found)) > MAX_BLOCKS[level]:
@@ -98,11 +98,11 @@ def _collect(
 
 def _by_orientation(blocks: Array, tables: Struct, level: int, rng: np.random.Generator) -> Array:
     """First labels. Classes 1, 2-3, 4-7 and so on each share out all angles, ever more finely."""
-    cosines = tables.cosines[level].reshape(ROOT, ROOT)[:, : SIDES[level]] / 2**COSINE_BITS
-    rows, columns = np.divmod(tables.scan[level, : LOW[level]], ROOT)
+    cosines = tables.cosines[level].reshape(CTU, CTU)[:, : SIDES[level]] / 2**DCT_BITS
+    rows, columns = np.divmod(tables.scan[level, : LOW[level]], CTU)
     pictures = cosines[rows, :, None] * cosines[columns, None, :]
     down, across = (part.reshape(len(pictures), -1) for part in np.gradient(pictures, axis=(1, 2)))
-    low = blocks[:, BORDER[level] :]
+    low = blocks[:, BOUNDARY[level] :]
     cosine, sine, energy = (
         ((low @ form.astype(np.float32)) * low).sum(axis=1)
         for form in (
@@ -122,7 +122,7 @@ def _by_orientation(blocks: Array, tables: Struct, level: int, rng: np.random.Ge
 
 def _refit(blocks: Array, labels: Array, analysis: Array, tables: Struct, level: int) -> Array:
     """Write the level's classes into `tables`, and return their analysis matrices."""
-    border, low = BORDER[level], LOW[level]
+    boundary, low = BOUNDARY[level], LOW[level]
     groups = [blocks[labels == label] for label in range(len(analysis))]
     scatters = []
     for group, matrix in zip(groups, analysis, strict=True):
@@ -132,16 +132,18 @@ def _refit(blocks: Array, labels: Array, analysis: Array, tables: Struct, level:
     typical = sum(scatters) / len(blocks)
     refitted = np.empty_like(analysis)
     for label, (group, own) in enumerate(zip(groups, scatters, strict=True)):
-        scatter = own + 0.5 * border * typical
-        ridge = np.eye(border) * 0.01 * (len(group) + 100)
-        predictor = np.linalg.solve(scatter[:border, :border] + ridge, scatter[:border, border:])
-        missed = np.vstack([-predictor, np.eye(low)])
-        components = np.linalg.eigh(missed.T @ scatter @ missed)[1][:, ::-1]
-        scores = np.vstack([group[:5000], blocks[:50]]) @ (missed @ components).astype(np.float32)
+        scatter = own + 0.5 * boundary * typical
+        ridge = np.eye(boundary) * 0.01 * (len(group) + 100)
+        predictor = np.linalg.solve(
+            scatter[:boundary, :boundary] + ridge, scatter[:boundary, boundary:]
+        )
+        residual = np.vstack([-predictor, np.eye(low)])
+        components = np.linalg.eigh(residual.T @ scatter @ residual)[1][:, ::-1]
+        scores = np.vstack([group[:5000], blocks[:50]]) @ (residual @ components).astype(np.float32)
         sizes = np.log2(1 + np.square(scores)).mean(axis=0)
         order = np.argsort(-sizes, kind="stable")
         components = components[:, order]
-        refitted[label] = missed @ components
+        refitted[label] = residual @ components
         stored = np.rint(np.vstack([predictor, components.T]) * 2**MIXTURE_BITS)
         matrices_of(tables.mixture, level)[label] = stored.clip(-(2**15), 2**15 - 1)
         klass = FIRST_CLASS[level] + label
@@ -152,7 +154,7 @@ def _refit(blocks: Array, labels: Array, analysis: Array, tables: Struct, level:
 
 def _homes(components: Array, cells: Array) -> Array:
     """A frequency of its own for each component, as near as can be to where its energy is."""
-    places = np.column_stack(np.divmod(cells, ROOT))
-    nearness = 1 / (1 + np.square(places[:, None] - places).sum(axis=2))
+    positions = np.column_stack(np.divmod(cells, CTU))
+    nearness = 1 / (1 + np.square(positions[:, None] - positions).sum(axis=2))
     homes: Array = cells[linear_sum_assignment(np.square(components) @ nearness, maximize=True)[1]]
     return homes

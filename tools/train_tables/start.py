@@ -5,33 +5,33 @@ from scipy.fft import dct
 
 from imgpca.codec.blocks.costs import matrices_of
 from imgpca.codec.blocks.tables import (
-    BORDER,
-    COSINE_BITS,
+    BOUNDARY,
+    CTU,
+    DCT_BITS,
     FIRST_CLASS,
     LOW,
     MAX_FREQUENCIES,
     MIXTURE_BITS,
-    ROOT,
     SIDES,
     TABLES,
 )
-from imgpca.codec.range_coder import FRESH
+from imgpca.codec.range_coder import UNTRAINED
 from imgpca.runtime.kernels import Struct, new_struct
 
 
 def untrained_tables() -> Struct:
     tables = new_struct(TABLES)
-    tables.contexts[:] = FRESH
+    tables.contexts[:] = UNTRAINED
     for level, side in enumerate(SIDES):
         kept, low = min(side, MAX_FREQUENCIES), LOW[level]
-        cosines = np.zeros((ROOT, ROOT))
+        cosines = np.zeros((CTU, CTU))
         cosines[:kept, :side] = np.rint(
-            dct(np.eye(side), axis=0, norm="ortho")[:kept] * 2**COSINE_BITS
+            dct(np.eye(side), axis=0, norm="ortho")[:kept] * 2**DCT_BITS
         )
         tables.cosines[level], tables.transposed_cosines[level] = cosines.ravel(), cosines.T.ravel()
         down, across = np.divmod(np.arange(kept**2), kept)
         order = np.lexsort((down, -np.abs(down - across), down + across))
-        tables.scan[level, : kept**2] = (down * ROOT + across)[order]
-        matrices_of(tables.mixture, level)[:, BORDER[level] :] = np.eye(low) * 2**MIXTURE_BITS
+        tables.scan[level, : kept**2] = (down * CTU + across)[order]
+        matrices_of(tables.mixture, level)[:, BOUNDARY[level] :] = np.eye(low) * 2**MIXTURE_BITS
         tables.homes[FIRST_CLASS[level] : FIRST_CLASS[level + 1]] = tables.scan[level]
     return tables

@@ -8,6 +8,7 @@ from imgpca.arrays import Array
 from imgpca.codec.blocks.tables import (
     BLOCK_FEATURES,
     CLASS_EMBEDDINGS,
+    CTU,
     FEATURE_RANGE,
     FIRST_CLASS,
     HIDDEN,
@@ -15,38 +16,37 @@ from imgpca.codec.blocks.tables import (
     MAGNITUDE_LEVELS,
     MAX_FREQUENCIES,
     MAX_SCORES,
-    PLACE_EMBEDDINGS,
-    ROOT,
+    POSITION_EMBEDDINGS,
     STEP_BITS,
 )
-from imgpca.codec.blocks.transform import load_block, to_frequencies
+from imgpca.codec.blocks.transform import forward_dct, load_block
 from imgpca.codec.blocks.workspace import ENERGY, MAP_FIELDS, NONE, ORIGIN, UNIT_BITS
 from imgpca.codec.range_coder import ROW, half_octave
 from imgpca.runtime.kernels import Struct, inlined, subroutine
-from imgpca.runtime.simd.int64 import WIDTH, clamp, item, load, splat, store, total
+from imgpca.runtime.simd.int64 import LANES, clamp, item, load, splat, store, total
 
 READOUT_BITS = 16
-LARGEST_MAGNITUDE = 1 << 20
+MAX_STEPS = 1 << 20
 FIRST_SCORE_ROW = BLOCK_FEATURES + 1
-SPECTRUM = MAX_FREQUENCIES * ROOT
+SPECTRUM = MAX_FREQUENCIES * CTU
 
 
 @subroutine
-def start_forecast(block: Struct, tables: Struct, maps: Array) -> None:
+def set_block_features(block: Struct, tables: Struct, maps: Array) -> None:
     """Take in what holds for the whole block. `forecast` can then tell whether it is empty."""
     top, left, units = block.y >> UNIT_BITS, block.x >> UNIT_BITS, 1 << block.level
-    first, second = block.guides[0], block.guides[1]
-    has_guide = 2 if block.guide else 0 if first == NONE else 1
+    first, second = block.refs[0], block.refs[1]
+    ref_state = 2 if block.ref else 0 if first == NONE else 1
     features = (
-        (block.level * 2 + block.later_channel) * 3 + has_guide,
-        block.roughness,
+        (block.level * 2 + block.later_channel) * 3 + ref_state,
+        block.activity,
         _energy(maps, block.plane if top else NONE, top - 1, left, 1, units),
         _energy(maps, block.plane if left else NONE, top, left - 1, units, 1),
         _energy(maps, first, top, left, units, units),
         _energy(maps, second, top, left, units, units),
         (
-            min(half_octave(abs(block.gain)), 13) + 14 * (block.correction != 0) + 4
-            if block.guide
+            min(half_octave(abs(block.gain)), 13) + 14 * (block.gain_delta != 0) + 4
+            if block.ref
             else block.spectra_used
         ),
     )
@@ -59,50 +59,52 @@ def start_forecast(block: Struct, tables: Struct, maps: Array) -> None:
     store(block.block_sums, 0, sums)
     store(block.hidden, 0, sums)
     block.first_score = klass * MAX_SCORES
-    block.quick_mean = block.slow_mean = 0
+    block.fast_mean = block.slow_mean = 0
 
 
 @subroutine
-def read_spectra(block: Struct, tables: Struct, planes: Array) -> None:
+def measure_spectra(block: Struct, tables: Struct, planes: Array) -> None:
     """Measure the low frequencies of the squares above and to the left, and of each guide."""
     y, x, side = block.y, block.x, 4 << block.level
-    kept, rough = min(side, WIDTH), block.rough_spectrum
+    kept, raw = min(side, LANES), block.raw_spectrum
     for number in range(block.spectra_used):
-        plane = block.guides[number - 1] if number else block.plane if y or x else NONE
+        plane = block.refs[number - 1] if number else block.plane if y or x else NONE
         for row in range(kept + 1):
-            store(rough, ORIGIN + row * ROOT, splat(0))
+            store(raw, ORIGIN + row * CTU, splat(0))
         for source in range(0 if plane == NONE else 1 if number else 2):
             top, left = y, x
             if not number:  # a lone neighbour stands in for the missing one
                 top, left = (y - side, x) if y and not (source and x) else (y, x - side)
             load_block(block, planes, plane, top, left, block.samples)
-            to_frequencies(block, tables, block.samples, kept)
-            block.frequencies[0] = max(abs(block.frequencies[1]), abs(block.frequencies[ROOT]))
-            for place in range(0, kept * ROOT, ROOT):
-                sizes: Array = abs(load(block.frequencies, place))
-                store(rough, ORIGIN + place, load(rough, ORIGIN + place) + (sizes >> STEP_BITS - 2))
-        for place in range(0, kept * ROOT, ROOT):
-            cell = ORIGIN + place
-            beside: Array = load(rough, cell - 1) + load(rough, cell + 1)
-            beside += load(rough, cell - ROOT) + load(rough, cell + ROOT)
-            smoothed: Array = load(rough, cell) * splat(4 if number else 2) + beside
-            store(block.spectra, number * SPECTRUM + place, smoothed >> 2)
+            forward_dct(block, tables, block.samples, kept)
+            block.dct[0] = max(abs(block.dct[1]), abs(block.dct[CTU]))
+            for offset in range(0, kept * CTU, CTU):
+                magnitudes: Array = abs(load(block.dct, offset))
+                store(
+                    raw, ORIGIN + offset, load(raw, ORIGIN + offset) + (magnitudes >> STEP_BITS - 2)
+                )
+        for offset in range(0, kept * CTU, CTU):
+            cell = ORIGIN + offset
+            beside: Array = load(raw, cell - 1) + load(raw, cell + 1)
+            beside += load(raw, cell - CTU) + load(raw, cell + CTU)
+            smoothed: Array = load(raw, cell) * splat(4 if number else 2) + beside
+            store(block.spectra, number * SPECTRUM + offset, smoothed >> 2)
 
 
 @inlined
-def look_ahead(block: Struct, tables: Struct, index: int) -> None:
+def set_score_features(block: Struct, tables: Struct, index: int) -> None:
     """Take in what bears on score `index`. `forecast` can then tell its size and if it is last."""
     home = item(tables.homes, block.first_score + index)
-    own, cell = block.own_spectrum, ORIGIN + home
-    corners = item(own, cell - ROOT - 1) + item(own, cell - ROOT + 1)
-    corners += item(own, cell + ROOT - 1) + item(own, cell + ROOT + 1)
-    place = PLACE_EMBEDDINGS + block.level * FEATURE_RANGE + half_octave(index)
-    block.rows[-1] = place
-    sums = load(block.block_sums, 0) + load(tables.embeddings, place * HIDDEN)
+    own, cell = block.history, ORIGIN + home
+    corners = item(own, cell - CTU - 1) + item(own, cell - CTU + 1)
+    corners += item(own, cell + CTU - 1) + item(own, cell + CTU + 1)
+    position = POSITION_EMBEDDINGS + block.level * FEATURE_RANGE + half_octave(index)
+    block.rows[-1] = position
+    sums = load(block.block_sums, 0) + load(tables.embeddings, position * HIDDEN)
     sums += _embedding(block, tables, 0, item(tables.strengths, block.first_score + index))
     sums += _embedding(block, tables, 1, half_octave(_beside(own, cell, 1)))
     sums += _embedding(block, tables, 2, half_octave(_beside(own, cell, 2) + corners))
-    sums += _embedding(block, tables, 3, half_octave(block.quick_mean >> 5))
+    sums += _embedding(block, tables, 3, half_octave(block.fast_mean >> 5))
     sums += _embedding(block, tables, 4, half_octave(block.slow_mean >> 3))
     for number in range(block.spectra_used):
         level = half_octave(item(block.spectra, number * SPECTRUM + home))
@@ -111,7 +113,7 @@ def look_ahead(block: Struct, tables: Struct, index: int) -> None:
 
 
 @inlined
-def forecast(block: Struct, tables: Struct, output: int) -> int:
+def predict_context(block: Struct, tables: Struct, output: int) -> int:
     active = clamp(load(block.hidden, 0), 0, 1 << 20)
     value = total(active * load(tables.readouts, output * HIDDEN)) + item(tables.biases, output)
     return max(
@@ -120,20 +122,20 @@ def forecast(block: Struct, tables: Struct, output: int) -> int:
 
 
 @inlined
-def remember(block: Struct, tables: Struct, index: int, steps: int) -> None:
+def update_history(block: Struct, tables: Struct, index: int, steps: int) -> None:
     """Note the size of score `index`, in quantiser steps."""
-    steps = min(steps, LARGEST_MAGNITUDE)
-    block.own_spectrum[ORIGIN + item(tables.homes, block.first_score + index)] = steps
-    block.quick_mean += (steps << 8) - block.quick_mean >> 2
+    steps = min(steps, MAX_STEPS)
+    block.history[ORIGIN + item(tables.homes, block.first_score + index)] = steps
+    block.fast_mean += (steps << 8) - block.fast_mean >> 2
     block.slow_mean += (steps << 8) - block.slow_mean >> 4
 
 
 @subroutine
-def forget(block: Struct) -> None:
+def clear_history(block: Struct) -> None:
     kept = min(4 << block.level, MAX_FREQUENCIES)
     for row in range(kept):
-        for column in range(0, kept, WIDTH):
-            store(block.own_spectrum, ORIGIN + row * ROOT + column, splat(0))
+        for column in range(0, kept, LANES):
+            store(block.history, ORIGIN + row * CTU + column, splat(0))
 
 
 @inlined
@@ -146,7 +148,7 @@ def _embedding(block: Struct, tables: Struct, feature: int, value: int) -> Array
 @inlined
 def _beside(spectrum: Array, cell: int, distance: int) -> int:
     across = item(spectrum, cell - distance) + item(spectrum, cell + distance)
-    return across + item(spectrum, cell - distance * ROOT) + item(spectrum, cell + distance * ROOT)
+    return across + item(spectrum, cell - distance * CTU) + item(spectrum, cell + distance * CTU)
 
 
 @inlined

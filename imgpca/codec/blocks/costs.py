@@ -7,7 +7,7 @@ import numpy as np
 
 from imgpca.arrays import Array
 from imgpca.codec.blocks.tables import (
-    BORDER,
+    BOUNDARY,
     CLASS_BITS,
     CLASS_ROWS,
     CONTEXT_ROWS,
@@ -18,14 +18,14 @@ from imgpca.codec.blocks.tables import (
     ORIENTATIONS,
     built_in_tables,
 )
-from imgpca.codec.range_coder import CERTAIN, ROW, SECOND_BITS
+from imgpca.codec.range_coder import PROB_ONE, ROW, SECOND_BITS
 from imgpca.runtime.kernels import Struct, new_struct
 from imgpca.runtime.simd.float32 import LANES
 
 LAMBDA = 0.3  # the squared error, in quantiser steps, that one bit is worth
 TOKENS = 48
 
-PRICES = np.dtype(
+COSTS = np.dtype(
     [
         ("bits", "f4", (CONTEXT_ROWS, ROW, 2)),
         ("numbers", "f4", (CONTEXT_ROWS, TOKENS)),  # by half octave, with the sign
@@ -39,7 +39,7 @@ class Kit:
     low frequencies to its scores, and undoes the stored matrix exactly, rounding and all."""
 
     tables: Struct
-    prices: Struct
+    costs: Struct
     analysis: Array
 
     @classmethod
@@ -47,20 +47,20 @@ class Kit:
         analysis = np.empty(len(tables.mixture), np.float32)
         for level in range(LEVELS):
             stored = matrices_of(tables.mixture, level) / 2**MIXTURE_BITS
-            inverses = np.linalg.inv(stored[:, BORDER[level] :])
-            parts = -stored[:, : BORDER[level]] @ inverses, inverses
+            inverses = np.linalg.inv(stored[:, BOUNDARY[level] :])
+            parts = -stored[:, : BOUNDARY[level]] @ inverses, inverses
             np.concatenate(parts, axis=1, out=matrices_of(analysis, level), casting="same_kind")
-        return cls(tables, prices_of(tables.contexts), analysis.reshape(-1, LANES))
+        return cls(tables, costs_of(tables.contexts), analysis.reshape(-1, LANES))
 
-    def class_prices(self, level: int, later_channel: int, class_bits: int) -> Array:
+    def class_index_costs(self, level: int, later_channel: int, class_bits: int) -> Array:
         """For each orientation of the border, the price of each class on offer."""
         first = CLASS_ROWS + (2 * level + later_channel) * ORIENTATIONS
-        flags = self.prices.bits[first : first + ORIENTATIONS]
+        flags = self.costs.bits[first : first + ORIENTATIONS]
         bits = min(class_bits, CLASS_BITS[level])
         leaves = (1 << CLASS_BITS[level]) + np.arange(1 << bits)
         paths = leaves[:, None] >> np.arange(bits)
-        prices: Array = flags[:, paths >> 1, paths & 1].sum(axis=-1)
-        return prices
+        costs: Array = flags[:, paths >> 1, paths & 1].sum(axis=-1)
+        return costs
 
 
 @cache
@@ -71,17 +71,17 @@ def built_in_kit() -> Kit:
 def matrices_of(mixture: Array, level: int) -> Array:
     """A view of one level's classes: (classes, border + low, low)."""
     run = mixture.reshape(-1)[FIRST_MATRIX[level] : FIRST_MATRIX[level + 1]]
-    return run.reshape(-1, BORDER[level] + LOW[level], LOW[level])
+    return run.reshape(-1, BOUNDARY[level] + LOW[level], LOW[level])
 
 
-def prices_of(contexts: Array) -> Struct:
-    zero = (contexts >> 8) / CERTAIN
+def costs_of(contexts: Array) -> Struct:
+    zero = (contexts >> 8) / PROB_ONE
     bits = -np.log2(np.stack([zero, 1 - zero], axis=-1))
     tokens = np.arange(TOKENS)
     lengths = np.where(tokens < 2, tokens, tokens // 2 + 1)
     unary = np.cumsum(bits[..., 1], axis=1) - bits[..., 1] + bits[..., 0]
     second = bits[:, SECOND_BITS + lengths, tokens & 1] + lengths - 2
-    prices = new_struct(PRICES)
-    prices.bits[:] = LAMBDA * bits
-    prices.numbers[:] = LAMBDA * (unary[:, lengths] + second * (lengths > 1) + (lengths > 0))
-    return prices
+    costs = new_struct(COSTS)
+    costs.bits[:] = LAMBDA * bits
+    costs.numbers[:] = LAMBDA * (unary[:, lengths] + second * (lengths > 1) + (lengths > 0))
+    return costs

@@ -5,28 +5,28 @@ from the corner on, then the two columns on the left. The nearer of the two come
 """
 
 from imgpca.arrays import Array
-from imgpca.codec.blocks.tables import BORDER, ROOT, STEP_BITS
-from imgpca.codec.blocks.transform import GAIN_BITS, leading, load_block
+from imgpca.codec.blocks.tables import BOUNDARY, CTU, STEP_BITS
+from imgpca.codec.blocks.transform import GAIN_BITS, lane_mask, load_block
 from imgpca.codec.range_coder import half_octave
 from imgpca.runtime.kernels import Struct, inlined, subroutine
-from imgpca.runtime.simd.int64 import WIDTH, bit_length, item, load, splat, store, total
+from imgpca.runtime.simd.int64 import LANES, bit_length, item, load, splat, store, total
 
-LARGEST_GAIN = 2 << GAIN_BITS
-CORRECTION_BITS, GAIN_UNIT_BITS = 8, 9
+MAX_GAIN = 2 << GAIN_BITS
+GAIN_DELTA_BITS, GAIN_STEP_BITS = 8, 9
 COARSE_BITS = STEP_BITS - 2  # sums of squares drop these bits first, to fit in 64
 
 
 @subroutine
-def read_border(block: Struct, planes: Array) -> None:
+def load_boundary(block: Struct, planes: Array) -> None:
     """Take the block's own border, with no guide, and note its orientation and roughness."""
-    block.border_mean = _gather(block, planes, block.plane, block.inputs)
-    block.guide = block.gain = block.correction = 0
+    block.boundary_mean = _gather_boundary(block, planes, block.plane, block.inputs)
+    block.ref = block.gain = block.gain_delta = 0
     reach = 6 << block.level
     across = down = both = 0
     for first, length in ((0, reach + 2), (2 * reach + 4, reach)):
         alongs, inwards, products = splat(0), splat(0), splat(0)
-        for index in range(0, length - 1, WIDTH):
-            near, far, inside = first + index, first + index + length, leading(length - 1 - index)
+        for index in range(0, length - 1, LANES):
+            near, far, inside = first + index, first + index + length, lane_mask(length - 1 - index)
             rising = load(block.inputs, near + 1) - load(block.inputs, far)
             falling = load(block.inputs, far + 1) - load(block.inputs, near)
             along = (rising + falling >> COARSE_BITS) * inside
@@ -36,50 +36,50 @@ def read_border(block: Struct, planes: Array) -> None:
         across += total(inwards if first else alongs)
         down += total(alongs if first else inwards)
         both += total(products)
-    block.roughness = half_octave((across + down) // (8 * reach)) >> 1
+    block.activity = half_octave((across + down) // (8 * reach)) >> 1
     block.orientation = _orientation(across - down, 2 * both, across + down, 32 * reach)
 
 
 @subroutine
-def meet_guide(block: Struct, planes: Array, guide: int) -> None:
+def load_reference(block: Struct, planes: Array, ref: int) -> None:
     """Load a guide, and estimate from the two borders the gain with which the block follows it.
 
     Returns with `block.gain` as that estimate; `follow_guide` must come next.
     """
-    block.guide, plane = guide, block.guides[guide - 1]
-    mean = _gather(block, planes, plane, block.guide_border)
-    load_block(block, planes, plane, block.y, block.x, block.guide_samples)
-    side, border = 4 << block.level, BORDER[block.level]
+    block.ref, plane = ref, block.refs[ref - 1]
+    mean = _gather_boundary(block, planes, plane, block.ref_boundary)
+    load_block(block, planes, plane, block.y, block.x, block.ref_samples)
+    side, boundary = 4 << block.level, BOUNDARY[block.level]
     products, squares = splat(0), splat(0)
-    for index in range(0, border, WIDTH):
-        values = load(block.guide_border, index) >> COARSE_BITS
+    for index in range(0, boundary, LANES):
+        values = load(block.ref_boundary, index) >> COARSE_BITS
         products += values * (load(block.inputs, index) >> COARSE_BITS)
         squares += values * values
-    together, alone = total(products), total(squares) + 4 * border
-    block.gain = ((together << GAIN_BITS) + alone // 2) // alone
+    cross, power = total(products), total(squares) + 4 * boundary
+    block.gain = ((cross << GAIN_BITS) + power // 2) // power
     squares = splat(0)
     for row in range(side):
-        for place in range(row * ROOT, row * ROOT + side, WIDTH):
-            values = (load(block.guide_samples, place) - splat(mean)) * leading(side)
-            store(block.guide_samples, place, values)
+        for offset in range(row * CTU, row * CTU + side, LANES):
+            values = (load(block.ref_samples, offset) - splat(mean)) * lane_mask(side)
+            store(block.ref_samples, offset, values)
             squares += (values >> STEP_BITS) * (values >> STEP_BITS)
     energy = total(squares)
     # A correction of one moves the block about as far as a score of one does.
-    block.gain_unit = 1 << max(0, min(GAIN_UNIT_BITS - (bit_length(energy) >> 1), 5))
+    block.gain_step = 1 << max(0, min(GAIN_STEP_BITS - (bit_length(energy) >> 1), 5))
 
 
 @subroutine
-def follow_guide(block: Struct, correction: int) -> None:
+def apply_gain(block: Struct, gain_delta: int) -> None:
     """Settle the gain, and leave in the border only what the guide does not explain."""
-    block.correction = correction
-    block.gain = max(-LARGEST_GAIN, min(block.gain + correction * block.gain_unit, LARGEST_GAIN))
-    for index in range(0, BORDER[block.level], WIDTH):
-        followed = splat(block.gain) * load(block.guide_border, index) >> GAIN_BITS
-        store(block.inputs, index, load(block.inputs, index) - followed)
+    block.gain_delta = gain_delta
+    block.gain = max(-MAX_GAIN, min(block.gain + gain_delta * block.gain_step, MAX_GAIN))
+    for index in range(0, BOUNDARY[block.level], LANES):
+        predicted = splat(block.gain) * load(block.ref_boundary, index) >> GAIN_BITS
+        store(block.inputs, index, load(block.inputs, index) - predicted)
 
 
 @subroutine
-def _gather(block: Struct, planes: Array, plane: int, border: Array) -> int:
+def _gather_boundary(block: Struct, planes: Array, plane: int, boundary: Array) -> int:
     """Fill `border`, less its mean, which is returned. The nearest decoded sample stands in for
     one that is outside the plane or not decoded yet."""
     y, x, side = block.y, block.x, 4 << block.level
@@ -91,7 +91,7 @@ def _gather(block: Struct, planes: Array, plane: int, border: Array) -> int:
     filler = item(samples, max(y - 1, 0) * stride + max(x - 1, 0)) if y or x else 0
     summed = 0
     for depth in range(2):
-        above, left = border[depth * (reach + 2) :], border[2 * (reach + 2) + depth * reach :]
+        above, left = boundary[depth * (reach + 2) :], boundary[2 * (reach + 2) + depth * reach :]
         row, column = (y - 1 - depth) * stride, x - 1 - depth
         for index in range(reach + 2):
             value = item(samples, row + max(0, min(x - 2 + index, last_x))) if y else filler
@@ -101,22 +101,22 @@ def _gather(block: Struct, planes: Array, plane: int, border: Array) -> int:
             value = item(samples, min(y + index, last_y) * stride + column) if x else filler
             left[index] = value
             summed += value
-    count = item(BORDER, block.level)
+    count = item(BOUNDARY, block.level)
     mean = (summed + count // 2) // count
-    for index in range(0, count, WIDTH):
-        store(border, index, (load(border, index) - splat(mean)) * leading(count - index))
+    for index in range(0, count, LANES):
+        store(boundary, index, (load(boundary, index) - splat(mean)) * lane_mask(count - index))
     return mean
 
 
 @inlined
 def _lowest_bit(position: int) -> int:
-    return (position | ROOT) & -(position | ROOT)
+    return (position | CTU) & -(position | CTU)
 
 
 @inlined
-def _orientation(cosine: int, sine: int, energy: int, least: int) -> int:
+def _orientation(cosine: int, sine: int, energy: int, min_energy: int) -> int:
     """0 for a flat border; else one of eight directions, and eight more where it is clear."""
-    if energy < least:
+    if energy < min_energy:
         return 0
     larger, smaller = max(abs(cosine), abs(sine)), min(abs(cosine), abs(sine))
     if 12 * smaller > 5 * larger:

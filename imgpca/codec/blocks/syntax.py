@@ -7,47 +7,47 @@ each value that it decides has too few bits to leave the range of its table.
 
 from imgpca.arrays import Array
 from imgpca.codec.blocks.context_model import (
-    forecast,
-    forget,
-    look_ahead,
-    read_spectra,
-    remember,
-    start_forecast,
+    clear_history,
+    measure_spectra,
+    predict_context,
+    set_block_features,
+    set_score_features,
+    update_history,
 )
-from imgpca.codec.blocks.intra import CORRECTION_BITS, follow_guide, meet_guide, read_border
+from imgpca.codec.blocks.intra import GAIN_DELTA_BITS, apply_gain, load_boundary, load_reference
 from imgpca.codec.blocks.tables import (
     CLASS_BITS,
     CLASS_ROWS,
+    CTU,
     EMPTY,
     EMPTY_ROW,
     END,
     END_ROWS,
     GAIN_ROWS,
-    GUIDE_ROWS,
     MAGNITUDE,
     MAGNITUDE_ROWS,
     ORIENTATIONS,
-    ROOT,
+    REF_ROWS,
     SCORES,
     SPLIT_ROWS,
 )
-from imgpca.codec.blocks.transform import NEXT_STATE, rebuild, steps_of
+from imgpca.codec.blocks.transform import NEXT_STATE, dequantise, reconstruct
 from imgpca.codec.blocks.workspace import (
     CLASS,
-    CORRECTION,
     COUNT,
     ENERGY,
-    GUIDE,
+    GAIN_DELTA,
     LEVEL,
     NONE,
+    REF,
     UNIT_BITS,
     unit_position,
 )
-from imgpca.codec.range_coder import code_bit, code_flag, code_number, code_raw, overrun
+from imgpca.codec.range_coder import code_bit, code_bypass, code_flag, code_number, overrun
 from imgpca.runtime.kernels import Struct, inlined, lean_kernel, spliced, subroutine
-from imgpca.runtime.simd.int64 import bit_length, wide
+from imgpca.runtime.simd.int64 import bit_length, widen
 
-ROOT_UNITS = (ROOT >> UNIT_BITS) ** 2
+CTU_UNITS = (CTU >> UNIT_BITS) ** 2
 MAGNITUDE_BITS = 22
 
 
@@ -63,31 +63,31 @@ def code_plane(
     scores: Array,
 ) -> None:
     """`scores` has each block's at 16 times the index of its first unit, root after root."""
-    block.class_bits = code_raw(coder, data, 3, block.class_bits)
-    block.spectra_used = code_raw(coder, data, 2, block.spectra_used)
+    block.class_bits = code_bypass(coder, data, 3, block.class_bits)
+    block.spectra_used = code_bypass(coder, data, 2, block.spectra_used)
     first_unit = 0
-    for top in range(0, block.height, ROOT):
-        for left in range(0, block.width, ROOT):
+    for top in range(0, block.height, CTU):
+        for left in range(0, block.width, CTU):
             unit = 0
-            while unit < ROOT_UNITS and not overrun(coder, data):
+            while unit < CTU_UNITS and not overrun(coder, data):
                 down, across = unit_position(unit)
                 block.y, block.x = top + down, left + across
-                block.level = (bit_length((unit | ROOT_UNITS) & -(unit | ROOT_UNITS)) - 1) >> 1
+                block.level = (bit_length((unit | CTU_UNITS) & -(unit | CTU_UNITS)) - 1) >> 1
                 if block.y < block.height and block.x < block.width:
                     _code_header(coder, data, contexts, block, planes, maps)
-                    start_forecast(block, tables, maps)
+                    set_block_features(block, tables, maps)
                     for index in range(block.count):
                         block.scores[index] = scores[16 * (first_unit + unit) + index]
                     _code_scores(coder, data, contexts, block, tables, planes)
                     if coder.decoding:
-                        rebuild(block, tables, planes)
-                        record(block, maps)
+                        reconstruct(block, tables, planes)
+                        update_map(block, maps)
                 unit += 1 << 2 * block.level
-            first_unit += ROOT_UNITS
+            first_unit += CTU_UNITS
 
 
 @subroutine
-def record(block: Struct, maps: Array) -> None:
+def update_map(block: Struct, maps: Array) -> None:
     """Enter the block in its plane's map."""
     summed = 0
     for index in range(block.count):
@@ -97,8 +97,8 @@ def record(block: Struct, maps: Array) -> None:
     for y in range(top, min(top + units, maps.shape[1])):
         for x in range(left, min(left + units, maps.shape[2])):
             entry = maps[block.plane, y, x]
-            entry[LEVEL], entry[CLASS], entry[GUIDE] = block.level, block.klass, block.guide
-            entry[CORRECTION], entry[COUNT], entry[ENERGY] = block.correction, block.count, energy
+            entry[LEVEL], entry[CLASS], entry[REF] = block.level, block.klass, block.ref
+            entry[GAIN_DELTA], entry[COUNT], entry[ENERGY] = block.gain_delta, block.count, energy
 
 
 @subroutine
@@ -108,18 +108,18 @@ def split_column(block: Struct, maps: Array) -> int:
     above = maps[block.plane, y - 1, x, LEVEL] - level if y else 0
     left = maps[block.plane, y, x - 1, LEVEL] - level if x else 0
     column = 3 * max(-1, min(above, 1)) + max(-1, min(left, 1)) + 4
-    if block.guides[0] == NONE:
+    if block.refs[0] == NONE:
         return column
-    guide = max(-2, min(maps[block.guides[0], y, x, LEVEL] - level, 0))
-    return column + 9 * (3 + guide + 3 * block.later_channel)
+    ref = max(-2, min(maps[block.refs[0], y, x, LEVEL] - level, 0))
+    return column + 9 * (3 + ref + 3 * block.later_channel)
 
 
 @subroutine
-def guide_column(block: Struct, maps: Array) -> int:
+def ref_column(block: Struct, maps: Array) -> int:
     """Of the flag for following a guide; the next column is that of which guide."""
     y, x = block.y >> UNIT_BITS, block.x >> UNIT_BITS
-    above = maps[block.plane, y - 1, x, GUIDE] if y else 0
-    left = maps[block.plane, y, x - 1, GUIDE] if x else 0
+    above = maps[block.plane, y - 1, x, REF] if y else 0
+    left = maps[block.plane, y, x - 1, REF] if x else 0
     return 2 * (3 * above + left + 9 * block.later_channel)
 
 
@@ -144,25 +144,25 @@ def _code_header(
         if not code_flag(coder, data, contexts, row, column, int(chosen[LEVEL] < block.level)):
             break
         block.level -= 1
-    read_border(block, planes)
+    load_boundary(block, planes)
 
-    if block.guides[0] != NONE:
-        row, column = GUIDE_ROWS + block.level, guide_column(block, maps)
-        guide = code_flag(coder, data, contexts, row, column, int(chosen[GUIDE] > 0))
-        if guide and block.guides[1] != NONE:
-            guide += code_flag(coder, data, contexts, row, column + 1, int(chosen[GUIDE] > 1))
-        if guide:
-            meet_guide(block, planes, guide)
-            size, bits = abs(wide(chosen[CORRECTION])), CORRECTION_BITS
-            size = code_number(coder, data, contexts, gain_row(block), bits, size)
-            negative = code_raw(coder, data, min(size, 1), int(chosen[CORRECTION] < 0))
-            follow_guide(block, -size if negative else size)
+    if block.refs[0] != NONE:
+        row, column = REF_ROWS + block.level, ref_column(block, maps)
+        ref = code_flag(coder, data, contexts, row, column, int(chosen[REF] > 0))
+        if ref and block.refs[1] != NONE:
+            ref += code_flag(coder, data, contexts, row, column + 1, int(chosen[REF] > 1))
+        if ref:
+            load_reference(block, planes, ref)
+            magnitude, bits = abs(widen(chosen[GAIN_DELTA])), GAIN_DELTA_BITS
+            magnitude = code_number(coder, data, contexts, gain_row(block), bits, magnitude)
+            negative = code_bypass(coder, data, min(magnitude, 1), int(chosen[GAIN_DELTA] < 0))
+            apply_gain(block, -magnitude if negative else magnitude)
 
     # A plane with fewer class bits uses the first classes, the leftmost branch of the tree.
     bits = min(block.class_bits, CLASS_BITS[block.level])
     node = 1 << CLASS_BITS[block.level] - bits
-    for place in range(bits - 1, -1, -1):
-        bit = wide(chosen[CLASS]) >> place & 1
+    for shift in range(bits - 1, -1, -1):
+        bit = widen(chosen[CLASS]) >> shift & 1
         node = 2 * node + code_flag(coder, data, contexts, class_row(block), node, bit)
     block.klass = node - (1 << CLASS_BITS[block.level])
     block.count = chosen[COUNT]
@@ -173,25 +173,25 @@ def _code_scores(
     coder: Struct, data: Array, contexts: Array, block: Struct, tables: Struct, planes: Array
 ) -> None:
     """Each score that is not zero says whether it is the last: that is the block's k."""
-    column = forecast(block, tables, EMPTY)
+    column = predict_context(block, tables, EMPTY)
     if code_flag(coder, data, contexts, EMPTY_ROW, column, int(block.count == 0)):
         block.count = 0
         return
-    read_spectra(block, tables, planes)
+    measure_spectra(block, tables, planes)
     state = count = 0
     while count < SCORES[block.level]:
-        look_ahead(block, tables, count)
-        row = MAGNITUDE_ROWS + 2 * forecast(block, tables, MAGNITUDE) + (state & 1)
+        set_score_features(block, tables, count)
+        row = MAGNITUDE_ROWS + 2 * predict_context(block, tables, MAGNITUDE) + (state & 1)
         score = block.scores[count]
-        size = code_number(coder, data, contexts, row, MAGNITUDE_BITS, abs(score))
-        negative = size and code_raw(coder, data, 1, int(score < 0))
-        block.scores[count] = -size if negative else size
-        remember(block, tables, count, steps_of(size, state))
-        state = NEXT_STATE[state, size & 1]
+        magnitude = code_number(coder, data, contexts, row, MAGNITUDE_BITS, abs(score))
+        negative = magnitude and code_bypass(coder, data, 1, int(score < 0))
+        block.scores[count] = -magnitude if negative else magnitude
+        update_history(block, tables, count, dequantise(magnitude, state))
+        state = NEXT_STATE[state, magnitude & 1]
         count += 1
-        if size:
-            row, column = END_ROWS + (size > 1), forecast(block, tables, END)
+        if magnitude:
+            row, column = END_ROWS + (magnitude > 1), predict_context(block, tables, END)
             if code_bit(coder, data, contexts, row, column, count == block.count):
                 break
     block.count = count
-    forget(block)
+    clear_history(block)

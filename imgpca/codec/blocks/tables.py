@@ -15,31 +15,31 @@ from imgpca.runtime.kernels import Struct, new_struct
 
 TABLE_SET = 1
 
-LEVELS, ROOT = 5, 64
+LEVELS, CTU = 5, 64
 STEP_BITS = 6  # planes hold 64ths of a quantiser step
 STEP = 1 << STEP_BITS
 LARGEST_SAMPLE = 1 << 24
-COSINE_BITS, MIXTURE_BITS = 20, 10
+DCT_BITS, MIXTURE_BITS = 20, 10
 MAX_FREQUENCIES = 32
 MAX_SCORES = MAX_FREQUENCIES**2
 
 SIDES = 4 << np.arange(LEVELS)
 SCORES = np.minimum(SIDES, MAX_FREQUENCIES) ** 2
-BORDER = 6 * SIDES + 4
+BOUNDARY = 6 * SIDES + 4
 LOW = np.array([16, 64, 128, 128, 64])
 CLASS_BITS = np.array([4, 5, 4, 3, 1])
 FIRST_CLASS = np.cumsum([0, *(1 << CLASS_BITS)])
 CLASSES = int(FIRST_CLASS[-1])
 
 # A class is a matrix of LOW columns: a row for each border sample, then one for each component.
-MATRIX_SIZES = (BORDER + LOW) * LOW
+MATRIX_SIZES = (BOUNDARY + LOW) * LOW
 FIRST_MATRIX = np.cumsum([0, *(MATRIX_SIZES << CLASS_BITS)])
 
 # Rows of contexts.
 ORIENTATIONS, MAGNITUDE_LEVELS = 17, 96
 SPLIT_ROWS = 0
-GUIDE_ROWS = SPLIT_ROWS + LEVELS
-GAIN_ROWS = GUIDE_ROWS + LEVELS
+REF_ROWS = SPLIT_ROWS + LEVELS
+GAIN_ROWS = REF_ROWS + LEVELS
 EMPTY_ROW = GAIN_ROWS + 2 * LEVELS
 END_ROWS = EMPTY_ROW + 1
 CLASS_ROWS = END_ROWS + 2
@@ -50,14 +50,14 @@ CONTEXT_ROWS = MAGNITUDE_ROWS + 2 * MAGNITUDE_LEVELS
 HIDDEN, FEATURE_RANGE = 16, 32
 BLOCK_FEATURES, SCORE_FEATURES = 7, 8
 CLASS_EMBEDDINGS = (BLOCK_FEATURES + SCORE_FEATURES) * FEATURE_RANGE
-PLACE_EMBEDDINGS = CLASS_EMBEDDINGS + CLASSES
-EMBEDDINGS = PLACE_EMBEDDINGS + LEVELS * FEATURE_RANGE
+POSITION_EMBEDDINGS = CLASS_EMBEDDINGS + CLASSES
+EMBEDDINGS = POSITION_EMBEDDINGS + LEVELS * FEATURE_RANGE
 MAGNITUDE, END, EMPTY = range(3)
 
 TABLES = np.dtype(
     [
-        ("cosines", "i4", (LEVELS, ROOT * ROOT)),
-        ("transposed_cosines", "i4", (LEVELS, ROOT * ROOT)),
+        ("cosines", "i4", (LEVELS, CTU * CTU)),
+        ("transposed_cosines", "i4", (LEVELS, CTU * CTU)),
         ("mixture", "i2", (int(FIRST_MATRIX[-1]),)),
         ("embeddings", "i2", (EMBEDDINGS, HIDDEN)),
         ("readouts", "i2", (3, HIDDEN)),

@@ -4,7 +4,7 @@ import numpy as np
 
 from imgpca.arrays import Array
 from imgpca.codec.blocks.syntax import code_plane
-from imgpca.codec.blocks.workspace import BLOCK, new_maps, new_planes, turn_to_plane
+from imgpca.codec.blocks.workspace import BLOCK, new_maps, new_planes, select_plane
 from imgpca.codec.range_coder import read_stream
 from imgpca.runtime.kernels import Struct, new_struct
 
@@ -17,7 +17,7 @@ def decode_tile(stream: bytes, shape: tuple[int, ...], tables: Struct) -> tuple[
 
     def code(coder: Struct, data: Array) -> None:
         for plane in range(len(planes)):
-            turn_to_plane(block, plane, shape)
+            select_plane(block, plane, shape)
             code_plane(coder, data, contexts, block, tables, planes, maps, np.zeros(0, np.int32))
 
     read_stream(code, stream)

@@ -6,34 +6,40 @@ import numpy as np
 
 from imgpca.arrays import Array
 from imgpca.codec.blocks.costs import Kit
-from imgpca.codec.blocks.rdo import CHOICE, choose_plane
-from imgpca.codec.blocks.search import GUIDE_SHIFT, Breadth, shortlist
+from imgpca.codec.blocks.rdo import RDO, optimise_plane
+from imgpca.codec.blocks.search import REF_SHIFT, SearchLimits, shortlist
 from imgpca.codec.blocks.syntax import code_plane
-from imgpca.codec.blocks.tables import LEVELS, ROOT
+from imgpca.codec.blocks.tables import CTU, LEVELS
 from imgpca.codec.blocks.workspace import (
     BLOCK,
     CLASS,
-    GUIDE,
     LEVEL,
     NONE,
+    REF,
     new_maps,
     new_planes,
-    turn_to_plane,
+    select_plane,
 )
 from imgpca.codec.range_coder import write_stream
 from imgpca.runtime.kernels import Struct, new_struct
 
 
 class Effort(NamedTuple):
-    first_channel: Breadth
-    later_channels: Breadth
+    first_channel: SearchLimits
+    later_channels: SearchLimits
     near_step: float  # within this factor, the blocks and classes of one step serve another
 
 
 EFFORTS = {
-    "fast": Effort(Breadth(2, 1, 1, 1, 0, 0.0, 0.0), Breadth(0, 1, 2, 0, 0, 0.0, 0.0), 1.2),
-    "normal": Effort(Breadth(5, 2, 0, 1, 3, 0.6, 0.2), Breadth(2, 2, 1, 2, 3, 0.3, 0.2), 1.1),
-    "best": Effort(Breadth(5, 12, 0, 1, 3, 3.0, 1.0), Breadth(4, 8, 0, 2, 3, 2.0, 1.0), 1.01),
+    "fast": Effort(
+        SearchLimits(2, 1, 1, 1, 0, 0.0, 0.0), SearchLimits(0, 1, 2, 0, 0, 0.0, 0.0), 1.2
+    ),
+    "normal": Effort(
+        SearchLimits(5, 2, 0, 1, 3, 0.6, 0.2), SearchLimits(2, 2, 1, 2, 3, 0.3, 0.2), 1.1
+    ),
+    "best": Effort(
+        SearchLimits(5, 12, 0, 1, 3, 3.0, 1.0), SearchLimits(4, 8, 0, 2, 3, 2.0, 1.0), 1.01
+    ),
 }
 
 
@@ -65,28 +71,28 @@ def encode_tile(
     """`sources` is shaped by `new_planes`. The `earlier` maps of a near step spare the search."""
     _, _, height, width = shape
     planes, maps = (new(len(sources), height, width) for new in (new_planes, new_maps))
-    scores = np.zeros((len(sources), -(-height // ROOT) * -(-width // ROOT) * ROOT**2), np.int32)
-    block, choice = new_struct(BLOCK), new_struct(CHOICE)
+    scores = np.zeros((len(sources), -(-height // CTU) * -(-width // CTU) * CTU**2), np.int32)
+    block, rdo = new_struct(BLOCK), new_struct(RDO)
     for plane in range(len(sources)):
-        breadth = start_plane(block, plane, shape, effort)
+        limits = start_plane(block, plane, shape, effort)
         if earlier is None or plane >= len(earlier):
-            candidates = shortlist(block, kit, sources, planes, breadth)
+            candidates = shortlist(block, kit, sources, planes, limits)
         else:
-            candidates = _chosen_before(earlier[plane])
-        given = kit.tables, kit.prices, kit.analysis, sources, candidates
-        choose_plane(block, choice, *given, planes, maps, scores[plane])
+            candidates = _candidates_from_map(earlier[plane])
+        given = kit.tables, kit.costs, kit.analysis, sources, candidates
+        optimise_plane(block, rdo, *given, planes, maps, scores[plane])
     return CodedTile(shape, planes, maps, scores, effort)
 
 
-def start_plane(block: Struct, plane: int, shape: tuple[int, ...], effort: Effort) -> Breadth:
-    turn_to_plane(block, plane, shape)
-    breadth = effort.later_channels if block.later_channel else effort.first_channel
-    block.class_bits = breadth.class_bits
-    block.spectra_used = min(1 + (block.guides != NONE).sum(), breadth.spectra)
-    return breadth
+def start_plane(block: Struct, plane: int, shape: tuple[int, ...], effort: Effort) -> SearchLimits:
+    select_plane(block, plane, shape)
+    limits = effort.later_channels if block.later_channel else effort.first_channel
+    block.class_bits = limits.class_bits
+    block.spectra_used = min(1 + (block.refs != NONE).sum(), limits.spectra)
+    return limits
 
 
-def _chosen_before(entries: Array) -> Array:
-    codes = entries[..., GUIDE] << GUIDE_SHIFT | entries[..., CLASS]
+def _candidates_from_map(entries: Array) -> Array:
+    codes = entries[..., REF] << REF_SHIFT | entries[..., CLASS]
     levels = np.arange(LEVELS)[:, None, None]
     return np.where(entries[..., LEVEL] == levels, codes, NONE)[..., None]

@@ -5,33 +5,33 @@ import numpy as np
 from imgpca.arrays import Array
 from imgpca.codec.blocks.tables import (
     BLOCK_FEATURES,
-    BORDER,
+    BOUNDARY,
+    CTU,
     HIDDEN,
     LOW,
     MAX_FREQUENCIES,
-    ROOT,
     SCORE_FEATURES,
 )
 from imgpca.runtime.kernels import Struct, inlined
-from imgpca.runtime.simd.int64 import WIDTH
+from imgpca.runtime.simd.int64 import LANES
 
 NONE = -1
 UNIT_BITS = 2
 # A map has an entry for each plane and unit of 4x4 samples, about the block that covers it.
-LEVEL, CLASS, GUIDE, CORRECTION, COUNT, ENERGY = range(6)
+LEVEL, CLASS, REF, GAIN_DELTA, COUNT, ENERGY = range(6)
 MAP_FIELDS = 6
 
 # Squares are flat arrays of ROOT columns. Frequencies start at ORIGIN, so that those near an
 # edge have zeros for neighbours.
-ORIGIN = 3 * ROOT
-_SQUARE, _SPECTRUM = (ROOT * ROOT,), (ORIGIN + (MAX_FREQUENCIES + 3) * ROOT,)
-_BORDER_ROOM = int(BORDER.max() + LOW.max())
+ORIGIN = 3 * CTU
+_SQUARE, _SPECTRUM = (CTU * CTU,), (ORIGIN + (MAX_FREQUENCIES + 3) * CTU,)
+_MAX_INPUTS = int(BOUNDARY.max() + LOW.max())
 
 BLOCK = np.dtype(
     [
         ("plane", "i8"),
         ("later_channel", "i8"),  # 1 for all but the first plane of a frame
-        ("guides", "i8", (2,)),  # earlier planes that this one may follow, or NONE
+        ("refs", "i8", (2,)),  # earlier planes that this one may follow, or NONE
         ("class_bits", "i8"),
         ("spectra_used", "i8"),  # how many of `spectra` the forecast looks at
         ("height", "i8"),
@@ -40,31 +40,31 @@ BLOCK = np.dtype(
         ("x", "i8"),
         ("level", "i8"),
         ("klass", "i8"),
-        ("guide", "i8"),  # 0 for none, or 1 + its place in `guides`
-        ("correction", "i8"),
+        ("ref", "i8"),  # 0 for none, or 1 + its place in `guides`
+        ("gain_delta", "i8"),
         ("gain", "i8"),
-        ("gain_unit", "i8"),
+        ("gain_step", "i8"),
         ("count", "i8"),
-        ("border_mean", "i8"),
+        ("boundary_mean", "i8"),
         ("orientation", "i8"),
-        ("roughness", "i8"),
+        ("activity", "i8"),
         ("first_score", "i8"),  # where the class starts in `homes` and `strengths`
-        ("quick_mean", "i8"),
+        ("fast_mean", "i8"),
         ("slow_mean", "i8"),
         ("rows", "i8", (BLOCK_FEATURES + 1 + SCORE_FEATURES + 1,)),
         ("block_sums", "i4", (HIDDEN,)),
         ("hidden", "i4", (HIDDEN,)),
         ("scores", "i8", (MAX_FREQUENCIES**2,)),
-        ("inputs", "i4", (_BORDER_ROOM,)),  # the border, then scores' values
-        ("guide_border", "i4", (_BORDER_ROOM,)),
+        ("inputs", "i4", (_MAX_INPUTS,)),  # the border, then scores' values
+        ("ref_boundary", "i4", (_MAX_INPUTS,)),
         ("low", "i4", (int(LOW.max()),)),
         ("samples", "i4", _SQUARE),
-        ("guide_samples", "i4", _SQUARE),
-        ("half_done", "i4", _SQUARE),
-        ("frequencies", "i4", _SQUARE),
-        ("own_spectrum", "i4", _SPECTRUM),
-        ("rough_spectrum", "i4", _SPECTRUM),
-        ("spectra", "i4", (3, MAX_FREQUENCIES * ROOT)),  # of the neighbours, and of each guide
+        ("ref_samples", "i4", _SQUARE),
+        ("scratch", "i4", _SQUARE),
+        ("dct", "i4", _SQUARE),
+        ("history", "i4", _SPECTRUM),
+        ("raw_spectrum", "i4", _SPECTRUM),
+        ("spectra", "i4", (3, MAX_FREQUENCIES * CTU)),  # of the neighbours, and of each guide
     ],
     align=True,
 )
@@ -72,21 +72,21 @@ BLOCK = np.dtype(
 
 def new_planes(count: int, height: int, width: int) -> Array:
     """With room on the right, so that whole lanes can be loaded and stored."""
-    return np.zeros((count, height, width + WIDTH), np.int32)
+    return np.zeros((count, height, width + LANES), np.int32)
 
 
 def new_maps(count: int, height: int, width: int) -> Array:
     return np.zeros((count, -(-height >> UNIT_BITS), -(-width >> UNIT_BITS), MAP_FIELDS), np.int16)
 
 
-def turn_to_plane(block: Struct, plane: int, shape: tuple[int, ...]) -> None:
+def select_plane(block: Struct, plane: int, shape: tuple[int, ...]) -> None:
     """The guides are the frame's first plane; then this channel of the last frame, or in the
     first frame the last plane."""
     _, channels, block.height, block.width = shape
     channel = plane % channels
     earlier = plane - channels if plane >= channels else plane - 1 if channel > 1 else NONE
     block.plane, block.later_channel = plane, channel > 0
-    block.guides[:] = (plane - channel, earlier) if channel else (earlier, NONE)
+    block.refs[:] = (plane - channel, earlier) if channel else (earlier, NONE)
 
 
 @inlined

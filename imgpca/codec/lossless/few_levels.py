@@ -3,9 +3,9 @@
 import numpy as np
 
 from imgpca.arrays import Array
-from imgpca.codec.range_coder import FRESH, ROW, adapted, code_flag, overrun
+from imgpca.codec.range_coder import ROW, UNTRAINED, adapted, code_flag, overrun
 from imgpca.runtime.kernels import Struct, lean_kernel
-from imgpca.runtime.simd.int64 import bit_length, wide
+from imgpca.runtime.simd.int64 import bit_length, widen
 
 MAX_SPAN = 7
 # Down and across, nearest first. (0, 0) is the value here in the plane before.
@@ -22,8 +22,8 @@ def code_levels(coder: Struct, data: Array, planes: Array, span: int, channels: 
     """`planes` holds values from 0 to `span`."""
     bits = span.bit_length()
     near, far = NEAR_AND_FAR[bits]
-    offsets = np.array([place for place in NEIGHBOURS if channels > 1 or any(place)][:far])
-    coarse = np.full(1 << bits * (near + 1), FRESH, np.int32)
+    offsets = np.array([offset for offset in NEIGHBOURS if channels > 1 or any(offset)][:far])
+    coarse = np.full(1 << bits * (near + 1), UNTRAINED, np.int32)
     fine = np.zeros(((1 << bits * (far + 1)) // ROW + 1, ROW), np.int32)
     padded = np.zeros((planes.shape[1] + PAD, planes.shape[2] + 2 * PAD), np.uint8)
     _code_levels(coder, data, coarse, fine, offsets, near, planes, span, padded)
@@ -49,17 +49,17 @@ def _code_levels(
                 pattern = 0
                 for number in range(len(offsets)):
                     down, across = y + PAD + offsets[number, 0], x + PAD + offsets[number, 1]
-                    pattern = pattern << bits | wide(padded[np.uint64(down), np.uint64(across)])
-                narrow = pattern >> bits * (len(offsets) - near)
+                    pattern = pattern << bits | widen(padded[np.uint64(down), np.uint64(across)])
+                near_pattern = pattern >> bits * (len(offsets) - near)
                 # In unary: is it 0, is it 1, and so on.
                 wanted, value = planes[index, y, x], 0
                 while value < span:
-                    parent = narrow << bits | value
+                    parent = near_pattern << bits | value
                     row, column = divmod(pattern << bits | value, ROW)
                     if not fine[row, column]:
                         fine[row, column] = coarse[parent] >> 8 << 8 | INHERITED_USES
                     more = code_flag(coder, data, fine, row, column, int(wanted > value))
-                    coarse[parent] = adapted(wide(coarse[parent]), more)
+                    coarse[parent] = adapted(widen(coarse[parent]), more)
                     if not more:
                         break
                     value += 1

@@ -8,25 +8,25 @@ import numpy as np
 
 from imgpca.arrays import Array
 from imgpca.codec.range_coder import (
-    FRESH,
     ROW,
+    UNTRAINED,
+    code_bypass,
     code_flag,
     code_number,
-    code_raw,
     half_octave,
     overrun,
 )
 from imgpca.runtime.kernels import Struct, inlined, lean_kernel, new_struct, subroutine
-from imgpca.runtime.simd.int64 import WIDTH, bit_length, clamp, load, splat, store, total, wide
+from imgpca.runtime.simd.int64 import LANES, bit_length, clamp, load, splat, store, total, widen
 
 VALUE_BITS, WEIGHT_BITS = 33, 16
-FIRST_WEIGHTS = np.array([0, 4, 4, 2] + [0] * 12) << WEIGHT_BITS - 4
+INITIAL_WEIGHTS = np.array([0, 4, 4, 2] + [0] * 12) << WEIGHT_BITS - 4
 WEIGHT_SETS = 4
-ACTIVITY_LEVELS, SITUATIONS = 72, 10
-SIGN_ROWS = ACTIVITY_LEVELS * SITUATIONS
-MATCH_ROWS = SIGN_ROWS + SITUATIONS
+ACTIVITY_LEVELS, CASES = 72, 10
+SIGN_ROWS = ACTIVITY_LEVELS * CASES
+MATCH_ROWS = SIGN_ROWS + CASES
 CONTEXT_ROWS = MATCH_ROWS + 16
-MEMORY_BITS, MAX_CONFIDENCE = 18, 7
+HASH_BITS, MAX_CONFIDENCE = 18, 7
 HASH_FACTOR, HASH_MASK = 0x2F0B4C47, 0xFFFFFFFF
 PAD = 2
 
@@ -35,11 +35,11 @@ MODEL = np.dtype(
         ("zero", "i8"),  # the guess in a plane that is not predicted
         ("span", "i8"),
         ("matching", "i8"),
-        ("weights", "i8", (WEIGHT_SETS, WIDTH)),
-        ("inputs", "i8", (WIDTH,)),
+        ("weights", "i8", (WEIGHT_SETS, LANES)),
+        ("inputs", "i8", (LANES,)),
         ("slots", "i8", (2,)),
         ("checks", "i8", (2,)),
-        ("memory", "u4", (2, 1 << MEMORY_BITS, 2)),  # a value; its check << 3 | its confidence
+        ("hash_tables", "u4", (2, 1 << HASH_BITS, 2)),  # a value; its check << 3 | its confidence
     ]
 )
 
@@ -49,11 +49,11 @@ def code_values(
 ) -> None:
     """`planes` holds values less `lowest`, from 0 to `span`."""
     model = new_struct(MODEL)
-    model.weights[:] = FIRST_WEIGHTS
+    model.weights[:] = INITIAL_WEIGHTS
     model.zero, model.span, model.matching = -lowest, span, matching
     _, height, width = planes.shape
     recent = np.zeros((min(len(planes), 2) + 1, height + 2 * PAD, width + 2 * PAD), np.uint32)
-    contexts = np.full((CONTEXT_ROWS, ROW), FRESH, np.int32)
+    contexts = np.full((CONTEXT_ROWS, ROW), UNTRAINED, np.int32)
     _code_planes(coder, data, contexts, model, planes, channels, recent, np.zeros_like(recent[:2]))
 
 
@@ -66,7 +66,7 @@ def _code_planes(
     planes: Array,
     channels: int,
     recent: Array,
-    misses: Array,
+    recent_errors: Array,
 ) -> None:
     """`recent` holds the last planes, padded; `misses`, their errors."""
     span = model.span
@@ -74,36 +74,36 @@ def _code_planes(
     for index in range(count):
         plane, own = planes[index], recent[index % len(recent)]
         last, older = recent[(index - 1) % len(recent)], recent[(index + 1) % len(recent)]
-        errors, last_errors = misses[index & 1], misses[~index & 1]
-        weights = min(index % channels, WEIGHT_SETS - 1) * WIDTH
-        predicts = code_raw(coder, data, 1, _is_smooth(plane, model.zero))
+        errors, last_errors = recent_errors[index & 1], recent_errors[~index & 1]
+        weights = min(index % channels, WEIGHT_SETS - 1) * LANES
+        predicts = code_bypass(coder, data, 1, _is_smooth(plane, model.zero))
         for y in range(PAD, height + PAD):
             own[y, 0] = own[y, 1] = own[y - 1, PAD] if y > PAD else 0
             for x in range(PAD, width + PAD):
-                value = wide(plane[y - PAD, x - PAD])
+                value = widen(plane[y - PAD, x - PAD])
                 if y == PAD:  # the first row has its left neighbour above it
                     for ahead in range(x, x + 3):
                         own[0, ahead] = own[1, ahead] = own[y, x - 1]
                 exact = model.zero << WEIGHT_BITS
                 if predicts:
                     exact = _predict(model, weights, own, last, older, y, x)
-                guess = max(0, min(exact + (1 << WEIGHT_BITS - 1) >> WEIGHT_BITS, span))
-                missed = -1
+                predicted = max(0, min(exact + (1 << WEIGHT_BITS - 1) >> WEIGHT_BITS, span))
+                rejected = -1
                 if model.matching:
-                    _recall(model, own, last, older, y, x, channels)
-                    missed = _code_match(coder, data, contexts, model, errors, y, x, value)
-                if missed < -1:
-                    value, errors[y, x] = -2 - missed, 0
+                    _hash_neighbours(model, own, last, older, y, x, channels)
+                    rejected = _code_match(coder, data, contexts, model, errors, y, x, value)
+                if rejected < -1:
+                    value, errors[y, x] = -2 - rejected, 0
                 else:
-                    level = _activity(errors, last_errors, y, x)
-                    value = _code_difference(
-                        coder, data, contexts, span, level, missed, exact, guess, value
+                    activity = _activity(errors, last_errors, y, x)
+                    value = _code_residual(
+                        coder, data, contexts, span, activity, rejected, exact, predicted, value
                     )
-                    errors[y, x] = min(abs(value - guess) + model.matching, HASH_MASK)
+                    errors[y, x] = min(abs(value - predicted) + model.matching, HASH_MASK)
                 if model.matching:
-                    _memorise(model, value)
+                    _update_matches(model, value)
                 if predicts:
-                    _learn(model, weights, (value << WEIGHT_BITS) - exact)
+                    _update_weights(model, weights, (value << WEIGHT_BITS) - exact)
                 own[y, x] = plane[y - PAD, x - PAD] = value
             own[y, width + PAD] = own[y, width + PAD + 1] = own[y, width + PAD - 1]
             if overrun(coder, data):
@@ -118,9 +118,9 @@ def _is_smooth(plane: Array, zero: int) -> int:
     saved = 0
     for y in range(0, plane.shape[0], 3):
         for x in range(1, plane.shape[1]):
-            value, left = wide(plane[y, x]), wide(plane[y, x - 1])
-            guess = left + plane[y - 1, x] >> 1 if y else left
-            saved += bit_length(abs(value - zero)) - bit_length(abs(value - guess))
+            value, left = widen(plane[y, x]), widen(plane[y, x - 1])
+            predicted = left + plane[y - 1, x] >> 1 if y else left
+            saved += bit_length(abs(value - zero)) - bit_length(abs(value - predicted))
     return int(saved >= 0)
 
 
@@ -128,9 +128,9 @@ def _is_smooth(plane: Array, zero: int) -> int:
 def _predict(
     model: Struct, weights: int, own: Array, last: Array, older: Array, y: int, x: int
 ) -> int:
-    left, above = wide(own[y, x - 1]), wide(own[y - 1, x])
-    corner, ahead = wide(own[y - 1, x - 1]), wide(own[y - 1, x + 1])
-    before, earlier = wide(last[y, x]), wide(older[y, x])
+    left, above = widen(own[y, x - 1]), widen(own[y - 1, x])
+    corner, ahead = widen(own[y - 1, x - 1]), widen(own[y - 1, x + 1])
+    before, earlier = widen(last[y, x]), widen(older[y, x])
     inputs = (
         above - left,
         above - corner,
@@ -149,14 +149,14 @@ def _predict(
         earlier - older[y, x - 1],
         earlier - older[y - 1, x],
     )
-    for index in range(WIDTH):
+    for index in range(LANES):
         model.inputs[index] = inputs[index]
-    weighed = total(load(model.inputs, 0) * load(model.weights, weights))
-    return (left + above << WEIGHT_BITS - 1) + weighed
+    weighted = total(load(model.inputs, 0) * load(model.weights, weights))
+    return (left + above << WEIGHT_BITS - 1) + weighted
 
 
 @inlined
-def _learn(model: Struct, weights: int, error: int) -> None:
+def _update_weights(model: Struct, weights: int, error: int) -> None:
     """One step of normalised least mean squares."""
     inputs = load(model.inputs, 0)
     shift = max(0, bit_length(total(abs(inputs))) - 12)
@@ -169,67 +169,71 @@ def _learn(model: Struct, weights: int, error: int) -> None:
 
 @inlined
 def _activity(errors: Array, last_errors: Array, y: int, x: int) -> int:
-    near = wide(errors[y, x - 1]) + errors[y - 1, x] + last_errors[y, x]
-    far = wide(errors[y - 1, x - 1]) + errors[y - 1, x + 1] + errors[y, x - 2]
-    far += wide(errors[y - 2, x]) + errors[y - 1, x + 2] + last_errors[y + 1, x]
+    near = widen(errors[y, x - 1]) + errors[y - 1, x] + last_errors[y, x]
+    far = widen(errors[y - 1, x - 1]) + errors[y - 1, x + 1] + errors[y, x - 2]
+    far += widen(errors[y - 2, x]) + errors[y - 1, x + 2] + last_errors[y + 1, x]
     return min(half_octave(2 * near + far + last_errors[y, x + 1]), ACTIVITY_LEVELS - 1)
 
 
 @inlined
-def _code_difference(
+def _code_residual(
     coder: Struct,
     data: Array,
     contexts: Array,
     span: int,
-    level: int,
-    missed: int,
+    activity: int,
+    rejected: int,
     exact: int,
-    guess: int,
+    predicted: int,
     value: int,
 ) -> int:
     """Signs are turned so that the exact prediction, or else the range, lies above the guess."""
-    fraction = exact - (guess << WEIGHT_BITS)
-    turn = -1 if guess == span or (guess and fraction < 0) else 1
-    situation = 2 if guess in (0, span) else int(abs(fraction) >= 1 << WEIGHT_BITS - 2)
-    if missed >= 0:
-        situation = 9 if missed == guess else situation + (3 if turn * (missed - guess) > 0 else 6)
-    difference, row = turn * (value - guess), level * SITUATIONS + situation
-    size = code_number(coder, data, contexts, row, VALUE_BITS - 1, abs(difference))
-    if size and code_flag(coder, data, contexts, SIGN_ROWS + situation, level, int(difference < 0)):
-        size = -size
-    return max(0, min(guess + turn * size, span))
+    fraction = exact - (predicted << WEIGHT_BITS)
+    flip = -1 if predicted == span or (predicted and fraction < 0) else 1
+    case = 2 if predicted in (0, span) else int(abs(fraction) >= 1 << WEIGHT_BITS - 2)
+    if rejected >= 0:
+        case = (
+            9 if rejected == predicted else case + (3 if flip * (rejected - predicted) > 0 else 6)
+        )
+    residual, row = flip * (value - predicted), activity * CASES + case
+    magnitude = code_number(coder, data, contexts, row, VALUE_BITS - 1, abs(residual))
+    if magnitude and code_flag(
+        coder, data, contexts, SIGN_ROWS + case, activity, int(residual < 0)
+    ):
+        magnitude = -magnitude
+    return max(0, min(predicted + flip * magnitude, span))
 
 
 @inlined
-def _recall(
+def _hash_neighbours(
     model: Struct, own: Array, last: Array, older: Array, y: int, x: int, channels: int
 ) -> None:
     """Find the memory's slots for the four nearest neighbours, and for the twelve nearest."""
     key = 0
     if channels > 1:
-        key = _mixed(_mixed(key, last[y, x]), older[y, x])
+        key = _hash(_hash(key, last[y, x]), older[y, x])
     for value in (own[y, x - 1], own[y - 1, x - 1], own[y - 1, x], own[y - 1, x + 1]):
-        key = _mixed(key, value)
-    model.slots[1], model.checks[1] = key >> 32 - MEMORY_BITS, key & 0xFFFFFF
+        key = _hash(key, value)
+    model.slots[1], model.checks[1] = key >> 32 - HASH_BITS, key & 0xFFFFFF
     for value in (own[y, x - 2], own[y - 1, x - 2], own[y - 1, x + 2]):
-        key = _mixed(key, value)
+        key = _hash(key, value)
     for column in range(x - 2, x + 3):
-        key = _mixed(key, own[y - 2, column])
-    model.slots[0], model.checks[0] = key >> 32 - MEMORY_BITS, key & 0xFFFFFF
+        key = _hash(key, own[y - 2, column])
+    model.slots[0], model.checks[0] = key >> 32 - HASH_BITS, key & 0xFFFFFF
 
 
 @inlined
-def _mixed(key: int, value: int) -> int:
-    return ((key ^ key >> 15) + wide(value) + 1) * HASH_FACTOR & HASH_MASK
+def _hash(key: int, value: int) -> int:
+    return ((key ^ key >> 15) + widen(value) + 1) * HASH_FACTOR & HASH_MASK
 
 
 @inlined
-def _remembered(model: Struct, order: int) -> tuple[int, int]:
+def _look_up(model: Struct, order: int) -> tuple[int, int]:
     """The value and the confidence in it, which is 0 if the slot holds other neighbours'."""
-    entry = model.memory[order, model.slots[order]]
-    state = wide(entry[1])
+    entry = model.hash_tables[order, model.slots[order]]
+    state = widen(entry[1])
     known = state >> 3 == model.checks[order]
-    return wide(entry[0]), state & MAX_CONFIDENCE if known else 0
+    return widen(entry[0]), state & MAX_CONFIDENCE if known else 0
 
 
 @inlined
@@ -244,24 +248,26 @@ def _code_match(
     value: int,
 ) -> int:
     """-2 - v if the value is a remembered v; else the value that it is not, or -1 for none."""
-    (wide, wide_trust), (near, near_trust) = _remembered(model, 0), _remembered(model, 1)
-    if not (wide_trust or near_trust):
+    (far, far_conf), (near, near_conf) = _look_up(model, 0), _look_up(model, 1)
+    if not (far_conf or near_conf):
         return -1
-    candidate = wide if wide_trust > 1 or not near_trust else near
-    calm = (errors[y, x - 1] == 0) + 2 * (errors[y - 1, x] == 0) + 4 * (errors[y - 1, x + 1] == 0)
+    candidate = far if far_conf > 1 or not near_conf else near
+    zero_errors = (
+        (errors[y, x - 1] == 0) + 2 * (errors[y - 1, x] == 0) + 4 * (errors[y - 1, x + 1] == 0)
+    )
     row, column = (
-        MATCH_ROWS + calm + 8 * (wide == near or not wide_trust),
-        8 * wide_trust + near_trust,
+        MATCH_ROWS + zero_errors + 8 * (far == near or not far_conf),
+        8 * far_conf + near_conf,
     )
     hit = code_flag(coder, data, contexts, row, column, int(value == candidate))
     return -2 - candidate if hit else candidate
 
 
 @inlined
-def _memorise(model: Struct, value: int) -> None:
+def _update_matches(model: Struct, value: int) -> None:
     for order in range(2):
-        known, trust = _remembered(model, order)
-        trust = min(trust + 1, MAX_CONFIDENCE) if known == value else trust * 2 // 3
-        entry = model.memory[order, model.slots[order]]
-        entry[0] = known if trust else value
-        entry[1] = model.checks[order] << 3 | max(trust, 1)
+        known, confidence = _look_up(model, order)
+        confidence = min(confidence + 1, MAX_CONFIDENCE) if known == value else confidence * 2 // 3
+        entry = model.hash_tables[order, model.slots[order]]
+        entry[0] = known if confidence else value
+        entry[1] = model.checks[order] << 3 | max(confidence, 1)

@@ -7,7 +7,7 @@ import numpy as np
 
 from imgpca.arrays import Array
 from imgpca.runtime.kernels import lean_kernel
-from imgpca.runtime.simd.float32 import LANES, load, splat, spread, store, transpose_block
+from imgpca.runtime.simd.float32 import LANES, load, splat, splat_at, store, transpose_block
 
 
 @lean_kernel
@@ -90,9 +90,9 @@ def _four_rows(
         a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = splat(0)
         for k in range(depth[0], depth[1]):
             u, v = load(right, k, j), load(right, k, j + LANES)
-            s0, s1 = spread(left, k, i), spread(left, k, i + 1)
+            s0, s1 = splat_at(left, k, i), splat_at(left, k, i + 1)
             a0, b0, a1, b1 = a0 + s0 * u, b0 + s0 * v, a1 + s1 * u, b1 + s1 * v
-            s2, s3 = spread(left, k, i + 2), spread(left, k, i + 3)
+            s2, s3 = splat_at(left, k, i + 2), splat_at(left, k, i + 3)
             a2, b2, a3, b3 = a2 + s2 * u, b2 + s2 * v, a3 + s3 * u, b3 + s3 * v
         store(out, i, j, a0, a1, a2, a3)
         store(out, i, j + LANES, b0, b1, b2, b3)
@@ -101,6 +101,6 @@ def _four_rows(
         a0 = a1 = a2 = a3 = splat(0)
         for k in range(depth[0], depth[1]):
             u = load(right, k, j)
-            a0, a1 = a0 + spread(left, k, i) * u, a1 + spread(left, k, i + 1) * u
-            a2, a3 = a2 + spread(left, k, i + 2) * u, a3 + spread(left, k, i + 3) * u
+            a0, a1 = a0 + splat_at(left, k, i) * u, a1 + splat_at(left, k, i + 1) * u
+            a2, a3 = a2 + splat_at(left, k, i + 2) * u, a3 + splat_at(left, k, i + 3) * u
         store(out, i, j, a0, a1, a2, a3)

@@ -14,7 +14,7 @@ from imgpca.denoising.nonlocal_pca.matching import (
 )
 from imgpca.denoising.nonlocal_pca.schedules import Pass
 from imgpca.runtime.kernels import lean_kernel
-from imgpca.runtime.simd.float32 import LANES, lane_matrix, load, splat, store, total
+from imgpca.runtime.simd.float32 import LANES, aligned_matrix, load, splat, store, total
 
 # float32 cannot invert a covariance whose ridge is a smaller share of its diagonal.
 MIN_RIDGE_SHARE = 2e-5
@@ -61,23 +61,23 @@ class Workspace(NamedTuple):
 def new_workspace(step: Pass, channels: int) -> Workspace:
     values = step.patch**2 * (channels if step.joint else 1)
     side = step.members if step.across_patches else values
-    identity, patch_mask = lane_matrix(side, side), lane_matrix(1, LANES)
+    identity, patch_mask = aligned_matrix(side, side), aligned_matrix(1, LANES)
     np.fill_diagonal(identity, 1)
     patch_mask[0, : step.patch] = 1
     penalties = distance_penalties(step.radius, step.nearness * step.patch**2)
     return Workspace(
         members=np.zeros((step.members, 2), np.int64),
         penalties=penalties,
-        distances=lane_matrix(*penalties.shape),
-        noisy=lane_matrix(step.members, values + LANES),
-        pilot=lane_matrix(step.members, values + LANES),
-        means=lane_matrix(2, values),
-        transposed=lane_matrix(values, step.members),
-        residuals=lane_matrix(values, step.members),
-        result=lane_matrix(step.members, values + LANES),
-        gains=lane_matrix(side, side),
-        powers=lane_matrix(side, side),
-        work=lane_matrix(side, 2 * len(identity)),
+        distances=aligned_matrix(*penalties.shape),
+        noisy=aligned_matrix(step.members, values + LANES),
+        pilot=aligned_matrix(step.members, values + LANES),
+        means=aligned_matrix(2, values),
+        transposed=aligned_matrix(values, step.members),
+        residuals=aligned_matrix(values, step.members),
+        result=aligned_matrix(step.members, values + LANES),
+        gains=aligned_matrix(side, side),
+        powers=aligned_matrix(side, side),
+        work=aligned_matrix(side, 2 * len(identity)),
         identity=identity,
         patch_mask=patch_mask,
         weights=np.zeros(step.members, np.float32),
@@ -90,7 +90,7 @@ def filter_groups(
 ) -> float:
     """Filter the group of each reference. Returns the sum of the gains of all their components."""
     members, together = space.members, planes.channels if step.joint else 1
-    values, kept = step.patch**2 * together, 0.0
+    values, gain_sum = step.patch**2 * together, 0.0
     wiener = not (step.cut[1] or step.cut[2])
     few_members = wiener and not step.across_patches and 2 * step.members <= values
     for reference in range(len(references)):
@@ -113,12 +113,12 @@ def filter_groups(
                 _gather(source, planes.shape[0] + SPARE_ROWS, channels, step.patch, members, group)
                 _centre(group, values, space.means, which)
             if few_members:
-                kept += _filter_few(step, values, space)
+                gain_sum += _filter_woodbury(step, values, space)
             else:
-                kept += _filter(step, values, space)
-            _add_back(step, channels, planes.channels, space, canvas)
-    _spread_down(canvas.weights, step.patch)
-    return kept
+                gain_sum += _filter(step, values, space)
+            _aggregate(step, channels, planes.channels, space, canvas)
+    _extend_weights(canvas.weights, step.patch)
+    return gain_sum
 
 
 @lean_kernel
@@ -160,28 +160,28 @@ def _filter(step: Pass, values: int, space: Workspace) -> float:
         upper_gram(gains, pilot, side, depth)
     _covariance_to_gains(step, side, depth, space)
 
-    kept, passed = 0.0, 0.0
+    gain_sum, noise_gain = 0.0, 0.0
     mean_gain = 1 - step.cut[0] - step.cut[1] - step.cut[2]  # centring left nothing for it to pass
     for row in range(side):
         squares = splat(0)
         for column in range(0, side, LANES):
             squares += load(gains, row, column) * load(gains, row, column)
         noise = total(squares)
-        kept, passed = kept + gains[row, row], passed + noise
+        gain_sum, noise_gain = gain_sum + gains[row, row], noise_gain + noise
         if step.across_patches:
             space.weights[row] = 1 / (max(noise - mean_gain**2 / members, 0) + MEAN_NOISE / members)
     if step.across_patches:
         multiply(space.result, gains, space.noisy, members, values, members)
     else:
         for member in range(members):
-            space.weights[member] = 1 / (passed / values + 2 * MEAN_NOISE / members)
+            space.weights[member] = 1 / (noise_gain / values + 2 * MEAN_NOISE / members)
         transpose(space.transposed, space.noisy, members, values)
         multiply(space.result, space.transposed, gains, members, values, values)
-    return kept
+    return gain_sum
 
 
 @lean_kernel
-def _filter_few(step: Pass, values: int, space: Workspace) -> float:
+def _filter_woodbury(step: Pass, values: int, space: Workspace) -> float:
     """`_filter` across pixels, inverting the smaller members x members matrix (Woodbury).
 
     With pilot P, residuals E = noisy - P and ridge r, it removes E - (E P' - r) (P P' + r)⁻¹ P.
@@ -215,9 +215,11 @@ def _filter_few(step: Pass, values: int, space: Workspace) -> float:
 
     # The larger inverse has the same eigenvalues, and 1 / ridge for the rest.
     trace += (values - members) / ridge
-    passed = values - 2 * cut * trace + cut**2 * (total(squares) + (values - members) / ridge**2)
+    noise_gain = (
+        values - 2 * cut * trace + cut**2 * (total(squares) + (values - members) / ridge**2)
+    )
     for member in range(members):
-        space.weights[member] = 1 / (passed / values + 2 * MEAN_NOISE / members)
+        space.weights[member] = 1 / (noise_gain / values + 2 * MEAN_NOISE / members)
     return values - cut * trace
 
 
@@ -254,7 +256,7 @@ def _covariance_to_gains(step: Pass, side: int, depth: int, space: Workspace) ->
 
 
 @lean_kernel
-def _add_back(
+def _aggregate(
     step: Pass, channels: tuple[int, int], all_channels: int, space: Workspace, canvas: Canvas
 ) -> None:
     result, sums, patch = space.result, canvas.sums, step.patch
@@ -276,7 +278,7 @@ def _add_back(
 
 
 @lean_kernel
-def _spread_down(weights: Array, patch: int) -> None:
+def _extend_weights(weights: Array, patch: int) -> None:
     """Patches left their weights in their first rows alone, which saves a store for each other."""
     for row in range(len(weights) - 1, 0, -1):
         for column in range(0, weights.shape[1] - SPARE_COLUMNS, LANES):

@@ -8,12 +8,12 @@ from imgpca.arrays import Array
 from imgpca.runtime.kernels import lean_kernel
 from imgpca.runtime.simd.float32 import (
     LANES,
-    below,
-    count_bits,
-    lane_matrix,
+    aligned_matrix,
+    less_mask,
     load,
+    popcount,
     splat,
-    spread,
+    splat_at,
     store,
 )
 
@@ -25,7 +25,7 @@ SPARE_ROWS, SPARE_COLUMNS = 4, LANES
 def distance_penalties(radius: int, per_pixel: float) -> Array:
     """What each place in the search window adds to a distance. It favours near patches, since
     among many far ones some match by their noise alone."""
-    penalties = lane_matrix(2 * radius + SPARE_ROWS, 2 * radius + SPARE_COLUMNS)
+    penalties = aligned_matrix(2 * radius + SPARE_ROWS, 2 * radius + SPARE_COLUMNS)
     down, across = np.indices(penalties.shape) - radius
     penalties[:] = per_pixel * np.hypot(down, across)
     return penalties
@@ -59,7 +59,7 @@ def find_group(
                 v0, v1 = load(guide, at_y, at_x + j), load(guide, at_y + 1, at_x + j)
                 v2 = load(guide, at_y + 2, at_x + j)
                 for i in range(patch):
-                    v3, wanted = load(guide, at_y + i + 3, at_x + j), spread(guide, y + i, x + j)
+                    v3, wanted = load(guide, at_y + i + 3, at_x + j), splat_at(guide, y + i, x + j)
                     d0, d1, d2, d3 = v0 - wanted, v1 - wanted, v2 - wanted, v3 - wanted
                     a0, a1, a2, a3 = a0 + d0 * d0, a1 + d1 * d1, a2 + d2 * d2, a3 + d3 * d3
                     v0, v1, v2 = v1, v2, v3
@@ -68,16 +68,16 @@ def find_group(
         store(distances, row, columns, splat(np.inf))
     distances[y - top, x - left] = np.inf
 
-    limits = splat(_limit_for(distances, rows, columns, len(members) - 1))
+    limits = splat(_distance_limit(distances, rows, columns, len(members) - 1))
     found = 1
     for row in range(rows):
         for column in range(0, columns, LANES):
-            hits = below(load(distances, row, column), limits)
+            hits = less_mask(load(distances, row, column), limits)
             while hits and found < len(members):
                 lowest = hits & -hits
                 members[found, 0], members[found, 1] = (
                     top + row,
-                    left + column + count_bits(lowest - 1),
+                    left + column + popcount(lowest - 1),
                 )
                 found += 1
                 hits -= lowest
@@ -86,7 +86,7 @@ def find_group(
 
 
 @lean_kernel
-def _limit_for(distances: Array, rows: int, columns: int, wanted: int) -> float:
+def _distance_limit(distances: Array, rows: int, columns: int, wanted: int) -> float:
     """A limit with `wanted` distances under it, or where some are equal, a few more.
 
     Counting is so cheap in lanes that bisection beats sorting.
@@ -96,7 +96,7 @@ def _limit_for(distances: Array, rows: int, columns: int, wanted: int) -> float:
         limits, count = splat(limit), 0
         for row in range(rows):
             for column in range(0, columns, LANES):
-                count += count_bits(below(load(distances, row, column), limits))
+                count += popcount(less_mask(load(distances, row, column), limits))
         if count < wanted:
             too_low = limit
         else:

@@ -24,21 +24,21 @@ _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _FUSABLE = ("contract",)  # a product and a sum may fuse; nothing is reordered
 
 
-class Lanes(types.Type):
+class Float32x16(types.Type):
     def __init__(self) -> None:
-        super().__init__(name="Lanes")
+        super().__init__(name="Float32x16")
 
 
-_LANES = Lanes()
+_FLOAT32X16 = Float32x16()
 
 
-@register_model(Lanes)
-class _LanesModel(models.PrimitiveModel):
+@register_model(Float32x16)
+class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
         super().__init__(manager, numba_type, _VECTOR)  # type: ignore[no-untyped-call]
 
 
-def lane_matrix(rows: int, columns: int) -> Array:
+def aligned_matrix(rows: int, columns: int) -> Array:
     """Zeros, with both sides rounded up to whole lanes and every row starting a cache line."""
     rows, columns = (-(-side // LANES) * LANES for side in (rows, columns))
     memory = np.zeros(rows * columns + LANES, np.float32)
@@ -90,7 +90,7 @@ def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return _read(builder, _address(context, builder, matrix, arguments, LANES))
 
-    return (_is_matrix(matrix) and (_LANES(matrix, types.intp, types.intp), generate)) or None
+    return (_is_matrix(matrix) and (_FLOAT32X16(matrix, types.intp, types.intp), generate)) or None
 
 
 @_function
@@ -108,13 +108,13 @@ def store(_: Any, matrix: Any, row: Any, column: Any, *values: Any) -> Any:
 
 
 @_function
-def spread(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+def splat_at(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     """matrix[row, column] in every lane"""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return _repeat(builder, builder.load(_address(context, builder, matrix, arguments, 1)))
 
-    return (_is_matrix(matrix) and (_LANES(matrix, types.intp, types.intp), generate)) or None
+    return (_is_matrix(matrix) and (_FLOAT32X16(matrix, types.intp, types.intp), generate)) or None
 
 
 @_function
@@ -124,7 +124,7 @@ def splat(_: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return _repeat(builder, arguments[0])
 
-    return _LANES(types.float32), generate
+    return _FLOAT32X16(types.float32), generate
 
 
 @_function
@@ -138,22 +138,22 @@ def total(_: Any, values: Any) -> Any:
             vector = builder.fadd(vector, _shuffle(builder, vector, vector, partners))
         return builder.extract_element(vector, _INDEX(0))
 
-    return types.float32(_LANES), generate
+    return types.float32(_FLOAT32X16), generate
 
 
 @_function
-def below(_: Any, values: Any, limits: Any) -> Any:
+def less_mask(_: Any, values: Any, limits: Any) -> Any:
     """An integer whose bit i says whether lane i is under its limit"""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         bits = builder.bitcast(builder.fcmp_ordered("<", *arguments), ir.IntType(LANES))
         return builder.zext(bits, ir.IntType(64))
 
-    return types.int64(_LANES, _LANES), generate
+    return types.int64(_FLOAT32X16, _FLOAT32X16), generate
 
 
 @_function
-def count_bits(_: Any, bits: Any) -> Any:
+def popcount(_: Any, bits: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.ctpop(arguments[0])
 
@@ -191,10 +191,10 @@ def _define_operator(instruction: str, *operators: Callable[[Any, Any], Any]) ->
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             return getattr(builder, instruction)(*arguments, flags=_FUSABLE)
 
-        return _LANES(_LANES, _LANES), generate
+        return _FLOAT32X16(_FLOAT32X16, _FLOAT32X16), generate
 
     def choose(left, right):  # type: ignore[no-untyped-def]  # numba compares the signatures
-        return (lambda left, right: operate(left, right)) if left == right == _LANES else None
+        return (lambda left, right: operate(left, right)) if left == right == _FLOAT32X16 else None
 
     for python_operator in operators:
         overload(python_operator)(choose)

@@ -16,18 +16,18 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 from imgpca.arrays import Array
 
-WIDTH = 16
+LANES = 16
 
 # In a kernel `int` keeps a narrow type narrow.
-wide = cast(Callable[[Any], int], np.int64)
+widen = cast(Callable[[Any], int], np.int64)
 
 
 def load(array: Array, offset: int) -> Array:
-    return _run_of(array, offset).astype(np.int64)
+    return _lanes_at(array, offset).astype(np.int64)
 
 
 def store(array: Array, offset: int, values: Array) -> None:
-    _run_of(array, offset)[:] = values
+    _lanes_at(array, offset)[:] = values
 
 
 def item(array: Array, offset: int) -> int:
@@ -38,7 +38,7 @@ def item(array: Array, offset: int) -> int:
 
 
 def splat(value: int) -> Array:
-    return np.full(WIDTH, value, np.int64)
+    return np.full(LANES, value, np.int64)
 
 
 def clamp(values: Array, lowest: int, highest: int) -> Array:
@@ -54,32 +54,32 @@ def bit_length(value: int) -> int:
     return int(value).bit_length()
 
 
-def _run_of(array: Array, offset: int) -> Array:
-    if not 0 <= offset <= array.size - WIDTH:
+def _lanes_at(array: Array, offset: int) -> Array:
+    if not 0 <= offset <= array.size - LANES:
         raise IndexError(offset)
-    return array.reshape(-1)[offset : offset + WIDTH]
+    return array.reshape(-1)[offset : offset + LANES]
 
 
 _WORD, _LANE = ir.IntType(64), ir.IntType(32)
-_VECTOR = ir.VectorType(_WORD, WIDTH)
+_VECTOR = ir.VectorType(_WORD, LANES)
 
 
-class Integers(types.Type):
+class Int64x16(types.Type):
     def __init__(self) -> None:
-        super().__init__(name="Integers")
+        super().__init__(name="Int64x16")
 
 
-_INTEGERS = Integers()
+_INT64X16 = Int64x16()
 
 
-@register_model(Integers)
-class _IntegersModel(models.PrimitiveModel):
+@register_model(Int64x16)
+class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
         super().__init__(manager, numba_type, _VECTOR)  # type: ignore[no-untyped-call]
 
 
 def _compiles(
-    function: Any, result: Any, *kinds: type, lanes: int = WIDTH
+    function: Any, result: Any, *kinds: type, lanes: int = LANES
 ) -> Callable[[Callable[..., Any]], None]:
     """Register the decorated code as the compiled form of `function` for these kinds of argument.
 
@@ -124,23 +124,23 @@ def _pointer(
     if context.enable_boundscheck:
         for index in (offset, builder.add(offset, _WORD(lanes - 1))):
             cgutils.do_boundscheck(context, builder, index, array.nitems)
-    run = ir.VectorType(ir.IntType(array_type.dtype.bitwidth), lanes)
-    return builder.bitcast(builder.gep(array.data, [offset], inbounds=True), run.as_pointer())
+    vector = ir.VectorType(ir.IntType(array_type.dtype.bitwidth), lanes)
+    return builder.bitcast(builder.gep(array.data, [offset], inbounds=True), vector.as_pointer())
 
 
 def _shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.VectorType(_LANE, WIDTH)(order))
+    return builder.shuffle_vector(vector, vector, ir.VectorType(_LANE, LANES)(order))
 
 
 def _repeat(builder: Any, value: Any) -> Any:
-    return _shuffle(builder, builder.insert_element(_VECTOR(None), value, _LANE(0)), [0] * WIDTH)
+    return _shuffle(builder, builder.insert_element(_VECTOR(None), value, _LANE(0)), [0] * LANES)
 
 
 def _pick(builder: Any, comparison: str, first: Any, second: Any) -> Any:
     return builder.select(builder.icmp_signed(comparison, first, second), first, second)
 
 
-@_compiles(load, _INTEGERS, types.Array, types.Integer)
+@_compiles(load, _INT64X16, types.Array, types.Integer)
 def _load(builder: Any, pointer: Any) -> Any:
     return builder.sext(builder.load(pointer, align=1), _VECTOR)
 
@@ -150,20 +150,20 @@ def _item(builder: Any, pointer: Any) -> Any:
     return builder.sext(builder.extract_element(builder.load(pointer, align=1), _LANE(0)), _WORD)
 
 
-@_compiles(store, types.none, types.Array, types.Integer, Integers)
+@_compiles(store, types.none, types.Array, types.Integer, Int64x16)
 def _store(builder: Any, pointer: Any, values: Any) -> None:
     builder.store(builder.trunc(values, pointer.type.pointee), pointer, align=1)
 
 
-@_compiles(clamp, _INTEGERS, Integers, types.Integer, types.Integer)
+@_compiles(clamp, _INT64X16, Int64x16, types.Integer, types.Integer)
 def _clamp(builder: Any, values: Any, lowest: Any, highest: Any) -> Any:
     raised = _pick(builder, ">", values, _repeat(builder, lowest))
     return _pick(builder, "<", raised, _repeat(builder, highest))
 
 
-@_compiles(total, types.int64, Integers)
+@_compiles(total, types.int64, Int64x16)
 def _total(builder: Any, values: Any) -> Any:
-    name, kind = f"llvm.vector.reduce.add.v{WIDTH}i64", ir.FunctionType(_WORD, [_VECTOR])
+    name, kind = f"llvm.vector.reduce.add.v{LANES}i64", ir.FunctionType(_WORD, [_VECTOR])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [values])
 
 
@@ -172,21 +172,21 @@ def _bit_length(builder: Any, value: Any) -> Any:
     return builder.sub(_WORD(64), builder.ctlz(value, ir.IntType(1)(0)))
 
 
-@_compiles(operator.rshift, _INTEGERS, Integers, types.Integer)
+@_compiles(operator.rshift, _INT64X16, Int64x16, types.Integer)
 def _shift(builder: Any, values: Any, bits: Any) -> Any:
     return builder.ashr(values, _repeat(builder, bits))
 
 
-@_compiles(abs, _INTEGERS, Integers)
+@_compiles(abs, _INT64X16, Int64x16)
 def _absolute(builder: Any, values: Any) -> Any:
     return _pick(builder, ">", values, builder.sub(_VECTOR(None), values))
 
 
-_compiles(splat, _INTEGERS, types.Integer)(_repeat)
+_compiles(splat, _INT64X16, types.Integer)(_repeat)
 for _operator, _instruction in (
     (operator.add, ir.IRBuilder.add),
     (operator.iadd, ir.IRBuilder.add),
     (operator.sub, ir.IRBuilder.sub),
     (operator.mul, ir.IRBuilder.mul),
 ):
-    _compiles(_operator, _INTEGERS, Integers, Integers)(_instruction)
+    _compiles(_operator, _INT64X16, Int64x16, Int64x16)(_instruction)
