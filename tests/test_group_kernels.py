@@ -1,4 +1,4 @@
-"""The kernels of adaptive PCA against plain numpy."""
+"""The kernels of non-local PCA against plain numpy."""
 
 import numpy as np
 import pytest

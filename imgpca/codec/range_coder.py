@@ -4,7 +4,7 @@ One set of functions writes and reads, so the two cannot disagree: each takes th
 which a decoder ignores, and returns the value written or read.
 
 A context is one int32: the probability of a zero, out of 2**22, above eight bits that count its
-uses, so that it learns fast at first and then steadies. Contexts come in rows of `ROW`.
+uses, so that it adapts fast at first and then slowly. Contexts come in rows of `ROW`.
 """
 
 from collections.abc import Callable
@@ -29,7 +29,7 @@ Coding = Callable[[Struct, Array], object]
 
 
 def write_stream(code: Coding, expected_bytes: int) -> bytes:
-    """Run `code(coder, data)` as an encoder, and again if it needs more room."""
+    """The bytes that `code(coder, data)` encodes. It runs again if it needs more room."""
     while True:
         coder, data = new_struct(CODER), np.empty(expected_bytes, np.uint8)
         coder.range = 0xFFFFFFFF
@@ -54,6 +54,7 @@ def read_stream(code: Coding, stream: bytes) -> None:
 
 @inlined
 def overrun(coder: Struct, data: Array) -> bool:
+    """Whether a decoder has read further past the end than a valid stream makes it."""
     return coder.decoding != 0 and coder.position > len(data) + LOOKAHEAD
 
 
@@ -75,13 +76,13 @@ def adapted(context: int, bit: int) -> int:
 
 @subroutine
 def code_flag(coder: Struct, data: Array, contexts: Array, row: int, column: int, bit: int) -> int:
-    """`code_bit` for places that run seldom, and need not each compile their own copy."""
+    """`code_bit`, not inlined, to save compile time where a call costs little."""
     return code_bit(coder, data, contexts, row, column, bit)
 
 
 @subroutine
 def code_bypass(coder: Struct, data: Array, count: int, number: int) -> int:
-    """The lowest `count` bits of `number`, highest first, each as likely 0 as 1."""
+    """Code the lowest `count` bits of `number`, highest first, at a fixed probability of 1/2."""
     coded = 0
     for shift in range(count - 1, -1, -1):
         coded = coded << 1 | _code_split(coder, data, coder.range >> 1, number >> shift & 1)
@@ -92,7 +93,7 @@ def code_bypass(coder: Struct, data: Array, count: int, number: int) -> int:
 def code_number(
     coder: Struct, data: Array, contexts: Array, row: int, max_bits: int, number: int
 ) -> int:
-    """A number under 2**most_bits: its bit length in unary, then its bits under the first."""
+    """Code a number under 2**max_bits as Elias gamma: its length in unary, then its lower bits."""
     wanted, length = bit_length(number), 0
     while length < max_bits and code_bit(coder, data, contexts, row, length, length < wanted):
         length += 1
@@ -122,7 +123,7 @@ def _code_split(coder: Struct, data: Array, bound: int, wanted: int) -> int:
 
 @subroutine
 def _renormalise(coder: Struct, data: Array) -> None:
-    """Past the end of `data`, bytes are only counted."""
+    """Shift bytes in or out until the range is 2**24 or more. Past `data`, only count them."""
     while coder.range < 1 << 24:
         position, inside = coder.position, coder.position < len(data)
         if coder.decoding:

@@ -1,4 +1,4 @@
-"""Find the quantiser step that just keeps a promise."""
+"""Rate control: find the quantiser step that meets a target error or size."""
 
 import math
 from collections.abc import Callable
@@ -40,7 +40,7 @@ class Attempt:
 
 
 class Guess(NamedTuple):
-    """A step, and the decibels of error or size that one decibel of step is worth there."""
+    """A first step to try, and the slope there of error or size against step, in dB per dB."""
 
     step: float
     slope: float = 1.0
@@ -56,7 +56,7 @@ class Coder(Protocol):
 
 
 def meet_error(coder: Coder, allowed: float, tolerance: float = PSNR_TOLERANCE_DB) -> Attempt:
-    """The coarsest attempt found within the error; failing that, the finest there is."""
+    """The coarsest attempt found within the allowed MSE; failing that, the finest there is."""
 
     def slack(attempt: Attempt) -> float:
         if not attempt.error or not allowed:
@@ -85,8 +85,8 @@ def _secant_search(
     limit: float,
     tolerance: float,
 ) -> Attempt:
-    """`slack` is what is left of the promise, and positions are how far a step is from the
-    safest, both in decibels."""
+    """The attempt with a `slack` from 0 to `tolerance` dB, or else the best found, by a bracketed
+    secant search in the log of the step. A position is a step's distance from `safe`, in dB."""
     direction = 1 if limit > safe else -1
     end = abs(20 * math.log10(limit / safe))
     position = min(max(direction * 20 * math.log10(max(guess.step / safe, 1e-99)), 0), end)
@@ -108,7 +108,7 @@ def _secant_search(
             if infeasible[0] - feasible[0] < 1e-3:
                 break
             share = (feasible[1] - tolerance / 2) / (feasible[1] - infeasible[1])
-            edge = 0.02 if trial < 3 else 0.25  # a curve with jumps needs halving
+            edge = 0.02 if trial < 3 else 0.25  # a curve with jumps needs bisection
             share = min(max(share, edge), 1 - edge) if 0 < share < 1 else 0.5
             position = feasible[0] + share * (infeasible[0] - feasible[0])
         else:

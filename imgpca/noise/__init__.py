@@ -1,1 +1,1 @@
-"""What the noise in an image is like, and how to make it white with unit variance."""
+"""The noise model, its blind estimation, and variance stabilisation."""

@@ -1,4 +1,4 @@
-"""To units in which the noise has variance 1 at every brightness, and back without bias."""
+"""Variance stabilisation: to units in which the noise has variance 1, and back without bias."""
 
 import math
 
@@ -12,7 +12,7 @@ DARKEST = 2 * math.sqrt(3 / 8)  # the transform of no photons
 
 
 def stabilise(pixels: Array, model: NoiseModel) -> Floats:
-    """Divide each channel by its sigma, or apply the generalised Anscombe transform."""
+    """Each channel divided by its sigma, or with a gain, its generalised Anscombe transform."""
     gains, variances, scales = _by_channel(model, pixels.shape[-1])
     stable: Floats = pixels / scales
     for index in np.flatnonzero(gains):
@@ -22,7 +22,7 @@ def stabilise(pixels: Array, model: NoiseModel) -> Floats:
 
 
 def restore(stable: Floats, model: NoiseModel) -> Floats:
-    """The true values for which the stabilised noisy ones have these means."""
+    """The unbiased inverse of `stabilise`: the true values that give these stabilised means."""
     gains, variances, scales = _by_channel(model, stable.shape[-1])
     pixels: Floats = stable * scales
     for index, (gain, variance) in enumerate(zip(gains, variances, strict=True)):
@@ -35,7 +35,7 @@ def restore(stable: Floats, model: NoiseModel) -> Floats:
 
 
 def _expected_photons(means: Floats) -> Floats:
-    """The closed form of the exact unbiased inverse (Mäkitalo and Foi, 2013).
+    """Photon counts, by the closed form of the exact unbiased inverse (Mäkitalo and Foi, 2013).
 
     The algebraic inverse would make dim areas too dark.
     """
@@ -45,7 +45,7 @@ def _expected_photons(means: Floats) -> Floats:
 
 
 def _by_channel(model: NoiseModel, channels: int) -> tuple[Floats, Floats, Floats]:
-    """Gains, variances, and what to divide by: the gain, or sigma, or a trace for a clean band."""
+    """Gains, variances and divisors: the gain, or sigma, or a small floor for a clean band."""
     gains, variances = (np.resize(part, channels) for part in (model.gains, model.variances))
     sigmas = np.sqrt(np.maximum(variances, 0))
     floor = 1e-3 * sigmas[sigmas > 0].min(initial=model.sigma or 1)

@@ -1,4 +1,4 @@
-"""The noise of bands that each have their own."""
+"""Estimate the noise of each spectral band, from its DCT and by regression on the other bands."""
 
 import numpy as np
 
@@ -18,7 +18,7 @@ FLAT = ((1.0,) * len(FREQUENCIES),)
 
 
 def estimate_bands(pixels: Array, missing: Mask | None) -> NoiseModel:
-    """Each band's noise is at most its finest detail, and at most what other bands do not tell."""
+    """A model of each band, bounded by its high-frequency energy and its regression residual."""
     count, spectra = pixels.shape[3], sample_spectra(pixels, missing)
     predictable = count >= MIN_PREDICTED_BANDS and len(spectra) >= 2 * count
     if count <= MAX_MODELLED_BANDS:
@@ -48,7 +48,7 @@ def _joined(models: list[NoiseModel], clip: tuple[float, float]) -> NoiseModel:
 
 
 def _fine_variances(pixels: Array, missing: Mask | None) -> Floats:
-    """Each band's finest detail: a row for its flattest blocks, and a row for all."""
+    """Each band's high-frequency energy: a row for its flattest blocks, and a row for all."""
     values = cut_small_blocks(pixels, missing, SAMPLED_BLOCKS)
     if not values.size:  # a few spectra: only their spread is known
         return np.array([pixels.var(axis=(0, 1, 2), dtype=float)] * 2)

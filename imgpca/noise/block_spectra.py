@@ -1,4 +1,4 @@
-"""Square blocks from all over an image, as cosine coefficients.
+"""Square blocks from all over an image, as DCT coefficients.
 
 Noise leaves a block's coefficients nearly independent. So the flattest blocks can be chosen by
 some coefficients, and their noise measured without bias by others.
@@ -40,7 +40,7 @@ class Blocks:
 
 
 def cut_blocks(pixels: Array, missing: Mask | None, side: int, max_blocks: int) -> Array:
-    """About `most` blocks without gaps from NYXC pixels, as (channel, block, y, x)."""
+    """About `max_blocks` blocks without gaps from NYXC pixels, as (channel, block, y, x)."""
     blocks = _windows(pixels, (side, side), max_blocks)
     if missing is not None and blocks.size:
         # Scattered gaps would leave no block whole; a few filled pixels matter little.
@@ -50,7 +50,7 @@ def cut_blocks(pixels: Array, missing: Mask | None, side: int, max_blocks: int) 
 
 
 def cut_small_blocks(pixels: Array, missing: Mask | None, max_blocks: int) -> Array:
-    """Blocks for the noise's level, even from a thin image or one that is riddled with gaps."""
+    """Blocks for estimating the noise level, even from a thin image or one full of gaps."""
     side = max(SMALLEST_SIDE, min(SMALL_SIDE, *pixels.shape[1:3]))
     blocks = cut_blocks(pixels, missing, side, max_blocks)
     if blocks.size and (missing is None or blocks.shape[1] >= ENOUGH_BLOCKS):
@@ -98,6 +98,7 @@ def _windows(array: Array, shape: tuple[int, int], max_blocks: int) -> Array:
 
 
 def transform_blocks(values: Array, clip: tuple[float, float]) -> Blocks:
+    """The 2-D DCT of each block less its mean, with the statistics that `Blocks` lists."""
     channels, count, side, _ = values.shape
     index = np.arange(side)
     cosines = np.cos(np.outer(index, index + 0.5) * np.pi / side) * np.sqrt(2 / side)

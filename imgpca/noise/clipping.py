@@ -1,4 +1,4 @@
-"""Gaussian noise that was cut off at the ends of the range."""
+"""Gaussian noise that was clipped at the ends of the range."""
 
 import math
 
@@ -14,7 +14,7 @@ DISTANCES = np.linspace(0, 6, 49)  # in sigmas; further from a bound, clipping c
 
 
 def find_clip(pixels: Array) -> tuple[float, float]:
-    """The extremes at which many values pile up, or infinities."""
+    """The (low, high) extremes at which many values pile up, or infinities."""
     values = (
         pixels.flat[:: pixels.size // SAMPLED_VALUES | 1]
         if pixels.size > 2 * SAMPLED_VALUES
@@ -28,7 +28,7 @@ def find_clip(pixels: Array) -> tuple[float, float]:
 
 
 def clip_within(clip: tuple[float, float], pixels: Array) -> tuple[float, float]:
-    """Another image's bounds, without any that these pixels pass and so were not cut off at."""
+    """`clip`, with an infinity for each bound that these pixels exceed."""
     low, high = clip
     return (
         low if float(pixels.min()) >= low else -math.inf,

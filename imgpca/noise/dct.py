@@ -1,4 +1,4 @@
-"""The cosine transform of (channel, y, x) planes.
+"""The 2-D DCT of (channel, y, x) planes.
 
 It is orthonormal, so cropping the coefficients shrinks a picture and keeps its noise's level.
 """
@@ -10,7 +10,7 @@ from imgpca.arrays import Array, Floats
 
 
 def pad_for_transform(planes: Array, multiple: int, least: int = 1) -> Array:
-    """Mirror the planes out to sides that are quick to transform and divide by `multiple`."""
+    """The planes, mirrored out to sides that are quick to transform and divide by `multiple`."""
     extra = [
         (0, multiple * next_fast_len(-(-max(side, least) // multiple), real=True) - side)
         for side in planes.shape[1:]

@@ -45,7 +45,7 @@ def estimate_model(pixels: Array, missing: Mask | None) -> NoiseModel:
 def _correlated_spectra(
     pixels: Array, missing: Mask | None, curves: list[Curve], white_levels: Floats
 ) -> Floats | None:
-    """The spectra, if there are enough large blocks with something in every pixel."""
+    """Each channel's noise spectrum; None if too few large blocks show noise."""
     if min(pixels.shape[1:3]) < spectrum.MIN_FRAME_SIDE or not white_levels.all():
         return None
     values = cut_blocks(pixels, missing, spectrum.SIDE, LARGE_BLOCKS)
@@ -62,7 +62,7 @@ def _correlated_spectra(
 
 
 def _shared_curves(fitted: list[Curve | None]) -> list[Curve]:
-    """Colour channels of nearly equal noise share a curve, which keeps luma and chroma apart."""
+    """A curve for each channel. Nearly equal ones are shared, to keep luma and chroma apart."""
     known = [curve for curve in fitted if curve]
     variances = [curve.variance for curve in known]
     if not any(curve.gain for curve in known) and max(variances) < 1.4 * min(variances):
@@ -71,7 +71,7 @@ def _shared_curves(fitted: list[Curve | None]) -> list[Curve]:
 
 
 def _shared_levels(levels: Floats) -> Floats:
-    """Independent noise is as strong in luma as in chroma, where texture disturbs it less."""
+    """Sigmas for luma and chroma. If all are close, chroma's, which texture disturbs less."""
     if len(levels) == 1:
         return levels
     chroma = np.sqrt(np.mean(levels[1:] ** 2))
@@ -81,7 +81,7 @@ def _shared_levels(levels: Floats) -> Floats:
 
 
 def _normalised(blocks: Blocks, curves: list[Curve]) -> tuple[Floats, Floats]:
-    """The coefficients of the trustworthy blocks, as luma and chroma, and their brightness."""
+    """The usable blocks' DCT over the noise's sigma, as luma and chroma, and their brightness."""
     variances = np.array([curve(means) for curve, means in zip(curves, blocks.means, strict=True)])
     usable = ~blocks.blank.all(axis=0) & (blocks.clipped.min(axis=0) < 0.9)
     # Clipped noise and single photons are far from Gaussian, so do without them if possible.
@@ -98,7 +98,7 @@ def _normalised(blocks: Blocks, curves: list[Curve]) -> tuple[Floats, Floats]:
 
 
 def _assemble(curves: list[Curve], spectra: Floats, means: Floats) -> NoiseModel:
-    """Move the spectra's mean power into the curves, which then give the whole variance."""
+    """The model, with the spectra's mean power moved into its gains and variances."""
     axis = (np.arange(32) + 0.5) / 64
     radii = np.hypot(axis[:, None], axis)
     power = float(np.mean([np.interp(radii, FREQUENCIES, row) ** 2 for row in spectra]))
@@ -113,5 +113,5 @@ def _assemble(curves: list[Curve], spectra: Floats, means: Floats) -> NoiseModel
         spectrum=relative if np.ptp(spectra) else None,
         colour=len(curves) == 3,
     )
-    # A camera clips before it smooths, so undoing the cut of its finished noise would mislead.
+    # A camera clips before it smooths, so unclipping its output would add a bias.
     return replace(model, clip=UNCLIPPED) if model.correlated else model

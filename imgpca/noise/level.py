@@ -1,4 +1,4 @@
-"""How strong the noise is at each brightness, from the finest detail of the flattest blocks."""
+"""The noise level function: variance against brightness, from the DCT of the flattest blocks."""
 
 from dataclasses import dataclass
 from itertools import combinations
@@ -17,7 +17,7 @@ NOISE_ONLY = 1.4
 
 @dataclass(frozen=True)
 class Curve:
-    """Variance against brightness: a line, or without a gain, a constant that is then clipped."""
+    """A noise level function: a line (Poisson-Gaussian), or with no gain, clipped white noise."""
 
     gain: float
     variance: float
@@ -30,7 +30,7 @@ class Curve:
 
 
 class Energies(NamedTuple):
-    """Each block's mean energy at coarse, middle and fine frequencies."""
+    """Each block's mean squared DCT coefficient at coarse, middle and fine frequencies."""
 
     coarse: Floats
     middle: Floats
@@ -38,7 +38,7 @@ class Energies(NamedTuple):
 
 
 class Points(NamedTuple):
-    """The flattest blocks at each brightness: their mean, noise variance and credibility."""
+    """The flattest blocks at each brightness: their mean, noise variance and weight in a fit."""
 
     means: Floats
     variances: Floats
@@ -53,7 +53,7 @@ def block_energies(coefficients: Floats, blocks: Blocks) -> Energies:
 
 
 def flattest(energies: Energies, min_share: float) -> Array:
-    """The blocks that noise alone explains, or failing that, a share with least coarse energy."""
+    """Indices of the blocks that noise alone explains, or of a share with least coarse energy."""
     order = np.argsort(energies.coarse, kind="stable")
     count = min_count = max(int(min_share * len(order)), MIN_BLOCKS)
     for _ in range(2):
@@ -63,7 +63,7 @@ def flattest(energies: Energies, min_share: float) -> Array:
 
 
 def white_variance(energies: Energies) -> tuple[float, float]:
-    """The fine energy of the flattest blocks, and how far their coarse energy exceeds it."""
+    """The fine energy of the flattest blocks, and the ratio of their coarse energy to it."""
     chosen = flattest(energies, 0.04)
     coarse, _, fine = (float(band[chosen].mean()) for band in energies)
     return fine, coarse / fine if fine else np.inf
@@ -120,7 +120,7 @@ def _measure_points(means: Floats, energies: Energies) -> Points:
 
 
 def _best_curve(curves: list[Curve], points: Points) -> tuple[Curve, float]:
-    """Texture only adds variance: a point above a curve counts less, and at most so much."""
+    """The best curve and its robust loss. Texture only adds variance, so points above cost less."""
     errors = np.log(points.variances / [curve(points.means) for curve in curves])
     losses = np.where(errors > 0, np.minimum(errors, 1), np.minimum(-1.5 * errors, 2))
     misfits = losses @ points.weights / points.weights.sum()

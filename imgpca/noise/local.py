@@ -1,4 +1,4 @@
-"""Even out camera noise, whose strength follows the colour and the detail around it."""
+"""Estimate the local level of camera noise, which varies with colour and detail."""
 
 import numpy as np
 
@@ -8,9 +8,9 @@ from imgpca.noise.model import NoiseModel, amplitudes
 
 CELL, NEIGHBOURHOOD = 8, 5  # pixels, and cells
 # For luma and chroma: the middle and width of the band in which a camera's detail is mostly
-# noise, in cycles per pixel, and what makes up for taking the lower quartile of its energy.
+# noise, in cycles per pixel, and the bias correction for taking the lower quartile of its energy.
 BANDS = np.array([[0.38, 0.12, 1.08], [0.14, 0.07, 1.26], [0.14, 0.07, 1.26]], np.float32)
-# Texture passes for noise too, so the measurement is bounded and only partly believed.
+# Texture passes for noise too, so the measurement is clamped, and its log is shrunk.
 BOUNDS, CONFIDENCE = (0.35, 1.7), 0.6
 MIN_ROLL_OFF = 2  # of a spectrum that shows a camera's smoothing
 

@@ -19,7 +19,7 @@ OPPONENT: Floats = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3],
 
 
 def opponent_rotation(gains: Sequence[float], variances: Sequence[float]) -> Floats:
-    """From stabilised red, green and blue to luma and chroma, so that gray has no chroma."""
+    """The rotation from stabilised RGB to luma and chroma under which gray has no chroma."""
     powers = np.array(gains if any(gains) else variances)
     if powers.min() <= 0 or not np.ptp(powers):
         return OPPONENT
@@ -38,7 +38,7 @@ class NoiseModel:
     ----------
     sigma : the RMS of the noise over the image that it was estimated from, in that image's units.
     gains, variances : as above. White noise has gains of zero.
-    clip : the values at which the noisy pixels were cut off, or infinities.
+    clip : the values at which the noisy pixels were clipped, or infinities.
     spectrum : the noise's amplitude at each of `FREQUENCIES`, relative to white noise of the same
         variance; None if it is white. For colour the rows are luma and two chromas.
     colour : whether the model is of red, green and blue.

@@ -9,11 +9,11 @@ from imgpca.pca.moments import Moments
 SAMPLED_PIXELS = 50_000
 GROWTH_PIXELS, MIN_GROWTH_PIXELS = 8_000, 400
 MIN_GROWTH = 1.3  # of the variance, from a band's darker half to its brighter half
-MAX_UNPREDICTED = 2  # times the finest detail; a larger residual is signal
+MAX_UNPREDICTED = 2  # times the high-frequency energy; a larger residual is signal
 
 
 def sample_spectra(pixels: Array, missing: Mask | None) -> Array:
-    """Rows of bands from all over NYXC pixels, taken from those with fewest gaps."""
+    """A (pixels, bands) sample of NYXC pixels, taken from those with fewest gaps."""
     total, bands = pixels[..., 0].size, pixels.shape[3]
     places = np.unravel_index(np.arange(0, total, total // SAMPLED_PIXELS | 1), pixels.shape[:3])
     spectra: Array = pixels[places]
@@ -30,7 +30,7 @@ def residual_variances(spectra: Array) -> Floats:
 
 
 def poisson_gaussian_models(spectra: Array, fine_variances: Floats) -> list[NoiseModel] | None:
-    """Poisson-Gaussian noise for each band, if in most bands the residual grows with the signal."""
+    """A model for each band; None unless in most bands the residual grows with the signal."""
     spectra = spectra[:: len(spectra) // GROWTH_PIXELS | 1]
     count, bands = spectra.shape
     live = np.flatnonzero((fine_variances > 0) & (spectra != spectra[0]).any(axis=0))
@@ -60,7 +60,7 @@ def poisson_gaussian_models(spectra: Array, fine_variances: Floats) -> list[Nois
 
 
 def _variance_line(values: Floats, squares: Floats) -> Floats:
-    """Slope and intercept. A square scatters in proportion to its mean, so it weighs less."""
+    """Slope and intercept, by reweighted least squares, as a square scatters with its mean."""
     line: Floats = np.polyfit(values, squares, 1)
     for _ in range(2):
         expected = np.maximum(np.polyval(line, values), squares.mean() / 10)

@@ -35,6 +35,7 @@ class Rings(NamedTuple):
 
 
 def measure_rings(coefficients: Floats, brightness: Floats, blocks: Blocks, chroma: bool) -> Rings:
+    """One channel's `Rings`, from its blocks' DCT coefficients in units of the noise's sigma."""
     down, across = blocks.frequencies
     ring = np.digitize(np.hypot(down, across), RING_EDGES) - 1
     rings = np.arange(len(RING_EDGES))[:, None]
@@ -56,10 +57,13 @@ def measure_rings(coefficients: Floats, brightness: Floats, blocks: Blocks, chro
 
 
 def _measure_bin(energies: Floats) -> tuple[Floats, Floats, Floats]:
-    """`energies` is (half, ring, block); the halves are a chessboard's two colours."""
+    """Ring amplitudes of the flattest 5%, the flattest 30% and the typical blocks.
+
+    `energies` is (half, ring, block); the halves are a chessboard's two colours.
+    """
 
     def amplitudes(scores: Floats, share: float) -> Floats:
-        """Each half chooses the blocks that the other measures."""
+        """Of the blocks with least `scores`. Each half chooses those that the other measures."""
         chosen = np.argsort(scores, kind="stable")[:, : max(8, int(share * scores.shape[1]))]
         power: Floats = (energies[0][:, chosen[1]] + energies[1][:, chosen[0]]).mean(axis=-1) / 2
         return np.sqrt(power)
@@ -92,7 +96,7 @@ def noise_spectra(channels: list[Rings], white_levels: Floats) -> Floats:
         hidden = np.minimum(chroma.typical, confidence * plain * (1 - own) * rings)
         measured = np.maximum(_ring_levels(chroma, 1), hidden)
         chroma_spectra.append(_blend(measured, CHROMA_RISES, white, max(own, confidence)))
-    # Colour noise vouches for nearly as much in luma, however textured that is.
+    # Colour noise implies nearly as much in luma, however textured that is.
     implied = (0.55 + 0.3 * _ramp(roll_off, 3, 5)) * np.mean(chroma_spectra, axis=0)[2]
     support = colourful * smoothed * _evenness(luma) * min(map(_chroma_confidence, chromas))
     luma_spectrum = np.maximum(
@@ -110,7 +114,7 @@ def _ring_levels(rings: Rings, ring: int) -> Floats:
 
 
 def _blend(rings: Floats, rises: Floats, white: float, confidence: float) -> Floats:
-    """A spectrum between the white level and the rings, as far as they are trusted."""
+    """The spectrum, interpolated in the log from white at low `confidence` to `rings` at high."""
     rings = rings.copy()
     for ring in reversed(range(ANCHOR)):  # texture adds most to the coarse rings
         rings[ring] = np.clip(rings[ring], rings[ring + 1], rings[ring + 1] * rises[ring])

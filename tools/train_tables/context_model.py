@@ -1,4 +1,4 @@
-"""Fit the forecast of scores by gradient descent, and then the contexts' first probabilities."""
+"""Train the context model by gradient descent, and then the contexts' initial probabilities."""
 
 import math
 
@@ -74,7 +74,7 @@ def fit_context_model(coded: list[CodedCrop], tables: Struct, rng: np.random.Gen
         rates = LEARNING_RATE * (1 - np.array([epoch, epoch + 1]) / EPOCHS)
         shuffled = examples[rng.permutation(len(examples))]
         loss = _sgd_epoch(shuffled, embeddings, readouts, biases, links, *rates)
-    print(f"forecast: {loss / len(examples):.4f} bits for each of {len(examples)} examples")
+    print(f"context model: {loss / len(examples):.4f} bits for each of {len(examples)} examples")
 
     _extend_to_rare_values(
         embeddings, np.bincount(examples[:, :FEATURES].ravel(), minlength=EMBEDDINGS)
@@ -86,7 +86,7 @@ def fit_context_model(coded: list[CodedCrop], tables: Struct, rng: np.random.Gen
 
 
 def fit_contexts(coded: list[CodedCrop], tables: Struct) -> None:
-    """The mean of what each context learns from each crop, and less trust where crops differ."""
+    """Write each context's mean probability over the crops, with fewer uses where they differ."""
     ended = np.full((len(coded), *tables.contexts.shape), UNTRAINED, np.int32)
     for (_, tile), contexts in zip(coded, ended, strict=True):
         tile.write(tables, contexts)
@@ -114,7 +114,7 @@ def _extend_to_rare_values(embeddings: Array, uses: Array) -> None:
 def _replay(
     block: Struct, tables: Struct, planes: Array, maps: Array, scores: Array, examples: Array
 ) -> int:
-    """The features that the decoder sees at each block and score, and what it then reads."""
+    """Write the features and symbols of each block and score to `examples`; return how many."""
     found = 0
     ctus = block.width // CTU
     for unit in range(len(scores) // 16):
@@ -155,7 +155,7 @@ def _sgd_epoch(
     first_rate: float,
     last_rate: float,
 ) -> float:
-    """One pass. `links` turn the one magnitude output into the odds of each further bit."""
+    """The epoch's loss in bits. `links` map the magnitude output to each unary bit's logit."""
     hidden, gradient = np.empty(HIDDEN, np.float32), np.empty(HIDDEN, np.float32)
     loss = 0.0
     for number, example in enumerate(examples):

@@ -1,4 +1,4 @@
-"""Crops of the photos at many scales, turns and qualities, and what the encoder makes of them."""
+"""Training crops at many scales, rotations and quantiser steps, and their encodings."""
 
 from functools import cache
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Fit the classes: each a prediction from the border, and the PCA of what that misses.
+"""Fit the classes: each a linear intra predictor, and the PCA of its residual.
 
 Blocks go to the class that codes them most cheaply, the classes are refitted, and so on. Some
 blocks may choose among the first few classes only, so that those serve a quick search well.
@@ -63,7 +63,7 @@ def fit_mixture(
 def _collect(
     coded: list[CodedCrop], tables: Struct, level: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    """Blocks with their decoded borders, turned all eight ways, and which are of later channels."""
+    """Boundaries and low DCT coefficients in all eight symmetries; a mask of later channels."""
     block, grid = new_struct(BLOCK), (SIDE // SIDES[level],) * 2
     found, later = [], []
     for rotation in range(8):
@@ -97,7 +97,7 @@ def _collect(
 
 
 def _by_orientation(blocks: Array, tables: Struct, level: int, rng: np.random.Generator) -> Array:
-    """First labels. Classes 1, 2-3, 4-7 and so on each share out all angles, ever more finely."""
+    """Initial labels. Classes 1, 2-3, 4-7 and so on each divide all angles, ever more finely."""
     cosines = tables.cosines[level].reshape(CTU, CTU)[:, : SIDES[level]] / 2**DCT_BITS
     rows, columns = np.divmod(tables.scan[level, : LOW[level]], CTU)
     pictures = cosines[rows, :, None] * cosines[columns, None, :]
@@ -126,7 +126,7 @@ def _refit(blocks: Array, labels: Array, analysis: Array, tables: Struct, level:
     groups = [blocks[labels == label] for label in range(len(analysis))]
     scatters = []
     for group, matrix in zip(groups, analysis, strict=True):
-        # Bits grow with the logarithm of a block's energy, so a loud block gets no louder a vote.
+        # Bits grow with the logarithm of a block's energy, so normalise it.
         weighted = group / np.sqrt(KNEE + np.square(group @ matrix).mean(axis=1, keepdims=True))
         scatters.append((weighted.T @ weighted).astype(float))
     typical = sum(scatters) / len(blocks)
@@ -153,7 +153,7 @@ def _refit(blocks: Array, labels: Array, analysis: Array, tables: Struct, level:
 
 
 def _homes(components: Array, cells: Array) -> Array:
-    """A frequency of its own for each component, as near as can be to where its energy is."""
+    """A distinct DCT position for each component, as near as can be to where its energy is."""
     positions = np.column_stack(np.divmod(cells, CTU))
     nearness = 1 / (1 + np.square(positions[:, None] - positions).sum(axis=2))
     homes: Array = cells[linear_sum_assignment(np.square(components) @ nearness, maximize=True)[1]]

@@ -1,1 +1,1 @@
-"""The block coder: planes cut by a quadtree, each block in the PCA basis of one of many classes."""
+"""The block coder: a quadtree of intra-predicted blocks, each in the PCA basis of its class."""

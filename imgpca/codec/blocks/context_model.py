@@ -1,7 +1,7 @@
-"""How large the next score will be, and whether it is the last, from what is decoded already.
+"""The context model: a network of 16 ReLU units that picks the range coder's adaptive contexts.
 
-Each feature picks a row of a trained table. The rows are summed, cut off at zero, and weighed
-into one number, which chooses the adaptive context.
+Each feature of the decoded data selects a trained embedding, and their sum is the hidden layer.
+The three outputs are for a score's MAGNITUDE, the END of a block, and an EMPTY block.
 """
 
 from imgpca.arrays import Array
@@ -33,7 +33,7 @@ SPECTRUM = MAX_FREQUENCIES * CTU
 
 @subroutine
 def set_block_features(block: Struct, tables: Struct, maps: Array) -> None:
-    """Take in what holds for the whole block. `forecast` can then tell whether it is empty."""
+    """Write the sum of the block's embeddings to `block_sums` and `hidden`, ready for EMPTY."""
     top, left, units = block.y >> UNIT_BITS, block.x >> UNIT_BITS, 1 << block.level
     first, second = block.refs[0], block.refs[1]
     ref_state = 2 if block.ref else 0 if first == NONE else 1
@@ -64,7 +64,7 @@ def set_block_features(block: Struct, tables: Struct, maps: Array) -> None:
 
 @subroutine
 def measure_spectra(block: Struct, tables: Struct, planes: Array) -> None:
-    """Measure the low frequencies of the squares above and to the left, and of each guide."""
+    """Write to `spectra` the smoothed DCT magnitudes of the neighbours and of each reference."""
     y, x, side = block.y, block.x, 4 << block.level
     kept, raw = min(side, LANES), block.raw_spectrum
     for number in range(block.spectra_used):
@@ -93,7 +93,7 @@ def measure_spectra(block: Struct, tables: Struct, planes: Array) -> None:
 
 @inlined
 def set_score_features(block: Struct, tables: Struct, index: int) -> None:
-    """Take in what bears on score `index`. `forecast` can then tell its size and if it is last."""
+    """Write the hidden layer for score `index` to `hidden`, ready for MAGNITUDE and END."""
     home = item(tables.homes, block.first_score + index)
     own, cell = block.history, ORIGIN + home
     corners = item(own, cell - CTU - 1) + item(own, cell - CTU + 1)
@@ -114,6 +114,7 @@ def set_score_features(block: Struct, tables: Struct, index: int) -> None:
 
 @inlined
 def predict_context(block: Struct, tables: Struct, output: int) -> int:
+    """The network's `output`, rounded down to the index of a context."""
     active = clamp(load(block.hidden, 0), 0, 1 << 20)
     value = total(active * load(tables.readouts, output * HIDDEN)) + item(tables.biases, output)
     return max(
@@ -123,7 +124,7 @@ def predict_context(block: Struct, tables: Struct, output: int) -> int:
 
 @inlined
 def update_history(block: Struct, tables: Struct, index: int, steps: int) -> None:
-    """Note the size of score `index`, in quantiser steps."""
+    """Write the magnitude of score `index`, in steps, to `history` and the running means."""
     steps = min(steps, MAX_STEPS)
     block.history[ORIGIN + item(tables.homes, block.first_score + index)] = steps
     block.fast_mean += (steps << 8) - block.fast_mean >> 2
@@ -147,6 +148,7 @@ def _embedding(block: Struct, tables: Struct, feature: int, value: int) -> Array
 
 @inlined
 def _beside(spectrum: Array, cell: int, distance: int) -> int:
+    """The sum of the four cells at this distance from `cell`."""
     across = item(spectrum, cell - distance) + item(spectrum, cell + distance)
     return across + item(spectrum, cell - distance * CTU) + item(spectrum, cell + distance * CTU)
 
@@ -158,7 +160,7 @@ def _row(feature: int, value: int) -> int:
 
 @subroutine
 def _energy(maps: Array, plane: int, top: int, left: int, height: int, width: int) -> int:
-    """0 where there is no plane; else one more than the level of these units' mean energy."""
+    """1 + the half octave of these units' mean energy, or 0 if there is no such plane."""
     if plane == NONE:
         return 0
     bottom, right = min(top + height, maps.shape[1]), min(left + width, maps.shape[2])

@@ -1,4 +1,4 @@
-"""What the encoder derives from the tables: the price of each choice, and how to find scores."""
+"""The encoder's tables: forward transforms, and the rate terms of cost = error + LAMBDA * bits."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -35,8 +35,8 @@ COSTS = np.dtype(
 
 @dataclass(frozen=True, eq=False)
 class Kit:
-    """`analysis` has the layout of `tables.mixture`. A class's matrix takes a block's border and
-    low frequencies to its scores, and undoes the stored matrix exactly, rounding and all."""
+    """`analysis` is laid out as `tables.mixture`. Its matrices take a boundary and the low DCT
+    coefficients to scores, and are the exact inverses of the stored, rounded ones."""
 
     tables: Struct
     costs: Struct
@@ -53,7 +53,7 @@ class Kit:
         return cls(tables, costs_of(tables.contexts), analysis.reshape(-1, LANES))
 
     def class_index_costs(self, level: int, later_channel: int, class_bits: int) -> Array:
-        """For each orientation of the border, the price of each class on offer."""
+        """The cost of signalling each class, as (boundary orientations, classes)."""
         first = CLASS_ROWS + (2 * level + later_channel) * ORIENTATIONS
         flags = self.costs.bits[first : first + ORIENTATIONS]
         bits = min(class_bits, CLASS_BITS[level])
@@ -69,12 +69,13 @@ def built_in_kit() -> Kit:
 
 
 def matrices_of(mixture: Array, level: int) -> Array:
-    """A view of one level's classes: (classes, border + low, low)."""
+    """A view of one level's class matrices: (classes, boundary + low, low)."""
     run = mixture.reshape(-1)[FIRST_MATRIX[level] : FIRST_MATRIX[level + 1]]
     return run.reshape(-1, BOUNDARY[level] + LOW[level], LOW[level])
 
 
 def costs_of(contexts: Array) -> Struct:
+    """LAMBDA times the bits of each flag and number, at the contexts' initial probabilities."""
     zero = (contexts >> 8) / PROB_ONE
     bits = -np.log2(np.stack([zero, 1 - zero], axis=-1))
     tokens = np.arange(TOKENS)

@@ -1,6 +1,6 @@
-"""The decoded samples around a block, which predict it, and the guide that it may follow.
+"""The inputs of intra prediction: a block's decoded boundary, and a scaled reference plane.
 
-A border is two samples thick and reaches half a side past the block: first the two rows above,
+A boundary is two samples thick and reaches half a side past the block: first the two rows above,
 from the corner on, then the two columns on the left. The nearer of the two comes first.
 """
 
@@ -18,7 +18,7 @@ COARSE_BITS = STEP_BITS - 2  # sums of squares drop these bits first, to fit in 
 
 @subroutine
 def load_boundary(block: Struct, planes: Array) -> None:
-    """Take the block's own border, with no guide, and note its orientation and roughness."""
+    """Write the boundary to `inputs`; set its mean, activity and orientation, and no reference."""
     block.boundary_mean = _gather_boundary(block, planes, block.plane, block.inputs)
     block.ref = block.gain = block.gain_delta = 0
     reach = 6 << block.level
@@ -42,9 +42,9 @@ def load_boundary(block: Struct, planes: Array) -> None:
 
 @subroutine
 def load_reference(block: Struct, planes: Array, ref: int) -> None:
-    """Load a guide, and estimate from the two borders the gain with which the block follows it.
+    """Write the reference's boundary and co-located samples, less that boundary's mean.
 
-    Returns with `block.gain` as that estimate; `follow_guide` must come next.
+    `gain` becomes the least-squares fit between the two boundaries. `apply_gain` must follow.
     """
     block.ref, plane = ref, block.refs[ref - 1]
     mean = _gather_boundary(block, planes, plane, block.ref_boundary)
@@ -64,13 +64,13 @@ def load_reference(block: Struct, planes: Array, ref: int) -> None:
             store(block.ref_samples, offset, values)
             squares += (values >> STEP_BITS) * (values >> STEP_BITS)
     energy = total(squares)
-    # A correction of one moves the block about as far as a score of one does.
+    # A gain delta of one moves the block about as far as a score of one does.
     block.gain_step = 1 << max(0, min(GAIN_STEP_BITS - (bit_length(energy) >> 1), 5))
 
 
 @subroutine
 def apply_gain(block: Struct, gain_delta: int) -> None:
-    """Settle the gain, and leave in the border only what the guide does not explain."""
+    """Add the delta to `gain`, and subtract the reference's scaled boundary from `inputs`."""
     block.gain_delta = gain_delta
     block.gain = max(-MAX_GAIN, min(block.gain + gain_delta * block.gain_step, MAX_GAIN))
     for index in range(0, BOUNDARY[block.level], LANES):
@@ -80,8 +80,8 @@ def apply_gain(block: Struct, gain_delta: int) -> None:
 
 @subroutine
 def _gather_boundary(block: Struct, planes: Array, plane: int, boundary: Array) -> int:
-    """Fill `border`, less its mean, which is returned. The nearest decoded sample stands in for
-    one that is outside the plane or not decoded yet."""
+    """Write `boundary`, less its mean, and return the mean. The nearest decoded sample stands in
+    for one that is outside the plane or not decoded yet."""
     y, x, side = block.y, block.x, 4 << block.level
     reach, samples, stride = side + side // 2, planes[plane], planes.shape[2]
     right_is_done = _lowest_bit(y) >= _lowest_bit(x + side)
@@ -115,7 +115,7 @@ def _lowest_bit(position: int) -> int:
 
 @inlined
 def _orientation(cosine: int, sine: int, energy: int, min_energy: int) -> int:
-    """0 for a flat border; else one of eight directions, and eight more where it is clear."""
+    """From the structure tensor: 0 if flat, else a direction from 1 to 8, plus 8 if coherent."""
     if energy < min_energy:
         return 0
     larger, smaller = max(abs(cosine), abs(sine)), min(abs(cosine), abs(sine))

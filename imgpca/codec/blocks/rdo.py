@@ -1,4 +1,4 @@
-"""Try each candidate against what the decoder will really have, and keep the cheapest tree."""
+"""Rate-distortion optimisation (RDO): choose the quadtree, references and classes of least cost."""
 
 import numpy as np
 
@@ -65,9 +65,9 @@ def optimise_plane(
     maps: Array,
     scores: Array,
 ) -> None:
-    """Fill the block's plane of `planes` and `maps`, and `scores`, as `code_plane` takes them.
+    """Write this plane's reconstruction, map and `scores`, as `code_plane` takes them.
 
-    A block is tried after its four quarters, and overwrites them if it is cheaper: it depends
+    A block is tried after its four children, and overwrites them if it costs less: it depends
     only on samples outside itself, so nothing has to be undone.
     """
     trellis, first_unit = rdo.trellis, 0
@@ -118,6 +118,7 @@ def _try_candidates(
     planes: Array,
     maps: Array,
 ) -> float:
+    """The least cost of the `listed` candidates. Writes the winner and its scores to `rdo`."""
     trellis, best = rdo.trellis, np.inf
     block.ref, rdo.has_spectra = NONE, 0
     for candidate in listed:
@@ -154,6 +155,7 @@ def _try_candidates(
 
 @subroutine
 def _project(block: Struct, rdo: Struct, analysis: Array) -> None:
+    """Write the unquantised scores in the block's class to `trellis.exact`."""
     level, trellis = block.level, rdo.trellis
     boundary, low, groups = BOUNDARY[level], LOW[level], LOW[level] // LANES
     first = (FIRST_MATRIX[level] + block.klass * MATRIX_SIZES[level]) // LANES
@@ -172,6 +174,7 @@ def _project(block: Struct, rdo: Struct, analysis: Array) -> None:
 
 @subroutine
 def _header_cost(block: Struct, costs: Struct, maps: Array) -> float:
+    """The cost of signalling the block's reference, gain delta and class."""
     cost = 0.0
     if block.refs[0] != NONE:
         flags, column = costs.bits[REF_ROWS + block.level], ref_column(block, maps)

@@ -1,4 +1,4 @@
-"""What is left to code of a block, once its border's mean and its guide are taken off."""
+"""A block's residual: its source samples less the boundary's mean and the scaled reference."""
 
 import numpy as np
 
@@ -21,9 +21,9 @@ MAX_GAIN_DELTA = (1 << GAIN_DELTA_BITS) - 1
 def load_residual(
     block: Struct, tables: Struct, planes: Array, sources: Array, ref: int, values: Array
 ) -> float:
-    """Fill `values` with the border and then the frequencies in scan order, all in steps.
+    """Write to `values` the boundary, then the residual's DCT in scan order, all in steps.
 
-    Returns the energy of the frequencies that the largest blocks cannot hold.
+    Returns the energy of the high frequencies that the largest blocks drop.
     """
     level, side = block.level, 4 << block.level
     load_boundary(block, planes)
@@ -57,7 +57,7 @@ def load_residual(
 
 @subroutine
 def _best_gain_delta(block: Struct) -> int:
-    """By least squares on the differences between neighbours, which are what costs bits."""
+    """The gain delta that best fits the block's gradients, since those are what costs bits."""
     side, own, ref = 4 << block.level, block.samples, block.ref_samples
     products, squares = splat(0), splat(0)
     for row in range(side - 1):

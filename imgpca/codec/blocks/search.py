@@ -1,4 +1,4 @@
-"""Shortlist the sizes, guides and classes worth coding, from the original samples alone."""
+"""Shortlist block sizes, references and classes for RDO, by costs estimated from the source."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from imgpca.runtime.kernels import Struct, lean_kernel, subroutine
 from imgpca.runtime.simd.int64 import widen
 
 CHUNK_VALUES = 2**17
-REF_SHIFT = 8  # a candidate is guide << GUIDE_SHIFT | class
+REF_SHIFT = 8  # a candidate is ref << REF_SHIFT | class
 # A score t, in steps, costs about KNEE * log2(1 + t**2 / KNEE): its error if small, else its bits.
 KNEE = 0.25
 BLOCK_COST = 3 * LAMBDA
@@ -24,7 +24,7 @@ MIDDLE_LEVEL = 2
 
 
 class SearchLimits(NamedTuple):
-    """Margins are in square roots of a block's cost, which is how its estimate scatters."""
+    """Margins are in square roots of a block's cost, since the estimate's error grows like that."""
 
     class_bits: int
     candidates: int
@@ -38,7 +38,7 @@ class SearchLimits(NamedTuple):
 def shortlist(
     block: Struct, kit: Kit, sources: Array, planes: Array, limits: SearchLimits
 ) -> Array:
-    """Candidates by level, unit row and unit column, ended by NONE. Guides must be decoded."""
+    """Candidates as (level, unit row, unit column, n), padded with NONE. Decode the refs first."""
     planes[block.plane] = sources[block.plane]
     refs = 1 + min(int((block.refs != NONE).sum()), limits.refs)
 
@@ -64,12 +64,12 @@ def shortlist(
         codes = order // classes << REF_SHIFT | order % classes
         codes[costs > _with_margin(costs[:, :1], limits.last_margin)] = NONE
         corners = candidates[level, :: 1 << level, :: 1 << level, : order.shape[1]]
-        corners[kept[level]] = -np.sort(-codes, axis=1)  # those of one guide share their work
+        corners[kept[level]] = -np.sort(-codes, axis=1)  # those of one reference share a residual
     return candidates
 
 
 class _Estimate:
-    """The wanted blocks of one level, with each guide. `rough` is infinite for the others."""
+    """The costs of one level's wanted blocks. `rough` tries class 0 only, and is inf elsewhere."""
 
     def __init__(
         self,
@@ -92,7 +92,7 @@ class _Estimate:
         self.rough = _min_costs(self.costs(self.wanted, 0), self.wanted)
 
     def costs(self, chosen: Array, class_bits: int) -> Array:
-        """For the chosen blocks, all of which were wanted: (blocks, guides, classes)."""
+        """The costs of the chosen blocks, which must be wanted ones, as (blocks, refs, classes)."""
         chosen = chosen[self.wanted]
         classes = 1 << min(class_bits, CLASS_BITS[self.level])
         matrices = matrices_of(self.kit.analysis, self.level)[:classes]
@@ -107,7 +107,7 @@ class _Estimate:
 def _estimate_levels(
     estimate: Callable[[int, Array | bool], _Estimate], limits: SearchLimits
 ) -> dict[int, _Estimate]:
-    """Start in the middle, and go on to smaller or larger blocks where the last step paid."""
+    """Estimates by level, from the middle one outwards for as long as the cost falls."""
     estimates = {MIDDLE_LEVEL: estimate(MIDDLE_LEVEL, True)}
     margin, middle = limits.first_margin, estimates[MIDDLE_LEVEL].rough
     finer, coarser = middle > MIN_TO_SPLIT, np.ones(middle.shape, bool)
@@ -126,7 +126,7 @@ def _estimate_levels(
 
 
 def class_costs(inputs: Array, matrices: Array) -> Array:
-    """The cost of each row of `inputs` with each of the analysis `matrices`."""
+    """The estimated cost of each row of `inputs` with each of the analysis `matrices`."""
     costs = np.empty((len(matrices), len(inputs)), np.float32)
     rows = CHUNK_VALUES // inputs.shape[1]
     for start in range(0, len(inputs), rows):
@@ -137,7 +137,7 @@ def class_costs(inputs: Array, matrices: Array) -> Array:
 
 
 def _prune(unsplit: dict[int, Array], margin: float) -> dict[int, Array]:
-    """The blocks that are in the cheapest quadtree, or would be but for the margin."""
+    """A mask for each level of the blocks that are within the margin of the cheapest quadtree."""
     split, below = {}, None
     for level, costs in unsplit.items():
         split[level] = np.full(costs.shape, np.inf) if below is None else _sum_children(below)
@@ -162,21 +162,20 @@ def _with_margin(costs: Array, margin: float) -> Array:
 
 
 def _sum_children(values: Array) -> Array:
-    """The sum over each block of the level above."""
     rows = np.add.reduceat(values, range(0, values.shape[0], 2), axis=0, dtype=float)
     return np.add.reduceat(rows, range(0, values.shape[1], 2), axis=1)
 
 
 def _to_children(values: Array, shape: tuple[int | None, ...] = (None, None)) -> Array:
-    """Each value for its four blocks of the level below."""
+    """Each value repeated for its four children in the quadtree."""
     return values.repeat(2, axis=0).repeat(2, axis=1)[: shape[0], : shape[1]]
 
 
 def block_residuals(
     block: Struct, tables: Struct, planes: Array, sources: Array, positions: Array, refs: int
 ) -> tuple[Array, Array, Array]:
-    """For each place and guide: what a class takes in, the cost that no class changes, and the
-    border's orientation."""
+    """For each position and reference: the boundary and low DCT coefficients, and the part of
+    the cost that no class changes. For each position: the boundary's orientation."""
     inputs = np.empty((len(positions), refs, BOUNDARY[block.level] + LOW[block.level]), np.float32)
     found = inputs, np.empty(inputs.shape[:2], np.float32), np.empty(len(positions), np.int64)
     values = np.empty(BOUNDARY[block.level] + SCORES[block.level], np.float32)
@@ -219,7 +218,7 @@ def _row_costs(scores: Array, costs: Array) -> None:
 
 @subroutine
 def _cost(scores: Array) -> float:
-    """The bits of a float, read as an integer, are near enough to its logarithm."""
+    """The estimated cost of the scores. A float's bits, read as an integer, stand in for log2."""
     one, summed = np.float32(1), 0
     for index in range(len(scores)):
         summed += widen(np.float32(one + scores[index] ** 2 * np.float32(1 / KNEE)).view(np.int32))

@@ -1,8 +1,8 @@
-"""The order in which a plane's blocks are coded, and the contexts of all that they say.
+"""The bitstream syntax of a plane: the order of its elements, and the context of each.
 
-The same code writes and reads. A writer finds its choices in `maps` and `scores`, and `planes`
-already as they will be decoded; a reader fills `maps` and `planes`. The stream is untrusted, and
-each value that it decides has too few bits to leave the range of its table.
+The same code encodes and decodes. An encoder passes its decisions in `maps` and `scores`, and its
+reconstruction in `planes`; a decoder fills `maps` and `planes`. The stream is untrusted, so each
+element has too few bits to leave the range of its table.
 """
 
 from imgpca.arrays import Array
@@ -62,7 +62,7 @@ def code_plane(
     maps: Array,
     scores: Array,
 ) -> None:
-    """`scores` has each block's at 16 times the index of its first unit, root after root."""
+    """Code one plane. A block's `scores` start at 16 times its first unit's place in the order."""
     block.class_bits = code_bypass(coder, data, 3, block.class_bits)
     block.spectra_used = code_bypass(coder, data, 2, block.spectra_used)
     first_unit = 0
@@ -88,7 +88,7 @@ def code_plane(
 
 @subroutine
 def update_map(block: Struct, maps: Array) -> None:
-    """Enter the block in its plane's map."""
+    """Write the block's mode, count and energy to each unit that it covers."""
     summed = 0
     for index in range(block.count):
         summed += abs(block.scores[index])
@@ -103,7 +103,7 @@ def update_map(block: Struct, maps: Array) -> None:
 
 @subroutine
 def split_column(block: Struct, maps: Array) -> int:
-    """By how many neighbours are smaller, and how the first guide was cut here."""
+    """The split flag's context, from the levels of the neighbours and of the first reference."""
     y, x, level = block.y >> UNIT_BITS, block.x >> UNIT_BITS, block.level
     above = maps[block.plane, y - 1, x, LEVEL] - level if y else 0
     left = maps[block.plane, y, x - 1, LEVEL] - level if x else 0
@@ -116,7 +116,7 @@ def split_column(block: Struct, maps: Array) -> int:
 
 @subroutine
 def ref_column(block: Struct, maps: Array) -> int:
-    """Of the flag for following a guide; the next column is that of which guide."""
+    """The context of the flag for using a reference. The next one is for which reference."""
     y, x = block.y >> UNIT_BITS, block.x >> UNIT_BITS
     above = maps[block.plane, y - 1, x, REF] if y else 0
     left = maps[block.plane, y, x - 1, REF] if x else 0
@@ -137,7 +137,7 @@ def class_row(block: Struct) -> int:
 def _code_header(
     coder: Struct, data: Array, contexts: Array, block: Struct, planes: Array, maps: Array
 ) -> None:
-    """Split down to the next block, and code its guide and class."""
+    """Code the split flags down to the next block, then its reference, gain delta and class."""
     chosen = maps[block.plane, block.y >> UNIT_BITS, block.x >> UNIT_BITS]
     while block.level:
         row, column = SPLIT_ROWS + block.level, split_column(block, maps)
@@ -172,7 +172,7 @@ def _code_header(
 def _code_scores(
     coder: Struct, data: Array, contexts: Array, block: Struct, tables: Struct, planes: Array
 ) -> None:
-    """Each score that is not zero says whether it is the last: that is the block's k."""
+    """Code the empty flag, then each magnitude and, unless it is 0, a sign and an end flag."""
     column = predict_context(block, tables, EMPTY)
     if code_flag(coder, data, contexts, EMPTY_ROW, column, int(block.count == 0)):
         block.count = 0

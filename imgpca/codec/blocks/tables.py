@@ -1,8 +1,8 @@
 """The built-in tables, and the constants that give them their shape.
 
-A block of `level` 0 to 4 has a side of 4 to 64. Its cosine transform, of which at most 32x32
-frequencies are kept, is read in the order of `scan`. The first `LOW[level]` values are predicted
-and rotated by the block's class; the others are scores as they are.
+A block of quadtree `level` 0 to 4 has a side of 4 to 64. At most 32x32 coefficients of its DCT are
+kept, in the order of `scan`. The block's class predicts the first `LOW[level]` from the boundary,
+and rotates their residual into PCA scores; the other coefficients are scores as they are.
 """
 
 from functools import cache
@@ -15,7 +15,7 @@ from imgpca.runtime.kernels import Struct, new_struct
 
 TABLE_SET = 1
 
-LEVELS, CTU = 5, 64
+LEVELS, CTU = 5, 64  # a coding tree unit is the root of a quadtree
 STEP_BITS = 6  # planes hold 64ths of a quantiser step
 STEP = 1 << STEP_BITS
 LARGEST_SAMPLE = 1 << 24
@@ -31,7 +31,7 @@ CLASS_BITS = np.array([4, 5, 4, 3, 1])
 FIRST_CLASS = np.cumsum([0, *(1 << CLASS_BITS)])
 CLASSES = int(FIRST_CLASS[-1])
 
-# A class is a matrix of LOW columns: a row for each border sample, then one for each component.
+# A class is a matrix of LOW columns: a row for each boundary sample, then one for each component.
 MATRIX_SIZES = (BOUNDARY + LOW) * LOW
 FIRST_MATRIX = np.cumsum([0, *(MATRIX_SIZES << CLASS_BITS)])
 
@@ -46,7 +46,7 @@ CLASS_ROWS = END_ROWS + 2
 MAGNITUDE_ROWS = CLASS_ROWS + 2 * LEVELS * ORIENTATIONS
 CONTEXT_ROWS = MAGNITUDE_ROWS + 2 * MAGNITUDE_LEVELS
 
-# The forecast adds one row of `embeddings` for each feature; a feature has a range of rows.
+# The context model adds one row of `embeddings` for each feature; a feature has a range of rows.
 HIDDEN, FEATURE_RANGE = 16, 32
 BLOCK_FEATURES, SCORE_FEATURES = 7, 8
 CLASS_EMBEDDINGS = (BLOCK_FEATURES + SCORE_FEATURES) * FEATURE_RANGE
@@ -64,8 +64,8 @@ TABLES = np.dtype(
         ("biases", "i8", (3,)),
         ("contexts", "i4", (CONTEXT_ROWS, ROW)),
         ("scan", "i2", (LEVELS, MAX_SCORES)),  # as row * ROOT + column
-        ("homes", "i2", (CLASSES, MAX_SCORES)),  # the frequency that a score is most like
-        ("strengths", "i1", (CLASSES, MAX_SCORES)),  # its typical size, on a log scale
+        ("homes", "i2", (CLASSES, MAX_SCORES)),  # the DCT position nearest to a score's component
+        ("strengths", "i1", (CLASSES, MAX_SCORES)),  # its typical magnitude, on a log scale
     ],
     align=True,
 )

@@ -1,4 +1,4 @@
-"""Encode the planes of one tile, at one step after another."""
+"""Encode the planes of one tile: shortlist, RDO, then range coding."""
 
 from typing import NamedTuple
 
@@ -53,7 +53,7 @@ class CodedTile(NamedTuple):
     effort: Effort
 
     def write(self, tables: Struct, contexts: Array | None = None) -> bytes:
-        """Given `contexts`, the stream starts from those, and leaves them as they end."""
+        """The range-coded stream. Given `contexts`, it starts from those and adapts them."""
         block = new_struct(BLOCK)
 
         def code(coder: Struct, data: Array) -> None:
@@ -68,7 +68,10 @@ class CodedTile(NamedTuple):
 def encode_tile(
     sources: Array, shape: tuple[int, ...], kit: Kit, effort: Effort, earlier: Array | None = None
 ) -> CodedTile:
-    """`sources` is shaped by `new_planes`. The `earlier` maps of a near step spare the search."""
+    """The RDO decisions and reconstruction for `sources`, which is shaped by `new_planes`.
+
+    The `earlier` maps, from a nearby quantiser step, replace the shortlist.
+    """
     _, _, height, width = shape
     planes, maps = (new(len(sources), height, width) for new in (new_planes, new_maps))
     scores = np.zeros((len(sources), -(-height // CTU) * -(-width // CTU) * CTU**2), np.int32)
@@ -85,6 +88,7 @@ def encode_tile(
 
 
 def start_plane(block: Struct, plane: int, shape: tuple[int, ...], effort: Effort) -> SearchLimits:
+    """Set up `block` for encoding this plane, and return the plane's search limits."""
     select_plane(block, plane, shape)
     limits = effort.later_channels if block.later_channel else effort.first_channel
     block.class_bits = limits.class_bits

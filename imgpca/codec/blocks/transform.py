@@ -1,4 +1,4 @@
-"""From a block's scores to its samples, and from samples to frequencies, in integers."""
+"""The integer DCT, and the reconstruction of a block from its quantised scores."""
 
 import numpy as np
 
@@ -37,12 +37,13 @@ def lane_mask(count: int) -> Array:
 
 @inlined
 def dequantise(magnitude: int, state: int) -> int:
+    """The multiple of the step that a magnitude stands for in this trellis state."""
     return max(2 * magnitude - (state & 1), 0)
 
 
 @subroutine
 def load_block(block: Struct, planes: Array, plane: int, y: int, x: int, square: Array) -> None:
-    """Copy the block-sized square at (y, x), repeating the plane's last row and column."""
+    """Copy the block at (y, x) to `square`, repeating the plane's last row and column."""
     side = 4 << block.level
     _, height, stride = planes.shape
     inside = min(side, block.width - x)
@@ -56,7 +57,7 @@ def load_block(block: Struct, planes: Array, plane: int, y: int, x: int, square:
 
 @subroutine
 def forward_dct(block: Struct, tables: Struct, square: Array, kept: int) -> None:
-    """Put the lowest `kept` x `kept` frequencies of `square` into `block.frequencies`."""
+    """Write the lowest `kept` x `kept` DCT coefficients of `square` to `block.dct`."""
     level, side = block.level, 4 << block.level
     forward, backward = tables.cosines[level], tables.transposed_cosines[level]
     _multiply(forward, square, block.scratch, kept, side, side)
@@ -65,7 +66,7 @@ def forward_dct(block: Struct, tables: Struct, square: Array, kept: int) -> None
 
 @subroutine
 def reconstruct(block: Struct, tables: Struct, planes: Array) -> None:
-    """Write the block into its plane, from its border, class, scores and guide."""
+    """Write the block to its plane: dequantise, predict, invert the DCT and add the reference."""
     level, side = block.level, 4 << block.level
     kept, boundary, low = min(side, MAX_FREQUENCIES), BOUNDARY[level], LOW[level]
     scan, dct = tables.scan[level], block.dct
@@ -117,7 +118,7 @@ def reconstruct(block: Struct, tables: Struct, planes: Array) -> None:
 def _multiply(
     left: Array, right: Array, product: Array, rows: int, inner: int, columns: int
 ) -> None:
-    """Squares times each other, rounded; one of the two holds cosines."""
+    """product = left @ right, rounded. One of the two is a DCT matrix, in fixed point."""
     for column in range(0, columns, LANES):
         for row in range(0, rows, 4):
             first = second = third = fourth = splat(1 << DCT_BITS - 1)

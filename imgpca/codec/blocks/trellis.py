@@ -1,4 +1,4 @@
-"""Quantise a block's scores together: the path of least error and price through the states."""
+"""Trellis-coded quantisation: a Viterbi search for the scores of least rate-distortion cost."""
 
 import numpy as np
 
@@ -44,15 +44,14 @@ TRELLIS = np.dtype(
 
 @subroutine
 def quantise(block: Struct, tables: Struct, costs: Struct, trellis: Struct, length: int) -> float:
-    """Set the block's scores and count, none past `reach` and at least one not zero.
+    """Write the block's `scores` and `count`, from 1 to `length`, and return their cost.
 
-    Returns their price and error. The forecast sees plainly rounded scores, since it cannot
-    follow eight paths at once.
+    The context model sees plainly rounded scores, since it cannot follow eight paths at once.
     """
     for state in range(STATES):
         trellis.path_costs[0, state] = np.inf if state else 0.0
     best, best_index, best_state, best_parity = np.inf, 0, 0, 0
-    zero_cost = 0.0  # paths hold their cost over that of leaving every score out
+    zero_cost = 0.0  # path costs are relative to this, the error if every score were zero
     for index in range(length):
         exact = min(abs(np.float64(trellis.exact[index])), MAX_MAGNITUDE)
         zero_cost += exact * exact
@@ -87,6 +86,7 @@ def quantise(block: Struct, tables: Struct, costs: Struct, trellis: Struct, leng
 def _set_branch_costs(
     block: Struct, tables: Struct, costs: Struct, trellis: Struct, index: int, exact: float
 ) -> None:
+    """Write, for each quantiser and parity, the magnitude and its costs to go on and to end."""
     set_score_features(block, tables, index)
     row = MAGNITUDE_ROWS + 2 * predict_context(block, tables, MAGNITUDE)
     column = predict_context(block, tables, END)

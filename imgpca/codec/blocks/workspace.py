@@ -1,4 +1,4 @@
-"""What the kernels know of the block in hand, and of the blocks that they have done."""
+"""The kernels' state: a record of the current block, and maps of the blocks coded so far."""
 
 import numpy as np
 
@@ -21,7 +21,7 @@ UNIT_BITS = 2
 LEVEL, CLASS, REF, GAIN_DELTA, COUNT, ENERGY = range(6)
 MAP_FIELDS = 6
 
-# Squares are flat arrays of ROOT columns. Frequencies start at ORIGIN, so that those near an
+# Squares are flat arrays of CTU columns. Spectra start at ORIGIN, so that those near an
 # edge have zeros for neighbours.
 ORIGIN = 3 * CTU
 _SQUARE, _SPECTRUM = (CTU * CTU,), (ORIGIN + (MAX_FREQUENCIES + 3) * CTU,)
@@ -31,20 +31,20 @@ BLOCK = np.dtype(
     [
         ("plane", "i8"),
         ("later_channel", "i8"),  # 1 for all but the first plane of a frame
-        ("refs", "i8", (2,)),  # earlier planes that this one may follow, or NONE
+        ("refs", "i8", (2,)),  # earlier planes that may predict this one, or NONE
         ("class_bits", "i8"),
-        ("spectra_used", "i8"),  # how many of `spectra` the forecast looks at
+        ("spectra_used", "i8"),  # how many of `spectra` the context model uses
         ("height", "i8"),
         ("width", "i8"),
         ("y", "i8"),
         ("x", "i8"),
         ("level", "i8"),
         ("klass", "i8"),
-        ("ref", "i8"),  # 0 for none, or 1 + its place in `guides`
+        ("ref", "i8"),  # 0 for none, or 1 + its index in `refs`
         ("gain_delta", "i8"),
         ("gain", "i8"),
         ("gain_step", "i8"),
-        ("count", "i8"),
+        ("count", "i8"),  # of scores, up to the last that is not zero
         ("boundary_mean", "i8"),
         ("orientation", "i8"),
         ("activity", "i8"),
@@ -55,23 +55,23 @@ BLOCK = np.dtype(
         ("block_sums", "i4", (HIDDEN,)),
         ("hidden", "i4", (HIDDEN,)),
         ("scores", "i8", (MAX_FREQUENCIES**2,)),
-        ("inputs", "i4", (_MAX_INPUTS,)),  # the border, then scores' values
+        ("inputs", "i4", (_MAX_INPUTS,)),  # the boundary, then the dequantised scores
         ("ref_boundary", "i4", (_MAX_INPUTS,)),
         ("low", "i4", (int(LOW.max()),)),
         ("samples", "i4", _SQUARE),
         ("ref_samples", "i4", _SQUARE),
         ("scratch", "i4", _SQUARE),
         ("dct", "i4", _SQUARE),
-        ("history", "i4", _SPECTRUM),
+        ("history", "i4", _SPECTRUM),  # the magnitudes coded so far, by DCT position
         ("raw_spectrum", "i4", _SPECTRUM),
-        ("spectra", "i4", (3, MAX_FREQUENCIES * CTU)),  # of the neighbours, and of each guide
+        ("spectra", "i4", (3, MAX_FREQUENCIES * CTU)),  # of the neighbours, and of each ref
     ],
     align=True,
 )
 
 
 def new_planes(count: int, height: int, width: int) -> Array:
-    """With room on the right, so that whole lanes can be loaded and stored."""
+    """Zeros, with padding on the right so that whole vectors can be loaded and stored."""
     return np.zeros((count, height, width + LANES), np.int32)
 
 
@@ -80,8 +80,8 @@ def new_maps(count: int, height: int, width: int) -> Array:
 
 
 def select_plane(block: Struct, plane: int, shape: tuple[int, ...]) -> None:
-    """The guides are the frame's first plane; then this channel of the last frame, or in the
-    first frame the last plane."""
+    """Set the block's plane and its references: the frame's first plane, then this channel of the
+    previous frame, or in the first frame the previous plane."""
     _, channels, block.height, block.width = shape
     channel = plane % channels
     earlier = plane - channels if plane >= channels else plane - 1 if channel > 1 else NONE
@@ -91,7 +91,7 @@ def select_plane(block: Struct, plane: int, shape: tuple[int, ...]) -> None:
 
 @inlined
 def unit_position(index: int) -> tuple[int, int]:
-    """Where in a root the unit with this place in Z order is, in samples down and across."""
+    """The (y, x) offset within a CTU, in samples, of the unit with this index in Z order."""
     y = index >> 1 & 1 | index >> 2 & 2 | index >> 3 & 4 | index >> 4 & 8
     x = index & 1 | index >> 1 & 2 | index >> 2 & 4 | index >> 3 & 8
     return y << UNIT_BITS, x << UNIT_BITS

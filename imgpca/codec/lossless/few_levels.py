@@ -19,7 +19,7 @@ PAD = 2
 
 
 def code_levels(coder: Struct, data: Array, planes: Array, span: int, channels: int) -> None:
-    """`planes` holds values from 0 to `span`."""
+    """Encode or decode `planes`, of values from 0 to `span`, with the neighbours as context."""
     bits = span.bit_length()
     near, far = NEAR_AND_FAR[bits]
     offsets = np.array([offset for offset in NEIGHBOURS if channels > 1 or any(offset)][:far])
@@ -41,7 +41,7 @@ def _code_levels(
     span: int,
     padded: Array,
 ) -> None:
-    """A wide pattern that is new starts from what the narrow one in it has learnt."""
+    """Code `planes` in place. A new `fine` context inherits its `coarse` parent's probability."""
     bits = bit_length(span)
     for index in range(len(planes)):
         for y in range(planes.shape[1]):

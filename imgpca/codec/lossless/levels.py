@@ -1,4 +1,4 @@
-"""Choose the fewest levels that hold an image's values within a mean squared error."""
+"""An optimal scalar quantiser: the fewest levels that keep within a mean squared error."""
 
 import numpy as np
 
@@ -9,9 +9,9 @@ BISECTIONS = 16
 
 
 class Levels:
-    """From a histogram whose cells each have a count, a sum and a sum of squares.
+    """`moments` has a count, a sum and a sum of squares for each cell of a histogram.
 
-    With `whole`, levels are whole numbers.
+    With `whole`, levels are integers.
     """
 
     def __init__(self, moments: Floats, whole: bool) -> None:
@@ -45,7 +45,7 @@ class Levels:
         return table
 
     def _entropy_constrained(self, labels: Array, allowed: float) -> Floats:
-        """Spend the error that is to spare on moving values to levels that cost fewer bits."""
+        """Each cell's level, after spending the spare error on moves to levels of fewer bits."""
         counts, sums, _ = self._moments
         grouped = self._grouped(labels)
         centroids = self._centroids_and_errors(grouped)[0]

@@ -14,7 +14,7 @@ INT32 = np.iinfo(np.int32)
 
 
 def encode_planes(planes: Array, channels: int = 1) -> bytes:
-    """`planes` is (planes, height, width). Every `channels` planes make a frame."""
+    """The bytes of (planes, height, width) values. Every `channels` planes make a frame."""
     if planes.size <= MAX_LISTED:
         return signed(*planes.ravel().tolist())
     lowest = int(planes.min())

@@ -1,7 +1,7 @@
 """Code planes of many levels without loss, value by value.
 
-A value is first compared with what followed the same neighbours before, which catches flat
-ground, text and masks. Otherwise its difference from an adaptive linear prediction is coded.
+A match model first offers the value that last followed the same neighbours, which catches flat
+areas, text and masks. Otherwise the residual of an adaptive linear (NLMS) prediction is coded.
 """
 
 import numpy as np
@@ -32,7 +32,7 @@ PAD = 2
 
 MODEL = np.dtype(
     [
-        ("zero", "i8"),  # the guess in a plane that is not predicted
+        ("zero", "i8"),  # the prediction in a plane that is not predicted
         ("span", "i8"),
         ("matching", "i8"),
         ("weights", "i8", (WEIGHT_SETS, LANES)),
@@ -47,7 +47,7 @@ MODEL = np.dtype(
 def code_values(
     coder: Struct, data: Array, planes: Array, lowest: int, span: int, channels: int, matching: bool
 ) -> None:
-    """`planes` holds values less `lowest`, from 0 to `span`."""
+    """Encode or decode `planes`, which holds values less `lowest`, from 0 to `span`."""
     model = new_struct(MODEL)
     model.weights[:] = INITIAL_WEIGHTS
     model.zero, model.span, model.matching = -lowest, span, matching
@@ -68,7 +68,7 @@ def _code_planes(
     recent: Array,
     recent_errors: Array,
 ) -> None:
-    """`recent` holds the last planes, padded; `misses`, their errors."""
+    """Code `planes` in place. `recent` is a ring buffer of padded planes, as is `recent_errors`."""
     span = model.span
     count, height, width = planes.shape
     for index in range(count):
@@ -128,6 +128,7 @@ def _is_smooth(plane: Array, zero: int) -> int:
 def _predict(
     model: Struct, weights: int, own: Array, last: Array, older: Array, y: int, x: int
 ) -> int:
+    """The linear prediction, in fixed point. Leaves its inputs in `model.inputs`."""
     left, above = widen(own[y, x - 1]), widen(own[y - 1, x])
     corner, ahead = widen(own[y - 1, x - 1]), widen(own[y - 1, x + 1])
     before, earlier = widen(last[y, x]), widen(older[y, x])
@@ -157,7 +158,7 @@ def _predict(
 
 @inlined
 def _update_weights(model: Struct, weights: int, error: int) -> None:
-    """One step of normalised least mean squares."""
+    """Move the weights by one step of normalised least mean squares (NLMS)."""
     inputs = load(model.inputs, 0)
     shift = max(0, bit_length(total(abs(inputs))) - 12)
     inputs = inputs >> shift
@@ -169,6 +170,7 @@ def _update_weights(model: Struct, weights: int, error: int) -> None:
 
 @inlined
 def _activity(errors: Array, last_errors: Array, y: int, x: int) -> int:
+    """The context of a residual: the half octave of a weighted sum of the errors around it."""
     near = widen(errors[y, x - 1]) + errors[y - 1, x] + last_errors[y, x]
     far = widen(errors[y - 1, x - 1]) + errors[y - 1, x + 1] + errors[y, x - 2]
     far += widen(errors[y - 2, x]) + errors[y - 1, x + 2] + last_errors[y + 1, x]
@@ -187,7 +189,8 @@ def _code_residual(
     predicted: int,
     value: int,
 ) -> int:
-    """Signs are turned so that the exact prediction, or else the range, lies above the guess."""
+    """The value, coded as a residual. Its sign is flipped so that the exact prediction, or at an
+    end the rest of the range, lies above the rounded one."""
     fraction = exact - (predicted << WEIGHT_BITS)
     flip = -1 if predicted == span or (predicted and fraction < 0) else 1
     case = 2 if predicted in (0, span) else int(abs(fraction) >= 1 << WEIGHT_BITS - 2)
@@ -208,7 +211,7 @@ def _code_residual(
 def _hash_neighbours(
     model: Struct, own: Array, last: Array, older: Array, y: int, x: int, channels: int
 ) -> None:
-    """Find the memory's slots for the four nearest neighbours, and for the twelve nearest."""
+    """Write the hash slots and checks of the twelve nearest neighbours and of the four nearest."""
     key = 0
     if channels > 1:
         key = _hash(_hash(key, last[y, x]), older[y, x])
@@ -229,7 +232,7 @@ def _hash(key: int, value: int) -> int:
 
 @inlined
 def _look_up(model: Struct, order: int) -> tuple[int, int]:
-    """The value and the confidence in it, which is 0 if the slot holds other neighbours'."""
+    """The slot's value and the confidence in it, which is 0 if the hash check fails."""
     entry = model.hash_tables[order, model.slots[order]]
     state = widen(entry[1])
     known = state >> 3 == model.checks[order]
@@ -247,7 +250,7 @@ def _code_match(
     x: int,
     value: int,
 ) -> int:
-    """-2 - v if the value is a remembered v; else the value that it is not, or -1 for none."""
+    """Code the match flag. Returns -2 - v for a match v, else the rejected v, or -1 for none."""
     (far, far_conf), (near, near_conf) = _look_up(model, 0), _look_up(model, 1)
     if not (far_conf or near_conf):
         return -1

@@ -1,6 +1,6 @@
 """Products and inverses of small matrices, several times quicker than BLAS and LAPACK at this size.
 
-Matrices come from `lane_matrix`. The arguments give the part in use, and rows are taken in fours.
+Matrices come from `aligned_matrix`. The arguments give the part in use; rows are taken in fours.
 """
 
 import numpy as np
@@ -84,7 +84,7 @@ def _eliminate_four(work: Array, i: int, start: int, stop: int) -> None:
 def _four_rows(
     out: Array, left: Array, right: Array, i: int, columns: tuple[int, int], depth: tuple[int, int]
 ) -> None:
-    """Rows i to i + 3 of left.T @ right, with the sums held in registers."""
+    """Write rows i to i + 3 of left.T @ right to `out`, with the sums held in registers."""
     j, stop = columns
     while j + LANES < stop:
         a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = splat(0)

@@ -1,4 +1,4 @@
-"""Filter groups of patches, and add them up where they came from."""
+"""Collaborative filtering: shrink each group of similar patches, and aggregate the results."""
 
 from typing import NamedTuple
 
@@ -88,7 +88,7 @@ def new_workspace(step: Pass, channels: int) -> Workspace:
 def filter_groups(
     planes: Planes, references: Array, step: Pass, space: Workspace, canvas: Canvas
 ) -> float:
-    """Filter the group of each reference. Returns the sum of the gains of all their components."""
+    """Add each reference patch's filtered group to `canvas`. Returns the sum of all gains."""
     members, together = space.members, planes.channels if step.joint else 1
     values, gain_sum = step.patch**2 * together, 0.0
     wiener = not (step.cut[1] or step.cut[2])
@@ -125,6 +125,7 @@ def filter_groups(
 def _gather(
     source: Array, pitch: int, channels: tuple[int, int], patch: int, members: Array, group: Array
 ) -> None:
+    """Write the members' patches to the rows of `group`."""
     for member in range(len(members)):
         y, x, column = members[member, 0], members[member, 1], 0
         for channel in range(channels[0], channels[1]):
@@ -148,7 +149,8 @@ def _centre(group: Array, values: int, means: Array, which: int) -> None:
 
 @lean_kernel
 def _filter(step: Pass, values: int, space: Workspace) -> float:
-    """Fill `result` and `weights`. A patch weighs the inverse of the noise that is left in it."""
+    """Write the filtered patches to `result`, and the inverse of their remaining noise variance to
+    `weights`. Returns the sum of the gains."""
     members, gains = step.members, space.gains
     pilot = space.pilot if step.piloted else space.noisy
     if step.across_patches:
@@ -182,7 +184,7 @@ def _filter(step: Pass, values: int, space: Workspace) -> float:
 
 @lean_kernel
 def _filter_woodbury(step: Pass, values: int, space: Workspace) -> float:
-    """`_filter` across pixels, inverting the smaller members x members matrix (Woodbury).
+    """`_filter` across pixels, by inverting the smaller members x members matrix (Woodbury).
 
     With pilot P, residuals E = noisy - P and ridge r, it removes E - (E P' - r) (P P' + r)⁻¹ P.
     Taking P out first keeps float32's rounding errors far under the noise.
@@ -225,7 +227,7 @@ def _filter_woodbury(step: Pass, values: int, space: Workspace) -> float:
 
 @lean_kernel
 def _invert_with_ridge(wanted: float, side: int, space: Workspace) -> float:
-    """Add a ridge to the scatter matrix in `gains`, and invert it. Returns the ridge it needed."""
+    """Add a ridge to the scatter matrix in `gains`, and invert it. Returns the ridge used."""
     ridge = wanted
     for row in range(side):
         ridge = max(ridge, MIN_RIDGE_SHARE * space.gains[row, row])
@@ -259,6 +261,7 @@ def _covariance_to_gains(step: Pass, side: int, depth: int, space: Workspace) ->
 def _aggregate(
     step: Pass, channels: tuple[int, int], all_channels: int, space: Workspace, canvas: Canvas
 ) -> None:
+    """Add the group's mean back to `result`, and its weighted patches to `canvas`."""
     result, sums, patch = space.result, canvas.sums, step.patch
     pitch = len(sums) // all_channels
     for column in range(0, patch * patch * (channels[1] - channels[0]), LANES):
@@ -279,7 +282,7 @@ def _aggregate(
 
 @lean_kernel
 def _extend_weights(weights: Array, patch: int) -> None:
-    """Patches left their weights in their first rows alone, which saves a store for each other."""
+    """Extend each weight down its patch. `_aggregate` writes only the top row, to save stores."""
     for row in range(len(weights) - 1, 0, -1):
         for column in range(0, weights.shape[1] - SPARE_COLUMNS, LANES):
             cover = splat(0)

@@ -1,4 +1,4 @@
-"""Find the patches that are most like a reference patch."""
+"""Block matching: find the patches that are nearest to a reference patch."""
 
 from functools import cache
 
@@ -89,7 +89,7 @@ def find_group(
 def _distance_limit(distances: Array, rows: int, columns: int, wanted: int) -> float:
     """A limit with `wanted` distances under it, or where some are equal, a few more.
 
-    Counting is so cheap in lanes that bisection beats sorting.
+    Counting is so cheap with SIMD that bisection beats sorting.
     """
     too_low, enough, limit = 0.0, np.inf, 32.0
     for _ in range(48):

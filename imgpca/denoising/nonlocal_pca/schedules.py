@@ -14,8 +14,8 @@ class Pass(NamedTuple):
 
     patch: int  # the side of a patch, at most 16
     members: int  # patches in a group, a multiple of 16
-    step: int  # between reference patches, at most `patch`
-    radius: int  # of the search
+    step: int  # the stride between reference patches, at most `patch`
+    radius: int  # of the search window
     ridge: float
     cut: tuple[float, float, float] = (1.0, 0.0, 0.0)
     across_patches: bool = True  # G is members x members, or else pixels x pixels
@@ -28,7 +28,7 @@ class Pass(NamedTuple):
 
 
 class Kept(NamedTuple):
-    """The mean sum of a group's gains, which is how many components it keeps, and of how many."""
+    """The effective number of components `k`, a group's mean sum of gains, of `n_components`."""
 
     k: float
     n_components: int
@@ -43,7 +43,7 @@ class Schedule(NamedTuple):
     colour: tuple[Pass, ...]
 
 
-# The first passes have only noisy patches, so they drop what lies under the noise edge: this
+# The first passes have only noisy patches, so they threshold the eigenvalues: this
 # gain is about 0 up to twice the noise's variance, and near the Wiener gain from four times.
 _threshold = partial(Pass, ridge=2.2, cut=(0.89, 3.08, -2.8), piloted=False, nearness=0.003)
 _quick_threshold = partial(_threshold, ridge=1.93, cut=(2.53, -1.2, 0.0))

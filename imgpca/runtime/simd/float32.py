@@ -1,8 +1,8 @@
-"""Sixteen float32 values as one number, for kernels only.
+"""A SIMD vector of sixteen float32 lanes, for kernels only.
 
 numba vectorises simple loops, but cannot keep a tile of a matrix product in registers. These
 functions emit LLVM's portable vector operations, which each processor runs at its own width.
-`Lanes` supports +, - and *. Every array here is 2-D, C-contiguous and float32.
+Vectors support +, - and *. Every array here is 2-D, C-contiguous and float32.
 """
 
 import operator
@@ -39,7 +39,7 @@ class _VectorModel(models.PrimitiveModel):
 
 
 def aligned_matrix(rows: int, columns: int) -> Array:
-    """Zeros, with both sides rounded up to whole lanes and every row starting a cache line."""
+    """Zeros, with both sides rounded up to whole vectors and every row starting a cache line."""
     rows, columns = (-(-side // LANES) * LANES for side in (rows, columns))
     memory = np.zeros(rows * columns + LANES, np.float32)
     start = -memory.ctypes.data // memory.itemsize % LANES

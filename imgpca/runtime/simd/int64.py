@@ -1,4 +1,4 @@
-"""Sixteen 64-bit integers as one number, which supports +, -, *, >> and abs.
+"""A SIMD vector of sixteen int64 lanes, which supports +, -, *, >> and abs.
 
 Each function is written in numpy, which is what runs when kernels are not compiled, and again as
 LLVM vector operations for kernels. An offset counts elements of a C-contiguous signed array.
@@ -50,7 +50,7 @@ def total(values: Array) -> int:
 
 
 def bit_length(value: int) -> int:
-    """Of one integer that is not negative."""
+    """`int.bit_length` for kernels. The value must not be negative."""
     return int(value).bit_length()
 
 
@@ -84,7 +84,7 @@ def _compiles(
     """Register the decorated code as the compiled form of `function` for these kinds of argument.
 
     It gets a builder and the arguments: numbers widened to 64 bits, and in place of an array and
-    its offset, a pointer to the run there.
+    its offset, a pointer to the vector there.
     """
 
     def choose(*given: Any) -> Any:
