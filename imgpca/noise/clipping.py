@@ -15,11 +15,8 @@ DISTANCES = np.linspace(0, 6, 49)  # in sigmas; further from a bound, clipping c
 
 def find_clip(pixels: Array) -> tuple[float, float]:
     """The (low, high) extremes at which many values pile up, or infinities."""
-    values = (
-        pixels.flat[:: pixels.size // SAMPLED_VALUES | 1]
-        if pixels.size > 2 * SAMPLED_VALUES
-        else pixels
-    )
+    stride = pixels.size // SAMPLED_VALUES | 1
+    values = pixels.flat[::stride] if pixels.size > 2 * SAMPLED_VALUES else pixels
     low, high = (
         float(extreme) if (values == extreme).sum() > MIN_CLIPPED_SHARE * values.size + 4 else side
         for extreme, side in ((values.min(), -math.inf), (values.max(), math.inf))
@@ -44,11 +41,9 @@ def clipped_moments(sigma: float, clip: tuple[float, float]) -> tuple[Floats, Fl
     resolved = np.abs(truths) < RESOLVED_SIGMAS * sigma
     truths = np.unique(truths[resolved & (low <= truths) & (truths <= high)])
     under, over = (np.clip((bound - truths) / sigma, -40, 40) for bound in clip)
-    density_under, density_over = (
-        np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi) for z in (under, over)
-    )
-    mean = under * ndtr(under) + over * ndtr(-over) + density_under - density_over
-    inside = ndtr(over) - ndtr(under) + under * density_under - over * density_over
+    pdf_under, pdf_over = (np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi) for z in (under, over))
+    mean = under * ndtr(under) + over * ndtr(-over) + pdf_under - pdf_over
+    inside = ndtr(over) - ndtr(under) + under * pdf_under - over * pdf_over
     square = under**2 * ndtr(under) + over**2 * ndtr(-over) + inside
     return truths, truths + sigma * mean, sigma**2 * (square - mean**2)
 

@@ -27,9 +27,8 @@ def estimate_model(pixels: Array, missing: Mask | None) -> NoiseModel:
     curves = _shared_curves(fitted)
 
     coefficients, _ = _normalised(small, curves)
-    variances, coarseness = np.transpose(
-        [white_variance(block_energies(c, small)) for c in coefficients]
-    )
+    measured = [white_variance(block_energies(c, small)) for c in coefficients]
+    variances, coarseness = np.transpose(measured)
     levels = _shared_levels(np.sqrt(variances))
     spectra = _correlated_spectra(pixels, missing, curves, levels)
     if spectra is None:

@@ -75,9 +75,8 @@ def fit_curve(blocks: Blocks, channel: int, clip: tuple[float, float]) -> Curve 
     usable = ~blocks.blank[channel] & (clipped < 0.9)
     if not usable.any():
         return None
-    points = _measure_points(
-        means[usable], block_energies(blocks.coefficients[channel, usable], blocks)
-    )
+    energies = block_energies(blocks.coefficients[channel, usable], blocks)
+    points = _measure_points(means[usable], energies)
     if not points.means.size:
         return None
     deviations = np.sqrt(points.variances)

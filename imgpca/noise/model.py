@@ -59,8 +59,9 @@ class NoiseModel:
     @property
     def kind(self) -> str:
         """One of: none, white, poisson-gaussian, correlated, correlated poisson-gaussian."""
-        traits = ["correlated"] * self.correlated + ["poisson-gaussian"] * any(self.gains)
-        return " ".join(traits) or ("white" if self.sigma else "none")
+        if any(self.gains):
+            return "correlated poisson-gaussian" if self.correlated else "poisson-gaussian"
+        return "correlated" if self.correlated else "white" if self.sigma else "none"
 
     @property
     def correlated(self) -> bool:

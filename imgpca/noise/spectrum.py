@@ -45,9 +45,8 @@ def measure_rings(coefficients: Floats, brightness: Floats, blocks: Blocks, chro
     # Cameras leave less noise in shadows and highlights, so each brightness is taken alone.
     count = min(BRIGHTNESS_BINS, len(brightness) // MIN_BLOCKS)
     bins = np.array_split(np.argsort(brightness, kind="stable"), count)
-    flattest, flatter, typical = np.log([_measure_bin(energies[..., b]) for b in bins]).swapaxes(
-        0, 1
-    )
+    logs = np.log([_measure_bin(energies[..., b]) for b in bins])
+    flattest, flatter, typical = logs.swapaxes(0, 1)
     floor = np.minimum(np.quantile(flattest, 1 / 3, axis=0), flattest.min(axis=0) + np.log(1.5))
     return Rings(
         floor=np.exp(floor),
@@ -119,10 +118,8 @@ def _blend(rings: Floats, rises: Floats, white: float, confidence: float) -> Flo
     for ring in reversed(range(ANCHOR)):  # texture adds most to the coarse rings
         rings[ring] = np.clip(rings[ring], rings[ring + 1], rings[ring + 1] * rises[ring])
     at_zero = rings[0] * (rings[0] / rings[1]) ** 0.7
-    amplitudes: Floats = white * (np.append(at_zero, rings) / white) ** _ramp(
-        confidence, 0.15, 0.95
-    )
-    return amplitudes
+    blended: Floats = white * (np.append(at_zero, rings) / white) ** _ramp(confidence, 0.15, 0.95)
+    return blended
 
 
 def _luma_confidence(rings: Rings, colourful: float) -> float:

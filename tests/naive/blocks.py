@@ -134,9 +134,8 @@ class Plane:
             *colocated[:2],
             gain_feature if ref else self.spectra,
         ]
-        summed = (
-            rows_of(dict(enumerate(features))) + table("embeddings")[480 + FIRST[level] + klass]
-        )
+        summed = table("embeddings")[480 + FIRST[level] + klass]
+        summed = summed + rows_of(dict(enumerate(features)))
         C = table("cosines")[level].reshape(64, 64)[:, :side]
         value, t = np.zeros(min(side, 32) ** 2, int), 0
         if not coder.flag(20, predict_context(summed, 2)):
@@ -178,11 +177,8 @@ def describe_boundary(B, reach):
         inward.append(rising - falling >> 4)
     across = int(along[0] @ along[0] + inward[1] @ inward[1])
     down = int(inward[0] @ inward[0] + along[1] @ along[1])
-    energy, c, s = (
-        across + down,
-        across - down,
-        2 * int(along[0] @ inward[0] + along[1] @ inward[1]),
-    )
+    energy, c = across + down, across - down
+    s = 2 * int(along[0] @ inward[0] + along[1] @ inward[1])
     larger, smaller = max(abs(c), abs(s)), min(abs(c), abs(s))
     if 12 * smaller > 5 * larger:
         direction = 4 + 2 * (c < 0) + (s < 0)

@@ -92,15 +92,16 @@ class Predictor:
         value = candidate = None
         keys, error = {}, 0
         if self.matching:
-            near = mix(0, [Q(0, 0), R(0, 0)] * (self.channels > 1) + [left, corner, above, ahead])
+            start = mix(0, [Q(0, 0), R(0, 0)]) if self.channels > 1 else 0
+            near = mix(start, [left, corner, above, ahead])
             far = mix(near, [P(0, -2), P(-1, -2), P(-1, 2), *(P(-2, x) for x in range(-2, 3))])
-            keys = {"wide": far, "near": near}
+            keys = {"far": far, "near": near}
             (far, far_conf), (near, near_conf) = (self.slot(*item) for item in keys.items())
             if far_conf or near_conf:
                 candidate = far if far_conf > 1 or not near_conf else near
-                zero_errors = (E(0, -1) == 0) + 2 * (E(-1, 0) == 0) + 4 * (E(-1, 1) == 0)
+                zeros = (E(0, -1) == 0) + 2 * (E(-1, 0) == 0) + 4 * (E(-1, 1) == 0)
                 agree = far == near or not far_conf
-                if self.coder.flag("match", zero_errors, agree, far_conf, near_conf):
+                if self.coder.flag("match", zeros, agree, far_conf, near_conf):
                     value = candidate
         if value is None:
             value, error = self.residual(exact, candidate, E, F)
@@ -113,30 +114,27 @@ class Predictor:
 
     def residual(self, exact, candidate, E, F):
         span = self.span
-        predicted = clamp(exact + 2**15 >> 16, 0, span)
+        rounded = clamp(exact + 2**15 >> 16, 0, span)
         far = E(-1, -1) + E(-1, 1) + E(0, -2) + E(-2, 0) + E(-1, 2) + F(1, 0) + F(0, 1)
         activity = min(half_octave(2 * (E(0, -1) + E(-1, 0) + F(0, 0)) + far), 71)
-        fraction = exact - (predicted << 16)
-        flip = -1 if predicted == span or (predicted > 0 and fraction < 0) else 1
-        case = 2 if predicted in (0, span) else int(abs(fraction) >= 2**14)
+        fraction = exact - (rounded << 16)
+        flip = -1 if rounded == span or (rounded > 0 and fraction < 0) else 1
+        case = 2 if rounded in (0, span) else int(abs(fraction) >= 2**14)
         if candidate is not None:
-            onward = 3 if flip * (candidate - predicted) > 0 else 6
-            case = 9 if candidate == predicted else case + onward
+            onward = 3 if flip * (candidate - rounded) > 0 else 6
+            case = 9 if candidate == rounded else case + onward
         magnitude = self.coder.number(("sizes", activity, case), 32)
         if magnitude and self.coder.flag("signs", activity, case):
             magnitude = -magnitude
-        value = clamp(predicted + flip * magnitude, 0, span)
-        return value, min(abs(value - predicted) + self.matching, 2**32 - 1)
+        value = clamp(rounded + flip * magnitude, 0, span)
+        return value, min(abs(value - rounded) + self.matching, 2**32 - 1)
 
     def update(self, keys, weights, inputs, exact, value):
         for table, key in keys.items():
             known, confidence = self.slot(table, key)
             confidence = min(confidence + 1, 7) if known == value else 2 * confidence // 3
-            self.table[table, key >> 14] = (
-                known if confidence else value,
-                key % 2**24,
-                confidence or 1,
-            )
+            kept = known if confidence else value
+            self.table[table, key >> 14] = kept, key % 2**24, confidence or 1
         if weights:
             shift = max(bits(sum(map(abs, inputs))) - 12, 0)
             inputs = [each >> shift for each in inputs]

@@ -36,9 +36,8 @@ def main() -> None:
         coded = code_crops(cut_crops(arguments.photos, count, rng), tables)
         fit_context_model(coded, tables, rng)
         fit_contexts(coded, tables)
-        np.savez_compressed(
-            arguments.output, **{name: tables[name] for name in TABLES.fields or ()}
-        )
+        arrays = {name: tables[name] for name in TABLES.fields or ()}
+        np.savez_compressed(arguments.output, **arrays)
 
 
 main()

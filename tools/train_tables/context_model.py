@@ -76,9 +76,8 @@ def fit_context_model(coded: list[CodedCrop], tables: Struct, rng: np.random.Gen
         loss = _sgd_epoch(shuffled, embeddings, readouts, biases, links, *rates)
     print(f"context model: {loss / len(examples):.4f} bits for each of {len(examples)} examples")
 
-    _extend_to_rare_values(
-        embeddings, np.bincount(examples[:, :FEATURES].ravel(), minlength=EMBEDDINGS)
-    )
+    uses = np.bincount(examples[:, :FEATURES].ravel(), minlength=EMBEDDINGS)
+    _extend_to_rare_values(embeddings, uses)
     scale = LEVELS_PER_LOGIT * 2**READOUT_BITS
     tables.embeddings[:] = np.rint(embeddings[:UNUSED] * EMBEDDING_SCALE)
     tables.readouts[:] = np.rint(readouts * scale / EMBEDDING_SCALE)
@@ -98,9 +97,8 @@ def fit_contexts(coded: list[CodedCrop], tables: Struct) -> None:
     excess = np.square(zeros - uses * share).sum(axis=0) / (share * (1 - share)) - total
     prior_uses = (uses * (uses - 1)).sum(axis=0) / np.maximum(excess, 1)
     prior_uses = np.minimum(prior_uses.clip(8, MAX_PRIOR_USES), total / 4).astype(np.int32)
-    tables.contexts[:] = (share * PROB_ONE).clip(4 * MIN_PROB, PROB_ONE - 4 * MIN_PROB).astype(
-        np.int32
-    ) << 8 | prior_uses
+    probabilities = (share * PROB_ONE).clip(4 * MIN_PROB, PROB_ONE - 4 * MIN_PROB)
+    tables.contexts[:] = probabilities.astype(np.int32) << 8 | prior_uses
 
 
 def _extend_to_rare_values(embeddings: Array, uses: Array) -> None:

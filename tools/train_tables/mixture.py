@@ -51,9 +51,8 @@ def fit_mixture(
             if first and not number:
                 labels = _by_orientation(blocks, tables, level, own_rng)
             else:
-                labels = np.where(
-                    np.arange(classes) < offers[:, None], costs + signalling, np.inf
-                ).argmin(1)
+                offered = np.arange(classes) < offers[:, None]
+                labels = np.where(offered, costs + signalling, np.inf).argmin(1)
             signalling = -0.5 * LAMBDA * np.log2(np.bincount(labels, minlength=classes) + 10)
             analysis = _refit(blocks, labels, analysis, tables, level)
 
@@ -86,9 +85,8 @@ def _collect(
                 block.level = level
                 distance = np.abs(levels[:: 1 << level, :: 1 << level] - level)
                 chosen = (distance == 0) | (distance == 1) & (rng.random(grid) < NEAR_LEVEL_SHARE)
-                found.append(
-                    block_residuals(block, tables, *pair, np.argwhere(chosen).copy(), 1)[0][:, 0]
-                )
+                inputs, _, _ = block_residuals(block, tables, *pair, np.argwhere(chosen).copy(), 1)
+                found.append(inputs[:, 0])
                 later.append(np.full(chosen.sum(), plane % tile.shape[1] > 0))
         if sum(map(len, found)) > MAX_BLOCKS[level]:
             break
@@ -114,9 +112,8 @@ def _by_orientation(blocks: Array, tables: Struct, level: int, rng: np.random.Ge
     clarity = np.hypot(cosine, sine) / (energy + 1) + 0.1 * rng.standard_normal(len(blocks))
     ranks = clarity.argsort().argsort() / len(blocks)
     tier = 1 << (ranks**0.7 * (CLASS_BITS[level] + 1)).astype(int) >> 1
-    labels: Array = tier + np.rint(np.arctan2(sine, cosine) / (2 * np.pi) * tier).astype(
-        int
-    ) % np.maximum(tier, 1)
+    sectors = np.rint(np.arctan2(sine, cosine) / (2 * np.pi) * tier).astype(int)
+    labels: Array = tier + sectors % np.maximum(tier, 1)
     return labels
 
 
@@ -134,9 +131,8 @@ def _refit(blocks: Array, labels: Array, analysis: Array, tables: Struct, level:
     for label, (group, own) in enumerate(zip(groups, scatters, strict=True)):
         scatter = own + 0.5 * boundary * typical
         ridge = np.eye(boundary) * 0.01 * (len(group) + 100)
-        predictor = np.linalg.solve(
-            scatter[:boundary, :boundary] + ridge, scatter[:boundary, boundary:]
-        )
+        top = scatter[:boundary]
+        predictor = np.linalg.solve(top[:, :boundary] + ridge, top[:, boundary:])
         residual = np.vstack([-predictor, np.eye(low)])
         components = np.linalg.eigh(residual.T @ scatter @ residual)[1][:, ::-1]
         scores = np.vstack([group[:5000], blocks[:50]]) @ (residual @ components).astype(np.float32)

@@ -79,10 +79,8 @@ def measure_spectra(block: Struct, tables: Struct, planes: Array) -> None:
             forward_dct(block, tables, block.samples, kept)
             block.dct[0] = max(abs(block.dct[1]), abs(block.dct[CTU]))
             for offset in range(0, kept * CTU, CTU):
-                magnitudes: Array = abs(load(block.dct, offset))
-                store(
-                    raw, ORIGIN + offset, load(raw, ORIGIN + offset) + (magnitudes >> STEP_BITS - 2)
-                )
+                magnitudes: Array = abs(load(block.dct, offset)) >> STEP_BITS - 2
+                store(raw, ORIGIN + offset, load(raw, ORIGIN + offset) + magnitudes)
         for offset in range(0, kept * CTU, CTU):
             cell = ORIGIN + offset
             beside: Array = load(raw, cell - 1) + load(raw, cell + 1)
@@ -117,9 +115,8 @@ def predict_context(block: Struct, tables: Struct, output: int) -> int:
     """The network's `output`, rounded down to the index of a context."""
     active = clamp(load(block.hidden, 0), 0, 1 << 20)
     value = total(active * load(tables.readouts, output * HIDDEN)) + item(tables.biases, output)
-    return max(
-        0, min(value >> READOUT_BITS, (MAGNITUDE_LEVELS if output == MAGNITUDE else ROW) - 1)
-    )
+    contexts = MAGNITUDE_LEVELS if output == MAGNITUDE else ROW
+    return max(0, min(value >> READOUT_BITS, contexts - 1))
 
 
 @inlined
@@ -167,7 +164,6 @@ def _energy(maps: Array, plane: int, top: int, left: int, height: int, width: in
     summed = 0
     for y in range(top, bottom):
         for x in range(left, right):
-            summed += item(
-                maps, ((plane * maps.shape[1] + y) * maps.shape[2] + x) * MAP_FIELDS + ENERGY
-            )
+            unit = (plane * maps.shape[1] + y) * maps.shape[2] + x
+            summed += item(maps, unit * MAP_FIELDS + ENERGY)
     return 1 + half_octave(summed // ((bottom - top) * (right - left)))

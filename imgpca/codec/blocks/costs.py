@@ -23,13 +23,9 @@ from imgpca.runtime.kernels import Struct, new_struct
 from imgpca.runtime.simd.float32 import LANES
 
 LAMBDA = 0.3  # the squared error, in quantiser steps, that one bit is worth
-TOKENS = 48
-
+TOKENS = 48  # a number and its sign are costed by the half octave of its magnitude
 COSTS = np.dtype(
-    [
-        ("bits", "f4", (CONTEXT_ROWS, ROW, 2)),
-        ("numbers", "f4", (CONTEXT_ROWS, TOKENS)),  # by half octave, with the sign
-    ]
+    [("bits", "f4", (CONTEXT_ROWS, ROW, 2)), ("numbers", "f4", (CONTEXT_ROWS, TOKENS))]
 )
 
 

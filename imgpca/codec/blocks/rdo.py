@@ -24,7 +24,7 @@ from imgpca.codec.blocks.tables import (
     LEVELS,
     LOW,
     MATRIX_SIZES,
-    MAX_FREQUENCIES,
+    MAX_SCORES,
     REF_ROWS,
     SCORES,
     SPLIT_ROWS,
@@ -46,7 +46,7 @@ RDO = np.dtype(
         ("ref", "i8"),  # of the best candidate so far, as are the next three
         ("klass", "i8"),
         ("count", "i8"),
-        ("scores", "i8", (MAX_FREQUENCIES**2,)),
+        ("scores", "i8", (MAX_SCORES,)),
     ],
     align=True,
 )
@@ -94,8 +94,9 @@ def optimise_plane(
                         unsplit, cost = unsplit + flag[0], cost + flag[1]
                     if unsplit < cost:
                         if block.ref != rdo.ref:
-                            ref = rdo.ref
-                            load_residual(block, tables, planes, sources, ref, trellis.values[:])
+                            load_residual(
+                                block, tables, planes, sources, rdo.ref, trellis.values[:]
+                            )
                         block.klass, block.count = rdo.klass, rdo.count
                         for index in range(block.count):
                             block.scores[index] = rdo.scores[index]

@@ -3,12 +3,7 @@
 import numpy as np
 
 from imgpca.arrays import Array
-from imgpca.codec.blocks.intra import (
-    GAIN_DELTA_BITS,
-    apply_gain,
-    load_boundary,
-    load_reference,
-)
+from imgpca.codec.blocks.intra import GAIN_DELTA_BITS, apply_gain, load_boundary, load_reference
 from imgpca.codec.blocks.tables import BOUNDARY, CTU, MAX_FREQUENCIES, SCORES, STEP
 from imgpca.codec.blocks.transform import GAIN_BITS, forward_dct, lane_mask, load_block
 from imgpca.runtime.kernels import Struct, subroutine
@@ -44,9 +39,8 @@ def load_residual(
     for index in range(boundary):
         values[index] = np.float32(block.inputs[index]) * np.float32(1 / STEP)
     for index in range(SCORES[level]):
-        values[boundary + index] = np.float32(item(block.dct, item(scan, index))) * np.float32(
-            1 / STEP
-        )
+        coefficient = item(block.dct, item(scan, index))
+        values[boundary + index] = np.float32(coefficient) * np.float32(1 / STEP)
     if side <= MAX_FREQUENCIES:
         return 0.0
     truncated = 256.0 * total(squares) / STEP**2

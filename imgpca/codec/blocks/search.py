@@ -23,8 +23,8 @@ MIN_TO_SPLIT = 30 * LAMBDA
 MIDDLE_LEVEL = 2
 
 
-class SearchLimits(NamedTuple):
-    """Margins are in square roots of a block's cost, since the estimate's error grows like that."""
+class Limits(NamedTuple):
+    """How widely to search. Margins are in square roots of a cost, as is its estimate's error."""
 
     class_bits: int
     candidates: int
@@ -35,9 +35,7 @@ class SearchLimits(NamedTuple):
     last_margin: float
 
 
-def shortlist(
-    block: Struct, kit: Kit, sources: Array, planes: Array, limits: SearchLimits
-) -> Array:
+def shortlist(block: Struct, kit: Kit, sources: Array, planes: Array, limits: Limits) -> Array:
     """Candidates as (level, unit row, unit column, n), padded with NONE. Decode the refs first."""
     planes[block.plane] = sources[block.plane]
     refs = 1 + min(int((block.refs != NONE).sum()), limits.refs)
@@ -105,7 +103,7 @@ class _Estimate:
 
 
 def _estimate_levels(
-    estimate: Callable[[int, Array | bool], _Estimate], limits: SearchLimits
+    estimate: Callable[[int, Array | bool], _Estimate], limits: Limits
 ) -> dict[int, _Estimate]:
     """Estimates by level, from the middle one outwards for as long as the cost falls."""
     estimates = {MIDDLE_LEVEL: estimate(MIDDLE_LEVEL, True)}

@@ -7,7 +7,7 @@ import numpy as np
 from imgpca.arrays import Array
 from imgpca.codec.blocks.costs import Kit
 from imgpca.codec.blocks.rdo import RDO, optimise_plane
-from imgpca.codec.blocks.search import REF_SHIFT, SearchLimits, shortlist
+from imgpca.codec.blocks.search import REF_SHIFT, Limits, shortlist
 from imgpca.codec.blocks.syntax import code_plane
 from imgpca.codec.blocks.tables import CTU, LEVELS
 from imgpca.codec.blocks.workspace import (
@@ -25,21 +25,15 @@ from imgpca.runtime.kernels import Struct, new_struct
 
 
 class Effort(NamedTuple):
-    first_channel: SearchLimits
-    later_channels: SearchLimits
+    first_channel: Limits
+    later_channels: Limits
     near_step: float  # within this factor, the blocks and classes of one step serve another
 
 
 EFFORTS = {
-    "fast": Effort(
-        SearchLimits(2, 1, 1, 1, 0, 0.0, 0.0), SearchLimits(0, 1, 2, 0, 0, 0.0, 0.0), 1.2
-    ),
-    "normal": Effort(
-        SearchLimits(5, 2, 0, 1, 3, 0.6, 0.2), SearchLimits(2, 2, 1, 2, 3, 0.3, 0.2), 1.1
-    ),
-    "best": Effort(
-        SearchLimits(5, 12, 0, 1, 3, 3.0, 1.0), SearchLimits(4, 8, 0, 2, 3, 2.0, 1.0), 1.01
-    ),
+    "fast": Effort(Limits(2, 1, 1, 1, 0, 0.0, 0.0), Limits(0, 1, 2, 0, 0, 0.0, 0.0), 1.2),
+    "normal": Effort(Limits(5, 2, 0, 1, 3, 0.6, 0.2), Limits(2, 2, 1, 2, 3, 0.3, 0.2), 1.1),
+    "best": Effort(Limits(5, 12, 0, 1, 3, 3.0, 1.0), Limits(4, 8, 0, 2, 3, 2.0, 1.0), 1.01),
 }
 
 
@@ -87,7 +81,7 @@ def encode_tile(
     return CodedTile(shape, planes, maps, scores, effort)
 
 
-def start_plane(block: Struct, plane: int, shape: tuple[int, ...], effort: Effort) -> SearchLimits:
+def start_plane(block: Struct, plane: int, shape: tuple[int, ...], effort: Effort) -> Limits:
     """Set up `block` for encoding this plane, and return the plane's search limits."""
     select_plane(block, plane, shape)
     limits = effort.later_channels if block.later_channel else effort.first_channel

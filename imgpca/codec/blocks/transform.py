@@ -25,7 +25,6 @@ GAIN_BITS = 6
 # even multiples of the step, and odd states the odd ones and zero.
 NEXT_STATE = np.array([[0, 2], [5, 7], [1, 3], [6, 4], [2, 0], [4, 6], [3, 1], [7, 5]])
 
-
 _MASKS = np.repeat([1, 0], LANES)
 
 
@@ -89,9 +88,8 @@ def reconstruct(block: Struct, tables: Struct, planes: Array) -> None:
     for column in range(0, low, LANES):
         sums = splat(1 << MIXTURE_BITS - 1)
         for row in range(boundary + min(block.count, low)):
-            sums += splat(item(block.inputs, row)) * load(
-                tables.mixture, matrix + row * low + column
-            )
+            value = item(block.inputs, row)
+            sums += splat(value) * load(tables.mixture, matrix + row * low + column)
         store(block.low, column, clamp(sums >> MIXTURE_BITS, -MAX_PRODUCT, MAX_PRODUCT))
     for index in range(low):
         dct[item(scan, index)] = item(block.low, index)

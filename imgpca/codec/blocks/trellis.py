@@ -14,7 +14,7 @@ from imgpca.codec.blocks.tables import (
     END_ROWS,
     MAGNITUDE,
     MAGNITUDE_ROWS,
-    MAX_FREQUENCIES,
+    MAX_SCORES,
 )
 from imgpca.codec.blocks.transform import NEXT_STATE
 from imgpca.codec.range_coder import half_octave
@@ -27,13 +27,12 @@ PREVIOUS_STATE = np.argsort(NEXT_STATE, axis=0)
 MAX_MAGNITUDE = 2.0**22
 DEAD_ZONE = 1.1  # a score under this many steps is expected to become zero
 
-_MOST = MAX_FREQUENCIES**2
 TRELLIS = np.dtype(
     [
-        ("values", "f4", (int(BOUNDARY.max()) + _MOST,)),
-        ("exact", "f4", (_MOST,)),  # the scores before quantising, in steps
-        ("magnitudes", "i4", (_MOST, 4)),  # the nearest for each quantiser and parity
-        ("parities", "u1", (_MOST, STATES)),
+        ("values", "f4", (int(BOUNDARY.max()) + MAX_SCORES,)),
+        ("exact", "f4", (MAX_SCORES,)),  # the scores before quantising, in steps
+        ("magnitudes", "i4", (MAX_SCORES, 4)),  # the nearest for each quantiser and parity
+        ("parities", "u1", (MAX_SCORES, STATES)),
         ("path_costs", "f8", (2, STATES)),
         ("branch_costs", "f8", (4,)),
         ("end_costs", "f8", (4,)),
@@ -95,9 +94,8 @@ def _set_branch_costs(
         for parity in range(2):
             magnitude = lower + ((lower ^ parity) & 1)
             steps = max(2 * magnitude - quantiser, 0)
-            cost = (
-                steps * (steps - 2 * exact) + costs.numbers[row + quantiser, half_octave(magnitude)]
-            )
+            error = steps * (steps - 2 * exact)
+            cost = error + costs.numbers[row + quantiser, half_octave(magnitude)]
             end = costs.bits[END_ROWS + (magnitude > 1), column]
             branch = 2 * quantiser + parity
             trellis.magnitudes[index, branch] = magnitude

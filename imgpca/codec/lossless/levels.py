@@ -19,9 +19,7 @@ class Levels:
         self._moments, self._whole = moments[:, self._used], whole
         running = np.cumsum(np.pad(self._moments, ((0, 0), (1, 0))), axis=1)
         intervals = running[:, None, :] - running[:, :, None]
-        self._interval_errors = np.where(
-            intervals[0] > 0, self._centroids_and_errors(intervals)[1], np.inf
-        )
+        self._interval_errors = np.where(intervals[0] > 0, self._centroids(intervals)[1], np.inf)
         # By dynamic programming, the least error of the first cells with ever more levels.
         self._min_errors: Floats = self._interval_errors[0]
         self._errors = [float(self._min_errors[-1])]
@@ -48,14 +46,14 @@ class Levels:
         """Each cell's level, after spending the spare error on moves to levels of fewer bits."""
         counts, sums, _ = self._moments
         grouped = self._grouped(labels)
-        centroids = self._centroids_and_errors(grouped)[0]
+        centroids = self._centroids(grouped)[0]
         distortions = np.square((sums / counts)[:, None] - centroids)
         bits = -np.log2(grouped[0] / counts.sum())
         best, low, high = centroids[labels], 0.0, float(distortions.min(axis=1).max())
         for _ in range(BISECTIONS):
             lagrangian = (low + high) / 2
             labels = (distortions + lagrangian * bits).argmin(axis=1)
-            centroids, errors = self._centroids_and_errors(self._grouped(labels))
+            centroids, errors = self._centroids(self._grouped(labels))
             if errors.sum() <= allowed:
                 best, low = centroids[labels], lagrangian
             else:
@@ -66,7 +64,8 @@ class Levels:
     def _grouped(self, labels: Array) -> Floats:
         return np.array([np.bincount(labels, row) for row in self._moments])
 
-    def _centroids_and_errors(self, moments: Floats) -> tuple[Floats, Floats]:
+    def _centroids(self, moments: Floats) -> tuple[Floats, Floats]:
+        """Each group's level, and its summed squared error."""
         counts, sums, squares = moments
         centroids = sums / np.maximum(counts, 1)
         centroids = np.rint(centroids) if self._whole else centroids

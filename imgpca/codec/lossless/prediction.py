@@ -87,7 +87,7 @@ def _code_planes(
                 exact = model.zero << WEIGHT_BITS
                 if predicts:
                     exact = _predict(model, weights, own, last, older, y, x)
-                predicted = max(0, min(exact + (1 << WEIGHT_BITS - 1) >> WEIGHT_BITS, span))
+                rounded = max(0, min(exact + (1 << WEIGHT_BITS - 1) >> WEIGHT_BITS, span))
                 rejected = -1
                 if model.matching:
                     _hash_neighbours(model, own, last, older, y, x, channels)
@@ -97,9 +97,9 @@ def _code_planes(
                 else:
                     activity = _activity(errors, last_errors, y, x)
                     value = _code_residual(
-                        coder, data, contexts, span, activity, rejected, exact, predicted, value
+                        coder, data, contexts, span, activity, rejected, exact, rounded, value
                     )
-                    errors[y, x] = min(abs(value - predicted) + model.matching, HASH_MASK)
+                    errors[y, x] = min(abs(value - rounded) + model.matching, HASH_MASK)
                 if model.matching:
                     _update_matches(model, value)
                 if predicts:
@@ -119,8 +119,8 @@ def _is_smooth(plane: Array, zero: int) -> int:
     for y in range(0, plane.shape[0], 3):
         for x in range(1, plane.shape[1]):
             value, left = widen(plane[y, x]), widen(plane[y, x - 1])
-            predicted = left + plane[y - 1, x] >> 1 if y else left
-            saved += bit_length(abs(value - zero)) - bit_length(abs(value - predicted))
+            rounded = left + plane[y - 1, x] >> 1 if y else left
+            saved += bit_length(abs(value - zero)) - bit_length(abs(value - rounded))
     return int(saved >= 0)
 
 
@@ -186,25 +186,22 @@ def _code_residual(
     activity: int,
     rejected: int,
     exact: int,
-    predicted: int,
+    rounded: int,
     value: int,
 ) -> int:
     """The value, coded as a residual. Its sign is flipped so that the exact prediction, or at an
     end the rest of the range, lies above the rounded one."""
-    fraction = exact - (predicted << WEIGHT_BITS)
-    flip = -1 if predicted == span or (predicted and fraction < 0) else 1
-    case = 2 if predicted in (0, span) else int(abs(fraction) >= 1 << WEIGHT_BITS - 2)
+    fraction = exact - (rounded << WEIGHT_BITS)
+    flip = -1 if rounded == span or (rounded and fraction < 0) else 1
+    case = 2 if rounded in (0, span) else int(abs(fraction) >= 1 << WEIGHT_BITS - 2)
     if rejected >= 0:
-        case = (
-            9 if rejected == predicted else case + (3 if flip * (rejected - predicted) > 0 else 6)
-        )
-    residual, row = flip * (value - predicted), activity * CASES + case
+        case = 9 if rejected == rounded else case + (3 if flip * (rejected - rounded) > 0 else 6)
+    residual, row = flip * (value - rounded), activity * CASES + case
     magnitude = code_number(coder, data, contexts, row, VALUE_BITS - 1, abs(residual))
-    if magnitude and code_flag(
-        coder, data, contexts, SIGN_ROWS + case, activity, int(residual < 0)
-    ):
+    row = SIGN_ROWS + case
+    if magnitude and code_flag(coder, data, contexts, row, activity, int(residual < 0)):
         magnitude = -magnitude
-    return max(0, min(predicted + flip * magnitude, span))
+    return max(0, min(rounded + flip * magnitude, span))
 
 
 @inlined
@@ -255,13 +252,8 @@ def _code_match(
     if not (far_conf or near_conf):
         return -1
     candidate = far if far_conf > 1 or not near_conf else near
-    zero_errors = (
-        (errors[y, x - 1] == 0) + 2 * (errors[y - 1, x] == 0) + 4 * (errors[y - 1, x + 1] == 0)
-    )
-    row, column = (
-        MATCH_ROWS + zero_errors + 8 * (far == near or not far_conf),
-        8 * far_conf + near_conf,
-    )
+    zeros = (errors[y, x - 1] == 0) + 2 * (errors[y - 1, x] == 0) + 4 * (errors[y - 1, x + 1] == 0)
+    row, column = MATCH_ROWS + zeros + 8 * (far == near or not far_conf), 8 * far_conf + near_conf
     hit = code_flag(coder, data, contexts, row, column, int(value == candidate))
     return -2 - candidate if hit else candidate
 

@@ -162,21 +162,21 @@ def _filter(step: Pass, values: int, space: Workspace) -> float:
         upper_gram(gains, pilot, side, depth)
     _covariance_to_gains(step, side, depth, space)
 
-    gain_sum, noise_gain = 0.0, 0.0
+    gain_sum, gain_sq = 0.0, 0.0
     mean_gain = 1 - step.cut[0] - step.cut[1] - step.cut[2]  # centring left nothing for it to pass
     for row in range(side):
         squares = splat(0)
         for column in range(0, side, LANES):
             squares += load(gains, row, column) * load(gains, row, column)
         noise = total(squares)
-        gain_sum, noise_gain = gain_sum + gains[row, row], noise_gain + noise
+        gain_sum, gain_sq = gain_sum + gains[row, row], gain_sq + noise
         if step.across_patches:
             space.weights[row] = 1 / (max(noise - mean_gain**2 / members, 0) + MEAN_NOISE / members)
     if step.across_patches:
         multiply(space.result, gains, space.noisy, members, values, members)
     else:
         for member in range(members):
-            space.weights[member] = 1 / (noise_gain / values + 2 * MEAN_NOISE / members)
+            space.weights[member] = 1 / (gain_sq / values + 2 * MEAN_NOISE / members)
         transpose(space.transposed, space.noisy, members, values)
         multiply(space.result, space.transposed, gains, members, values, values)
     return gain_sum
@@ -217,11 +217,9 @@ def _filter_woodbury(step: Pass, values: int, space: Workspace) -> float:
 
     # The larger inverse has the same eigenvalues, and 1 / ridge for the rest.
     trace += (values - members) / ridge
-    noise_gain = (
-        values - 2 * cut * trace + cut**2 * (total(squares) + (values - members) / ridge**2)
-    )
+    gain_sq = values - 2 * cut * trace + cut**2 * (total(squares) + (values - members) / ridge**2)
     for member in range(members):
-        space.weights[member] = 1 / (noise_gain / values + 2 * MEAN_NOISE / members)
+        space.weights[member] = 1 / (gain_sq / values + 2 * MEAN_NOISE / members)
     return values - cut * trace
 
 

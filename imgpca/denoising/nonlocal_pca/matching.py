@@ -75,10 +75,8 @@ def find_group(
             hits = less_mask(load(distances, row, column), limits)
             while hits and found < len(members):
                 lowest = hits & -hits
-                members[found, 0], members[found, 1] = (
-                    top + row,
-                    left + column + popcount(lowest - 1),
-                )
+                members[found, 0] = top + row
+                members[found, 1] = left + column + popcount(lowest - 1)
                 found += 1
                 hits -= lowest
     for spare in range(found, len(members)):  # a tiny image has too few patches

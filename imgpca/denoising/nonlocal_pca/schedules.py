@@ -55,14 +55,8 @@ _across_colours = partial(Pass, across_patches=False, joint=True, pilot_mean=0.3
 # The four numbers are patch, members, step and radius.
 SCHEDULES = {
     "fast": Schedule(
-        gray=(
-            _quick_threshold(10, 16, 10, 8),
-            _across_pixels(8, 32, 8, 8, ridge=0.35),
-        ),
-        colour=(
-            _quick_threshold(10, 16, 10, 16),
-            _across_pixels(8, 32, 8, 8, ridge=0.35),
-        ),
+        gray=(_quick_threshold(10, 16, 10, 8), _across_pixels(8, 32, 8, 8, ridge=0.35)),
+        colour=(_quick_threshold(10, 16, 10, 16), _across_pixels(8, 32, 8, 8, ridge=0.35)),
     ),
     "normal": Schedule(
         gray=(
