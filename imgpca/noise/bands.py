@@ -9,28 +9,32 @@ from imgpca.noise.clipping import find_clip
 from imgpca.noise.estimation import estimate_model
 from imgpca.noise.level import block_energies, white_variance
 from imgpca.noise.model import FREQUENCIES, UNCLIPPED, NoiseModel
-from imgpca.noise.regression import poisson_gaussian_models, residual_variances, sample_spectra
+from imgpca.pca.moments import Moments
 
 MAX_MODELLED_BANDS = 16  # more bands predict each other, and their noise is taken as uncorrelated
 MIN_PREDICTED_BANDS = 5
 SAMPLED_BLOCKS = 600
 FLAT = ((1.0,) * len(FREQUENCIES),)
+SAMPLED_PIXELS = 50_000
+GROWTH_PIXELS, MIN_GROWTH_PIXELS = 8_000, 400
+MIN_GROWTH = 1.3  # of the variance, from a band's darker half to its brighter half
+MAX_UNPREDICTED = 2  # times the high-frequency energy; a larger residual is signal
 
 
 def estimate_bands(pixels: Array, missing: Mask | None) -> NoiseModel:
     """A model of each band, bounded by its high-frequency energy and its regression residual."""
-    count, spectra = pixels.shape[3], sample_spectra(pixels, missing)
+    count, spectra = pixels.shape[3], _sample_spectra(pixels, missing)
     predictable = count >= MIN_PREDICTED_BANDS and len(spectra) >= 2 * count
     if count <= MAX_MODELLED_BANDS:
         parts = [np.s_[..., index : index + 1] for index in range(count)]
         models = [estimate_model(pixels[p], None if missing is None else missing[p]) for p in parts]
     else:
         flattest, overall = _fine_variances(pixels, missing)
-        if predictable and (growing := poisson_gaussian_models(spectra, overall)):
+        if predictable and (growing := _poisson_gaussian_models(spectra, overall)):
             return _joined(growing, find_clip(pixels))
         models = [NoiseModel.white(sigma) for sigma in np.sqrt(flattest)]
     if predictable:
-        left = residual_variances(stabilise(spectra, _joined(models, UNCLIPPED)))
+        left = _residual_variances(stabilise(spectra, _joined(models, UNCLIPPED)))
         shares = np.sqrt(np.clip(left, 0, 1))
         models = [model.scaled(share) for model, share in zip(models, shares, strict=True)]
     return _joined(models, find_clip(pixels))
@@ -59,3 +63,65 @@ def _fine_variances(pixels: Array, missing: Mask | None) -> Floats:
             energies = block_energies(blocks.coefficients[band, ~blank], blocks)
             variances[:, band] = white_variance(energies)[0], energies.fine.mean()
     return variances
+
+
+def _sample_spectra(pixels: Array, missing: Mask | None) -> Array:
+    """A (pixels, bands) sample of NYXC pixels, taken from those with fewest gaps."""
+    total, bands = pixels[..., 0].size, pixels.shape[3]
+    places = np.unravel_index(np.arange(0, total, total // SAMPLED_PIXELS | 1), pixels.shape[:3])
+    spectra: Array = pixels[places]
+    if missing is not None:
+        gaps = missing[places].sum(axis=1)
+        spectra = spectra[gaps <= np.median(gaps[gaps < bands] if (gaps < bands).any() else 0)]
+    return spectra
+
+
+def _residual_variances(spectra: Array) -> Floats:
+    """The variance that is left of each band after its regression on the others."""
+    variances: Floats = 1 / _precision(spectra).diagonal() / (len(spectra) - spectra.shape[1])
+    return variances
+
+
+def _poisson_gaussian_models(spectra: Array, fine_variances: Floats) -> list[NoiseModel] | None:
+    """A model for each band; None unless in most bands the residual grows with the signal."""
+    spectra = spectra[:: len(spectra) // GROWTH_PIXELS | 1]
+    count, bands = spectra.shape
+    live = np.flatnonzero((fine_variances > 0) & (spectra != spectra[0]).any(axis=0))
+    if count < max(MIN_GROWTH_PIXELS, 4 * bands) or len(live) < 2:
+        return None
+    means, scales = spectra[:, live].mean(axis=0, dtype=float), np.sqrt(fine_variances[live])
+    centred = (spectra[:, live] - means) / scales
+    precision = _precision(centred)
+    residuals = centred @ (precision / precision.diagonal())
+    predicted, squares = centred - residuals, residuals**2 * count / (count - len(live))
+    brighter = predicted > np.median(predicted, axis=0)
+    growing = (squares * brighter).sum(axis=0) > MIN_GROWTH * (squares * ~brighter).sum(axis=0)
+    if growing.mean() < 0.5 or np.median(squares.mean(axis=0)) > MAX_UNPREDICTED:
+        return None
+
+    models = [NoiseModel.white(0)] * bands
+    for index, band in enumerate(live):
+        power = min(squares[:, index].mean(), MAX_UNPREDICTED)
+        models[band] = NoiseModel.white(scales[index] * np.sqrt(power))
+        if growing[index]:
+            slope, level = _variance_line(predicted[:, index], squares[:, index])
+            gain = float(slope * scales[index])
+            variance = float(level * scales[index] ** 2 - gain * means[index])
+            if gain > 0:
+                models[band] = NoiseModel(models[band].sigma, (gain,), (variance,))
+    return models
+
+
+def _variance_line(values: Floats, squares: Floats) -> Floats:
+    """Slope and intercept, by reweighted least squares, as a square scatters with its mean."""
+    line: Floats = np.polyfit(values, squares, 1)
+    for _ in range(2):
+        expected = np.maximum(np.polyval(line, values), squares.mean() / 10)
+        line = np.polyfit(values, squares, 1, w=1 / expected)
+    return line
+
+
+def _precision(spectra: Array) -> Floats:
+    scatter = Moments.of(spectra).scatter
+    ridge = 1e-12 * scatter.diagonal() + 1e-12  # for constant and for repeated bands
+    return np.linalg.inv(scatter + np.diag(ridge))

@@ -10,12 +10,44 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+from scipy.fft import dct
 
-from imgpca.codec.blocks.tables import TABLES
+from imgpca.codec.blocks.costs import matrices_of
+from imgpca.codec.blocks.tables import (
+    BOUNDARY,
+    CTU,
+    DCT_BITS,
+    FIRST_CLASS,
+    LOW,
+    MAX_FREQUENCIES,
+    MIXTURE_BITS,
+    SIDES,
+    TABLES,
+)
+from imgpca.codec.range_coder import UNTRAINED
+from imgpca.runtime.kernels import Struct, new_struct
 from tools.train_tables.context_model import fit_context_model, fit_contexts
 from tools.train_tables.crops import code_crops, cut_crops
 from tools.train_tables.mixture import fit_mixture
-from tools.train_tables.start import untrained_tables
+
+
+def untrained_tables() -> Struct:
+    """The DCT and the scan order, with neutral values in the tables that are to be trained."""
+    tables = new_struct(TABLES)
+    tables.contexts[:] = UNTRAINED
+    for level, side in enumerate(SIDES):
+        kept, low = min(side, MAX_FREQUENCIES), LOW[level]
+        cosines = np.zeros((CTU, CTU))
+        cosines[:kept, :side] = np.rint(
+            dct(np.eye(side), axis=0, norm="ortho")[:kept] * 2**DCT_BITS
+        )
+        tables.cosines[level], tables.transposed_cosines[level] = cosines.ravel(), cosines.T.ravel()
+        down, across = np.divmod(np.arange(kept**2), kept)
+        order = np.lexsort((down, -np.abs(down - across), down + across))
+        tables.scan[level, : kept**2] = (down * CTU + across)[order]
+        matrices_of(tables.mixture, level)[:, BOUNDARY[level] :] = np.eye(low) * 2**MIXTURE_BITS
+        tables.homes[FIRST_CLASS[level] : FIRST_CLASS[level + 1]] = tables.scan[level]
+    return tables
 
 
 def main() -> None:
