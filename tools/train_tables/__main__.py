@@ -38,9 +38,8 @@ def untrained_tables() -> Struct:
     for level, side in enumerate(SIDES):
         kept, low = min(side, MAX_FREQUENCIES), LOW[level]
         cosines = np.zeros((CTU, CTU))
-        cosines[:kept, :side] = np.rint(
-            dct(np.eye(side), axis=0, norm="ortho")[:kept] * 2**DCT_BITS
-        )
+        basis = dct(np.eye(side), axis=0, norm="ortho")[:kept]
+        cosines[:kept, :side] = np.rint(basis * 2**DCT_BITS)
         tables.cosines[level], tables.transposed_cosines[level] = cosines.ravel(), cosines.T.ravel()
         down, across = np.divmod(np.arange(kept**2), kept)
         order = np.lexsort((down, -np.abs(down - across), down + across))

@@ -94,9 +94,8 @@ def optimise_plane(
                         unsplit, cost = unsplit + flag[0], cost + flag[1]
                     if unsplit < cost:
                         if block.ref != rdo.ref:
-                            load_residual(
-                                block, tables, planes, sources, rdo.ref, trellis.values[:]
-                            )
+                            ref = rdo.ref
+                            load_residual(block, tables, planes, sources, ref, trellis.values[:])
                         block.klass, block.count = rdo.klass, rdo.count
                         for index in range(block.count):
                             block.scores[index] = rdo.scores[index]

@@ -119,8 +119,8 @@ def _is_smooth(plane: Array, zero: int) -> int:
     for y in range(0, plane.shape[0], 3):
         for x in range(1, plane.shape[1]):
             value, left = widen(plane[y, x]), widen(plane[y, x - 1])
-            rounded = left + plane[y - 1, x] >> 1 if y else left
-            saved += bit_length(abs(value - zero)) - bit_length(abs(value - rounded))
+            predicted = left + plane[y - 1, x] >> 1 if y else left
+            saved += bit_length(abs(value - zero)) - bit_length(abs(value - predicted))
     return int(saved >= 0)
 
 
