@@ -98,8 +98,8 @@ def _by_orientation(blocks: Array, tables: Struct, level: int, rng: np.random.Ge
     """Initial labels. Classes 1, 2-3, 4-7 and so on each divide all angles, ever more finely."""
     cosines = tables.cosines[level].reshape(CTU, CTU)[:, : SIDES[level]] / 2**DCT_BITS
     rows, columns = np.divmod(tables.scan[level, : LOW[level]], CTU)
-    pictures = cosines[rows, :, None] * cosines[columns, None, :]
-    down, across = (part.reshape(len(pictures), -1) for part in np.gradient(pictures, axis=(1, 2)))
+    bases = cosines[rows, :, None] * cosines[columns, None, :]
+    down, across = (part.reshape(len(bases), -1) for part in np.gradient(bases, axis=(1, 2)))
     low = blocks[:, BOUNDARY[level] :]
     cosine, sine, energy = (
         ((low @ form.astype(np.float32)) * low).sum(axis=1)

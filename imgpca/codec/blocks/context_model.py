@@ -79,8 +79,8 @@ def measure_spectra(block: Struct, tables: Struct, planes: Array) -> None:
             forward_dct(block, tables, block.samples, kept)
             block.dct[0] = max(abs(block.dct[1]), abs(block.dct[CTU]))
             for offset in range(0, kept * CTU, CTU):
-                magnitudes: Array = abs(load(block.dct, offset)) >> STEP_BITS - 2
-                store(raw, ORIGIN + offset, load(raw, ORIGIN + offset) + magnitudes)
+                values: Array = abs(load(block.dct, offset))
+                store(raw, ORIGIN + offset, load(raw, ORIGIN + offset) + (values >> STEP_BITS - 2))
         for offset in range(0, kept * CTU, CTU):
             cell = ORIGIN + offset
             beside: Array = load(raw, cell - 1) + load(raw, cell + 1)

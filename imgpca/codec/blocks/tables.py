@@ -63,7 +63,7 @@ TABLES = np.dtype(
         ("readouts", "i2", (3, HIDDEN)),
         ("biases", "i8", (3,)),
         ("contexts", "i4", (CONTEXT_ROWS, ROW)),
-        ("scan", "i2", (LEVELS, MAX_SCORES)),  # as row * ROOT + column
+        ("scan", "i2", (LEVELS, MAX_SCORES)),  # as row * CTU + column
         ("homes", "i2", (CLASSES, MAX_SCORES)),  # the DCT position nearest to a score's component
         ("strengths", "i1", (CLASSES, MAX_SCORES)),  # its typical magnitude, on a log scale
     ],
