@@ -56,7 +56,7 @@ def cli(capsys, tmp_path, monkeypatch):
     """Run a command in an empty folder."""
     monkeypatch.chdir(tmp_path)
     # Whichever test runs first would find this notice among its errors.
-    monkeypatch.setattr("imgpca.runtime.kernels._FirstRunNotice.given", True)
+    monkeypatch.setattr("imgpca.runtime.kernel_cache.KernelCache.notice_given", True)
 
     def call(*arguments):
         code = run([str(argument) for argument in arguments])

@@ -1,7 +1,6 @@
 """The one decorator for compiled loops."""
 
 import hashlib
-import logging
 import os
 import re
 from collections.abc import Callable
@@ -12,8 +11,9 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numba
 import numpy as np
 from numba import types
-from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
+
+from imgpca.runtime.kernel_cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Struct: TypeAlias = Any  # a numpy record: kernels get one pointer, and know its shapes in advance
@@ -28,26 +28,6 @@ if hasattr(os, "register_at_fork"):
         after_in_parent=global_compiler_lock.release,
         after_in_child=global_compiler_lock.release,
     )
-
-
-class _FirstRunNotice(event.Listener):
-    """Says once why a first run is slow. numba sends no event for what it finds in its cache."""
-
-    given = False
-
-    def on_start(self, started: Any) -> None:
-        if not self.given and started.data["dispatcher"].py_func.__module__.startswith("imgpca."):
-            self.given = True
-            logging.getLogger("imgpca").warning(
-                "imgpca: compiling for this machine, which can take half a minute; later runs "
-                "start at once"
-            )
-
-    def on_end(self, ended: Any) -> None:
-        pass
-
-
-event.register("numba:compile", _FirstRunNotice())
 
 
 def kernel(function: Function) -> Function:
@@ -83,12 +63,11 @@ _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wra
 
 
 def _compile(function: Function, **options: Any) -> Function:
-    # numba names cache files after the function and misses edits to its callees in other files.
-    function.__qualname__ += "_" + _digest(function.__module__)
-    try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS, **options)(function))
-    except RuntimeError:  # no writable cache folder
-        return cast(Function, numba.njit(**_OPTIONS, **options)(function))
+    compiled: Any = numba.njit(**_OPTIONS, **options)(function)
+    module = function.__module__
+    if compiled is not function and _source(module):  # without a source, an edit would go unseen
+        compiled._cache = KernelCache(f"{module}.{function.__name__}", _digest(module))
+    return cast(Function, compiled)
 
 
 def _compile_part(function: Function, **options: Any) -> Function:
@@ -113,7 +92,7 @@ def _digest(module: str) -> str:
         for package, members in OWN_IMPORT.findall(_source(name)):
             imported = [package, *(f"{package}.{word}" for word in re.findall(r"\w+", members))]
             reached += [other for other in imported if _source(other) and other not in reached]
-    return hashlib.sha256("".join(map(_source, reached)).encode()).hexdigest()[:10]
+    return hashlib.sha256("".join(map(_source, reached)).encode()).hexdigest()
 
 
 @cache

@@ -1,0 +1,86 @@
+"""Compiled kernels on disk.
+
+numba's own cache writes into the package, where pip leaves it behind. It also ignores bounds
+checking and edits to callees, and raises if a file is damaged or cannot be written. Here an entry
+is one file with a checksum, named after all that its machine code depends on.
+"""
+
+import hashlib
+import logging
+import os
+import pickle
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+import numpy as np
+import platformdirs
+from numba.core import caching, compiler, serialize
+
+from imgpca.runtime.atomic import DraftSweeper, atomic_file
+
+VERSIONS = sys.version, numba.__version__, llvmlite.__version__, np.__version__
+CHECKSUM_BYTES = 32
+
+
+class KernelCache(caching.NullCache):
+    """The cache of one kernel. An entry that cannot be used is compiled again and replaced."""
+
+    notice_given = False
+
+    def __init__(self, name: str, source_digest: str) -> None:
+        self.name, self.source_digest = name, source_digest
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        target_context.refresh()
+        folder = cache_folder()
+        if folder:
+            with suppress(Exception):  # unpickling can raise anything
+                stored = (folder / self._file_name(sig, target_context)).read_bytes()
+                checksum, data = stored[:CHECKSUM_BYTES], stored[CHECKSUM_BYTES:]
+                if checksum == hashlib.sha256(data).digest():  # damaged machine code would crash
+                    return compiler.CompileResult._rebuild(target_context, *pickle.loads(data))
+        if not KernelCache.notice_given:
+            KernelCache.notice_given = True
+            logging.getLogger("imgpca").warning(
+                "imgpca: compiling for this machine, which can take half a minute; %s",
+                "later runs start at once"
+                if folder and os.access(folder, os.W_OK)
+                else "to keep the result, set NUMBA_CACHE_DIR to a folder of your own",
+            )
+        return None
+
+    def save_overload(self, sig: Any, cres: Any) -> None:
+        # Dynamic globals are addresses, which hold in this process only.
+        if not cres.library.has_dynamic_globals and (folder := cache_folder()):
+            path = folder / self._file_name(sig, cres.target_context)
+            data = serialize.dumps(cres._reduce())
+            with suppress(OSError):
+                DraftSweeper().sweep(path)
+                with atomic_file(path) as file:
+                    file.write(hashlib.sha256(data).digest() + data)
+
+    def _file_name(self, sig: Any, context: Any) -> str:
+        target = context.codegen().magic_tuple(), bool(context.enable_boundscheck)
+        key = repr((self.source_digest, VERSIONS, target, sig))
+        return f"{self.name}-{hashlib.sha256(key.encode()).hexdigest()[:20]}"
+
+
+def cache_folder() -> Path | None:
+    """The folder for compiled kernels, created if need be, or None if there is no safe one."""
+    folders = [Path(platformdirs.user_cache_dir("imgpca"), "kernels")]
+    if chosen := vars(numba.config)["CACHE_DIR"]:
+        folders.insert(0, Path(chosen, "imgpca"))
+    for folder in folders:
+        with suppress(OSError):
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            status = folder.stat()
+            # Loading a pickle runs code, so no other user may be able to write one here.
+            if sys.platform == "win32" or (
+                status.st_uid in (0, os.getuid()) and not status.st_mode & 0o022
+            ):
+                return folder
+    return None
