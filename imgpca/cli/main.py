@@ -14,10 +14,16 @@ from imgpca.cli.commands import app
 from imgpca.errors import ImgpcaError, OptionError
 
 
-def run(arguments: list[str]) -> int:
-    """The exit status: 0 if nothing failed, 1 if an input did, 2 for wrong usage."""
+def run(arguments: list[str] | None = None) -> int:
+    """The exit status: 0 if nothing failed, 1 if an input did, 2 for wrong usage.
+
+    With None, typer reads `sys.argv`. Only then does it expand wildcards on Windows, whose shells
+    leave that to the program.
+    """
+    if not (sys.argv[1:] if arguments is None else arguments):
+        arguments = ["--help"]
     try:
-        return int(app(arguments or ["--help"], "imgpca", standalone_mode=False))
+        return int(app(arguments, "imgpca", standalone_mode=False))
     except typer.TyperException as error:
         output.complain(f"{error.format_message().rstrip('.')}; see --help")
         return 2
@@ -34,4 +40,4 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(run(sys.argv[1:]))
+    sys.exit(run())
