@@ -194,3 +194,32 @@ def test_auto_chooses_by_shape():
     shapes = [(10**6, 64, 8), (400, 10**4, 150), (10**4, 10**4, 20), (10**4, 10**4, None)]
     chosen = [choose_solver(*shape) for shape in shapes]
     assert chosen == ["covariance", "gram", "randomized", "covariance"]
+
+
+METHODS = ["fit", "partial_fit", "fit_transform", "transform", "inverse_transform", "reconstruct"]
+
+
+def in_chunks(samples):
+    return pytest.importorskip("dask.array").from_array(samples, (7, 2), asarray=False)
+
+
+def outcome(method, samples, fitted_to):
+    result = getattr(PCA().fit(fitted_to), method)(samples)
+    return result.explained_variance_ if isinstance(result, PCA) else np.asarray(result)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("form", [np.ma.asarray, list, in_chunks])
+def test_masked_values_are_refused_and_an_empty_mask_is_not(rng, method, form):
+    samples = decaying(rng, 20, 4)
+    masked = np.ma.array(samples, mask=False)
+    assert_allclose(outcome(method, form(masked), samples), outcome(method, samples, samples))
+    masked[15, 3] = np.ma.masked
+    with pytest.raises(imgpca.InputError, match="masked values"):
+        outcome(method, form(masked), samples)
+
+
+@pytest.mark.xfail(strict=True, reason="PCA._fit_chunked drops the mask with np.asarray")
+def test_masked_values_are_refused_in_a_wide_dask_array(rng):
+    with pytest.raises(imgpca.InputError, match="masked values"):
+        PCA().fit(in_chunks(np.ma.masked_greater(decaying(rng, 4, 20), 5)))

@@ -21,6 +21,9 @@ class NotNumbersError(InputError, TypeError):
 def as_matrix(data: ArrayLike, n_features: int | None = None, least_columns: int = 1) -> Array:
     if hasattr(data, "toarray"):
         raise InputError("sparse samples are not supported; pass X.toarray()")
+    parts = data if isinstance(data, list | tuple) else [data]
+    if any(isinstance(part, np.ma.MaskedArray) and np.count_nonzero(part.mask) for part in parts):
+        raise InputError("the samples hold masked values; drop or fill those values")
     try:
         matrix = np.asarray(data)
         if matrix.dtype.kind not in "biufc":
