@@ -1,6 +1,7 @@
 """Array types, and the one way in which computed values return to an image's dtype."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -18,7 +19,7 @@ def to_dtype(values: Array, wanted: DTypeLike) -> Array:
     if dtype.kind == "b":
         return values > 0.5
     if dtype.kind == "f":
-        if dtype.itemsize < values.dtype.itemsize:
+        if values.dtype.kind == "f" and dtype.itemsize < values.dtype.itemsize:
             largest = float(np.finfo(dtype).max)
             values = np.where(np.isfinite(values), np.clip(values, -largest, largest), values)
         return values.astype(dtype)
@@ -27,3 +28,19 @@ def to_dtype(values: Array, wanted: DTypeLike) -> Array:
     # As a float, the largest 64-bit integer rounds up and would wrap around.
     highest = np.nextafter(float(limits.max), 0) if limits.bits == 64 else limits.max
     return np.clip(rounded, limits.min, highest, out=rounded).astype(dtype)
+
+
+def concatenate(blocks: Sequence[Array], axis: int = 0) -> Array:
+    """As numpy's, but a single block is not copied, and masks and byte order are kept."""
+    if len(blocks) == 1:
+        return blocks[0]
+    if any(hasattr(block, "mask") for block in blocks):
+        return cast(Array, np.ma.concatenate(blocks, axis))
+    return np.concatenate(blocks, axis, dtype=blocks[0].dtype)
+
+
+def either(first: Mask | None, second: Mask | None) -> Mask | None:
+    """The union of two masks, of which None is empty."""
+    if first is None or second is None:
+        return second if first is None else first
+    return first | second

@@ -1,11 +1,16 @@
-"""The most pixels that a file may hold, so that a small file cannot ask for all the memory."""
+"""How much is held in memory, and the limit that keeps a small file from asking for all of it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from imgpca.errors import ImgpcaError, InputError
 
 MAX_PIXELS = 2_000_000_000
 CHANNELS_IN_A_PIXEL = 4
+
+HELD_BYTES = 96 * 2**20  # a smaller image is read once and kept; a larger one streams
+CHUNK_VALUES = 2**23  # in a chunk, and in the sample that a plan is made from
+CHUNK_SIDE = 1280  # of what the denoiser holds as floats
+CACHE_BYTES = 64 * 2**20  # of decoded strips, tiles or parts that the next chunk may need too
 
 
 def count_pixels(shape_nyxc: Sequence[int]) -> int:
@@ -14,23 +19,16 @@ def count_pixels(shape_nyxc: Sequence[int]) -> int:
     return frames * height * width * -(-channels // CHANNELS_IN_A_PIXEL)
 
 
-def check_pixels(
-    shape_nyxc: Sequence[int], max_pixels: int, error: type[ImgpcaError] = InputError
-) -> None:
-    """Refuse a shape, as a header states it, that is over the limit.
+def check_pixels(count: int, max_pixels: int | None, error: type[ImgpcaError] = InputError) -> None:
+    """Refuse to hold `count` pixels at once, if that is over the limit.
 
-    >>> check_pixels((2, 10, 10, 5), 399)
+    >>> check_pixels(count_pixels((2, 10, 10, 5)), 399)
     Traceback (most recent call last):
-    imgpca.errors.InputError: the file holds 400 pixels, over the limit of 399; if it is sound, \
-raise the limit with --max-pixels (max_pixels in Python)
+    imgpca.errors.InputError: the file needs 400 pixels in memory, over the limit of 399; if it \
+is sound, raise the limit with --max-pixels (max_pixels in Python)
     """
-    if (count := count_pixels(shape_nyxc)) > max_pixels:
+    if max_pixels is not None and count > max_pixels:
         raise error(
-            f"the file holds {count:,} pixels, over the limit of {max_pixels:,}; if it is sound, "
-            "raise the limit with --max-pixels (max_pixels in Python)"
+            f"the file needs {count:,} pixels in memory, over the limit of {max_pixels:,}; if it "
+            "is sound, raise the limit with --max-pixels (max_pixels in Python)"
         )
-
-
-def check_total_pixels(shapes_nyxc: Iterable[Sequence[int]], max_pixels: int) -> None:
-    """Refuse a file whose sections together are over the limit."""
-    check_pixels((sum(map(count_pixels, shapes_nyxc)), 1, 1, 1), max_pixels)

@@ -20,8 +20,8 @@ from PIL import Image, ImageFile
 from imgpca.arrays import Array
 from imgpca.codec.container import MAGIC
 from imgpca.errors import ImgpcaError
-from imgpca.io.suffixes import PACKED_SUFFIX
-from imgpca.limits import MAX_PIXELS, check_pixels
+from imgpca.io.registry import PACKED
+from imgpca.limits import MAX_PIXELS, check_pixels, count_pixels
 
 # Pillow's mode for each pixel type and count of channels that it can hold without loss.
 MODES = {
@@ -44,17 +44,17 @@ class IpcaImageFile(ImageFile.ImageFile):
     format_description = "imgpca"
 
     def _open(self) -> None:
-        from imgpca.codec.decoder import Packed
+        from imgpca.codec.decoder import only_section, open_packed
 
         assert self.fp is not None
         try:
-            self._packed = Packed(self.fp.read())
+            self._packed = only_section(open_packed(self.fp.read(), clips=False))
             # Pillow's own limit looks at one frame, but all are decoded together.
-            check_pixels(self._packed.header.shape, MAX_PIXELS)
+            check_pixels(count_pixels(self._packed.spec.nyxc), MAX_PIXELS)
         except ImgpcaError as error:
             raise OSError(str(error)) from error
-        head = self._packed.header
-        self.n_frames, height, width, channels = head.shape
+        head = self._packed.spec
+        self.n_frames, height, width, channels = head.nyxc
         self.is_animated = self.n_frames > 1
         mode = MODES.get((head.dtype.name, channels + head.alpha))
         if mode == "RGBA" and not head.alpha:
@@ -88,7 +88,7 @@ class IpcaImageFile(ImageFile.ImageFile):
     @cached_property
     def _frames(self) -> Array:
         try:
-            return self._packed.decode(None).to_array("NYXC")
+            return np.asarray(self._packed.to_source(None).whole().to_block())
         except ImgpcaError as error:
             raise OSError(str(error)) from error
 
@@ -105,4 +105,4 @@ class IpcaImageFile(ImageFile.ImageFile):
 
 
 Image.register_open(IpcaImageFile.format, IpcaImageFile, lambda start: start.startswith(MAGIC))
-Image.register_extension(IpcaImageFile.format, PACKED_SUFFIX)
+Image.register_extension(IpcaImageFile.format, PACKED.suffixes)

@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 import imgpca
+from imgpca import limits
 from imgpca.cli.main import run
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -19,6 +21,18 @@ def sample(name):
     pixels = imgpca.read(SAMPLES / "clean" / name).pixels
     pixels.flags.writeable = False  # so that every test checks that inputs are left alone
     return pixels
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_ledgers(tmp_path_factory):
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    """Every input streams, in chunks of a few thousand values."""
+    for name, size in {"HELD_BYTES": 0, "CHUNK_VALUES": 2**14, "CHUNK_SIDE": 128}.items():
+        monkeypatch.setattr(limits, name, size)
 
 
 @pytest.fixture

@@ -1,7 +1,11 @@
 """Plain versions of what the tests measure with."""
 
+import io
+
 import numpy as np
 from sklearn.decomposition import PCA
+
+from imgpca.codec import container
 
 
 def psnr(truth, estimate, peak=255):
@@ -21,3 +25,14 @@ def as_uint8(values):
 def textbook(samples, k):
     pca = PCA(k, svd_solver="full").fit(samples.astype(float))
     return pca.inverse_transform(pca.transform(samples.astype(float)))
+
+
+def unpack(data):
+    """The chunks of an .ipca file."""
+    file = io.BytesIO(data)
+    return [entry.read(file) for entry in container.index(file)]
+
+
+def pack(chunks):
+    container.write(file := io.BytesIO(), (chunk.to_bytes() for chunk in chunks))
+    return file.getvalue()

@@ -86,7 +86,6 @@ def test_outliers_are_found_along_the_components_and_away_from_them(cube, rng):
 def test_of_very_many_samples_evenly_spaced_ones_are_scored(cube, monkeypatch):
     whole = imgpca.analyze(cube, mode="spectral")
     monkeypatch.setattr(analysis_module, "MAX_SCORED_SAMPLES", 180)
-    monkeypatch.setattr("imgpca.models.batches.MIN_BATCH_VALUES", 1)
     thinned = imgpca.analyze(np.array_split(cube, 3), mode="spectral")
     assert_allclose(thinned.scores, whole.scores[::7], atol=1e-8)
     assert_allclose(thinned.ladder, whole.ladder, atol=1e-6 * 400)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from conftest import SAMPLES
 from file_builders import files_in
-from helpers import as_uint8, psnr, with_noise
+from helpers import as_uint8, pack, psnr, unpack, with_noise
 from numpy.testing import assert_array_equal
 from PIL import Image
 
@@ -92,11 +92,9 @@ def test_a_set_of_unequal_sizes_gets_one_line(cli, digit_folder):
 
 @pytest.mark.parametrize("name", ["../out.png", "/out.png", "a\\..\\..\\out.png", "C:out.png"])
 def test_an_archive_cannot_write_outside(cli, digits, name):
-    chunks = container.unpack(imgpca.compress(list(digits[:2]), k=1).data)
+    chunks = unpack(imgpca.compress(list(digits[:2]), k=1).data)
     stored = [Member(one, 1, imgpca.Metadata(format="PNG")) for one in ("fine.png", name)]
-    Path("a.ipca").write_bytes(
-        container.pack([*chunks, container.Chunk(b"srcs", write_members(stored))])
-    )
+    Path("a.ipca").write_bytes(pack([*chunks, container.Chunk(b"srcs", write_members(stored))]))
     run = cli("decompress", "a.ipca")
     assert (run.code, files_in(".")) == (1, ["a.ipca"])
     assert "leads out of the output folder" in run.err
@@ -161,7 +159,7 @@ def test_sizes_take_units(cli, folders, text, size):
     "arguments, code, message",
     [
         ("compress clean -k -3", 2, "-k -3 is out of range"),
-        ("compress clean -k many", 2, "integer"),
+        ("compress clean -k many", 2, "whole number"),
         ("compress clean -k 3 --keep-variance 0.9", 2, "-k and --keep-variance cannot be"),
         ("compress clean --psnr 30 --ratio 9", 2, "--psnr and --ratio cannot be"),
         ("compress clean --max-bytes big", 2, "200kB"),

@@ -6,8 +6,9 @@ import socket
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_task_stream
 from file_builders import files_in
 
 import imgpca
@@ -59,9 +60,9 @@ def test_a_worker_killed_while_it_writes_loses_nothing(cli, folder, address):
     marker = str(Path("killed").resolve())
 
     def die_once_in_a_file():
-        from imgpca.io import formats
+        from imgpca.io.formats import png
 
-        write = formats.write_photo
+        write = png.write
 
         def fatal(file, *rest):
             if not Path(marker).exists():
@@ -70,7 +71,7 @@ def test_a_worker_killed_while_it_writes_loses_nothing(cli, folder, address):
                 os._exit(1)
             return write(file, *rest)
 
-        formats.write_photo = fatal
+        png.write = fatal
 
     with Client(address, set_as_default=False) as client:
         client.run(die_once_in_a_file)
@@ -102,3 +103,25 @@ def test_without_the_extra_the_message_names_it(cli, folder, monkeypatch):
     monkeypatch.delitem(sys.modules, "imgpca.batch.cluster", raising=False)
     run = cli("denoise", "in", "--scheduler", "tcp://127.0.0.1:1")
     assert run.code == 2 and "imgpca[dask]" in run.err
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "denoise a.tif --effort fast",
+        "denoise a.tif -k 4 --mode patch",
+        "compress a.tif --psnr 35 --effort fast",
+        "fit a.tif in --mode patch -k 4",
+        "analyze in --together",
+    ],
+)
+def test_chunks_spread_and_give_the_local_result(
+    cli, folder, photo, address, small_chunks, command
+):
+    imgpca.write("a.tif", np.stack([photo, photo[::-1]]), axes="TYXC")
+    local = cli(*command.split(), "-o", "here")
+    with Client(address) as client, get_task_stream(client) as stream:
+        remote = cli(*command.split(), "-o", "there", "--scheduler", address)
+    assert (local.code, remote.code) == (0, 0), remote.err
+    assert contents("here") == contents("there")
+    assert len({task["worker"] for task in stream.data if "imgpca" in task["key"]}) == 2

@@ -13,10 +13,10 @@ from imgpca.image.stack import Stack
 
 def test_the_rival_is_the_jpeg_of_the_nearest_size(photo):
     Image.fromarray(photo).save(file := io.BytesIO(), "JPEG", quality=60, optimize=True)
-    label, jpeg = jpeg_of_size(Stack(photo[None], "YXC"), len(file.getvalue()) + 3, 255)
+    label, jpeg = jpeg_of_size(Stack(photo[None]), len(file.getvalue()) + 3, 255)
     assert f"quality 60: {len(file.getvalue()):,} bytes" in label
     assert f"PSNR {psnr(photo, Image.open(file)):.2f}" in label
-    assert np.array_equal(jpeg.to_array(), Image.open(file))
+    assert np.array_equal(jpeg.pixels[0], Image.open(file))
     assert jpeg_of_size(Stack(photo[None].astype("u2")), 5000, 255) is None
 
 
@@ -55,4 +55,4 @@ def test_a_figure_shows_the_photo_upright(cli, photo, command, monkeypatch):
     exif[0x0112] = 6
     Image.fromarray(photo).save("a.png", exif=exif)
     cli(command, "a.png", "-k", 3, "--figure")
-    assert np.array_equal(shown[0].to_array(), ImageOps.exif_transpose(Image.open("a.png")))
+    assert np.array_equal(shown[0].pixels[0], ImageOps.exif_transpose(Image.open("a.png")))

@@ -16,9 +16,9 @@ from threadpoolctl import threadpool_info
 
 import imgpca
 from imgpca.batch import denoising
-from imgpca.batch.plans import Files, plan_compress, plan_denoise
-from imgpca.io.sizes import is_small
-from imgpca.options import CompressOptions, DenoiseOptions
+from imgpca.batch.preparation import Files, prepare_compress, prepare_denoise
+from imgpca.io.opening import has_at_most
+from imgpca.job_options import CompressOptions, DenoiseOptions
 from imgpca.runtime.threads import allowed_threads, ordered_map
 
 QUICK = ("--sigma", 10, "--effort", "fast")
@@ -55,7 +55,7 @@ def test_threads_give_the_outputs_and_records_of_a_serial_run(cli, photo):
 def test_small_files_share_the_budget_and_a_large_one_has_it_all(cli, photo, monkeypatch):
     put(photo, *(f"in/{name}.png" for name in "abcef"))
     imgpca.write("in/d.png", photo)
-    monkeypatch.setattr("imgpca.io.sizes.SMALL_PIXELS", 32 * 40)
+    monkeypatch.setattr("imgpca.batch.execution.SMALL_PIXELS", 32 * 40)
     pair, seen = threading.Barrier(2), {}
 
     def act(path):
@@ -72,12 +72,15 @@ def test_small_files_share_the_budget_and_a_large_one_has_it_all(cli, photo, mon
 
 
 @pytest.mark.parametrize("kind", ["png", "jpg", "tif", "gif", "avif", "heic", "npy", "pgm", "ipca"])
-def test_a_file_is_small_by_its_pixels_and_not_by_its_bytes(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr("imgpca.io.sizes.SMALL_PIXELS", 2000)
+def test_a_file_is_small_by_its_pixels_and_not_by_its_bytes(tmp_path, kind):
     small, large = tmp_path / f"small.{kind}", tmp_path / f"large.{kind}"
     imgpca.write(small, np.zeros((32, 32), np.uint8))
     imgpca.write(large, np.zeros((64, 64), np.uint8))
-    assert [is_small(paths) for paths in ([small], [large], [small] * 2)] == [True, False, False]
+    assert [has_at_most(2000, paths) for paths in ([small], [large], [small] * 2)] == [
+        True,
+        False,
+        False,
+    ]
 
 
 def test_tifffile_keeps_to_the_budget(cli, photo, monkeypatch):
@@ -102,7 +105,7 @@ def test_ctrl_c_stops_the_files_in_other_threads(cli, photo, monkeypatch):
         if path.stem in "bc":
             if pair.wait(10):
                 signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-            ran_out.append(list(ordered_map(threading.Event().wait, [0.01] * 1000, None)))
+            ran_out.append(list(ordered_map(threading.Event().wait, [0.01] * 1000)))
 
     before_each_save(monkeypatch, act)
     run = cli("denoise", "in", *QUICK, "--workers", 2)
@@ -110,13 +113,13 @@ def test_ctrl_c_stops_the_files_in_other_threads(cli, photo, monkeypatch):
 
 
 def test_progress_moves_within_an_image_and_adds_up(cli, photo, monkeypatch):
-    monkeypatch.setattr("imgpca.denoising.adaptive.REGION_SIDE", 64)
+    monkeypatch.setattr("imgpca.limits.CHUNK_SIDE", 128)
     monkeypatch.setattr("imgpca.codec.tiles.USUAL_AREA", 64**2)
     imgpca.write("a.png", photo)
-    files = Files([Path("a.png")], Path("out"), overwrite=False)
+    files = Files(inputs=[Path("a.png")], out=Path("out"))
     for run in (
-        plan_denoise(files, DenoiseOptions(sigma=10, effort="fast"), None, None),
-        plan_compress(files, CompressOptions(effort="fast")),
+        prepare_denoise(files, DenoiseOptions(sigma=10, effort="fast"), None),
+        prepare_compress(files, CompressOptions(effort="fast")),
     ):
         steps = []
         assert [record["status"] for record in run.records(steps.append)] == ["ok"]

@@ -8,7 +8,6 @@ from helpers import as_uint8, psnr, with_noise
 from numpy.testing import assert_allclose, assert_array_equal
 
 import imgpca
-from imgpca.denoising import adaptive
 
 
 @pytest.mark.parametrize(
@@ -70,7 +69,7 @@ def test_workers_do_not_change_a_pixel(photo, effort):
 def test_regions_leave_no_seams(gray, monkeypatch):
     noisy = with_noise(gray, 20)
     whole = imgpca.denoise(noisy, sigma=20)
-    monkeypatch.setattr(adaptive, "REGION_SIDE", 128)
+    monkeypatch.setattr("imgpca.limits.CHUNK_SIDE", 128)
     parts = imgpca.denoise(noisy, sigma=20)
     assert not np.array_equal(parts, whole)
     assert psnr(gray, parts) == pytest.approx(psnr(gray, whole), abs=0.03)

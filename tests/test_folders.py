@@ -123,9 +123,9 @@ def test_an_interrupted_run_resumes(cli, monkeypatch):
 STOP_WHILE_WRITING = """
 import os, sys
 from imgpca.cli.main import main
-from imgpca.io import formats
+from imgpca.io.formats import png
 number = int(sys.argv.pop())
-formats.write_photo = lambda file, *_: (file.write(b"half"), os.kill(os.getpid(), number))
+png.write = lambda file, *_: (file.write(b"half"), os.kill(os.getpid(), number))
 main()
 """
 
@@ -139,7 +139,7 @@ def test_a_signal_leaves_the_old_output_whole(cli, name, code):
     script = [sys.executable, "-c", STOP_WHILE_WRITING, *command, str(int(getattr(signal, name)))]
     assert subprocess.run(script).returncode == code
     assert Path("decompressed/a.png").read_bytes() == before
-    assert len(files_in("decompressed")) == 1 + (name == "SIGKILL")
+    assert len(files_in("decompressed")) == (3 if name == "SIGKILL" else 1)  # a draft and its lock
     cli(*command)
     assert files_in("decompressed") == ["a.png"]
 

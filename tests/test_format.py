@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import pack, unpack
 from naive.file import decode
 from numpy.testing import assert_array_equal
 
 import imgpca
-from imgpca.codec import container
 from imgpca.codec.container import Chunk, sized, varint
 from tools.make_golden import GOLDEN, digest
 
@@ -53,7 +53,7 @@ def test_uncompiled_kernels_give_the_same_bits():
 
 def test_the_decoder_does_not_import_the_encoder():
     script = (
-        "import sys, imgpca.codec.blocks.adaptive_decoder, imgpca.codec.model_decoder\n"
+        "import sys, imgpca.codec.blocks.adaptive_decoder, imgpca.codec.top_k.top_k_decoder\n"
         "import imgpca.codec.decoder, imgpca.codec.side_chunks\n"
         "print([name for name in sys.modules if name.startswith('imgpca') and 'encoder' in name])"
     )
@@ -87,14 +87,14 @@ def test_damage_behind_a_good_checksum_is_refused_or_decoded(name, rng):
 
 def test_what_a_later_version_may_add():
     data = golden("adaptive-fast")
-    head, blocks = container.unpack(data)
-    extended = container.pack([head, Chunk(b"note", b"safe to skip"), blocks])
+    head, blocks = unpack(data)
+    extended = pack([head, Chunk(b"note", b"safe to skip"), blocks])
     assert_array_equal(imgpca.decompress(extended), imgpca.decompress(data))
     other_tables = Chunk(blocks.tag, blocks.payload[:2] + b"\x02" + blocks.payload[3:])
     for newer in (
-        container.pack([head, blocks, Chunk(b"NEXT", b"")]),
-        container.pack([head, other_tables]),
-        container.pack([Chunk(head.tag, b"\x63" + head.payload[1:]), blocks]),
+        pack([head, blocks, Chunk(b"NEXT", b"")]),
+        pack([head, other_tables]),
+        pack([Chunk(head.tag, b"\x63" + head.payload[1:]), blocks]),
         resealed(data[:4] + b"\x02" + data[5:-4]),
     ):
         with pytest.raises(imgpca.FormatError, match="newer version"):
@@ -109,11 +109,11 @@ def test_huge_claims_are_refused_before_they_are_allocated(side, tile, cause):
     head = Chunk(b"HEAD", varint(5, 11, 0, 0, 1, side, side, 1))
     pixels = Chunk(b"PIXL", varint(1, 1, tile, tile) + sized(b"\0\2\0\0\0"))
     with pytest.raises(imgpca.FormatError, match=cause):
-        imgpca.decompress(container.pack([head, pixels]))
+        imgpca.decompress(pack([head, pixels]))
 
 
 def test_parts_must_add_up():
-    head, *parts = container.unpack(golden("parts"))
+    head, *parts = unpack(golden("parts"))
     for chunks in ([head, parts[0]], [head, *parts, parts[1]], [head, Chunk(b"KEPT", b""), *parts]):
         with pytest.raises(imgpca.FormatError, match="damaged"):
-            imgpca.decompress(container.pack(chunks))
+            imgpca.decompress(pack(chunks))

@@ -136,7 +136,7 @@ def test_equal_patches_make_a_group_of_distinct_places():
 def test_every_pass_is_a_pca_of_each_group(rng, photo, step):
     assert step.step <= step.patch <= min(LANES, MIN_SIDE) and step.members % LANES == 0
     noisy, pilot = noisy_and_pilot(rng, photo, 3, 19, 23)
-    result, kept = run_pass(noisy, pilot, step, workers=1)
+    result, kept = run_pass(noisy, pilot, step)
     expected, expected_kept = plain_pass(noisy, pilot, step)
     assert_allclose(result, expected, atol=2e-3)
     assert kept.k == pytest.approx(expected_kept, abs=0.02)
@@ -147,7 +147,7 @@ def test_every_pass_is_a_pca_of_each_group(rng, photo, step):
 def test_a_group_with_few_members_gets_the_same_filter(rng, photo, contrast, piloted):
     step = Pass(7, 16, 6, 5, 0.4, cut=(0.9, 0.0, 0.0), across_patches=False, piloted=piloted)
     noisy, pilot = noisy_and_pilot(rng, photo.astype(float) * contrast, 1, 25, 31)
-    result, kept = run_pass(noisy, pilot, step, workers=1)
+    result, kept = run_pass(noisy, pilot, step)
     expected, expected_kept = plain_pass(noisy, pilot, step)
     assert_allclose(result, expected, atol=2e-3)
     assert kept.k == pytest.approx(expected_kept, abs=0.02)
@@ -156,9 +156,7 @@ def test_a_group_with_few_members_gets_the_same_filter(rng, photo, contrast, pil
 def test_tiles_add_up_to_one_sweep(rng, photo):
     step = Pass(patch=4, members=16, step=2, radius=3, ridge=0.5)
     noisy, pilot = noisy_and_pilot(rng, photo, 1, 61, 47)
-    assert_allclose(
-        run_pass(noisy, pilot, step, 2)[0], plain_pass(noisy, pilot, step)[0], atol=1e-3
-    )
+    assert_allclose(run_pass(noisy, pilot, step)[0], plain_pass(noisy, pilot, step)[0], atol=1e-3)
 
 
 def test_passes_feed_back_and_blend(rng, photo):
@@ -167,7 +165,7 @@ def test_passes_feed_back_and_blend(rng, photo):
     noisy, _ = noisy_and_pilot(rng, photo, 1, 24, 30)
     pilot, _ = plain_pass(noisy, noisy, first)
     final, expected_kept = plain_pass(0.6 * noisy + 0.4 * pilot, pilot, second)
-    result, kept = run_passes(noisy, [first, second], workers=1)
+    result, kept = run_passes(noisy, [first, second])
     assert_allclose(result, 1.2 * final - 0.2 * pilot, atol=1e-3)
     assert kept == pytest.approx((expected_kept, 25), abs=0.01)
 

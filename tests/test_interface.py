@@ -8,7 +8,9 @@ from pathlib import Path
 import typer.main
 
 import imgpca
+from imgpca.api import denoising
 from imgpca.cli.main import app
+from imgpca.job_options import DenoiseOptions
 
 ROOT = Path(__file__).parents[1]
 PINNED = (ROOT / "tests" / "interface.txt").read_text().splitlines()
@@ -21,6 +23,7 @@ RUNS = [
     "info compressed",
     "compare in denoised",
     "analyze in",
+    "sweep in -k 2",
 ]
 
 
@@ -37,7 +40,7 @@ def parameters(name, function):
 
 
 def python_names():
-    public = {name: getattr(imgpca, name) for name in imgpca.__all__}
+    public = {name: getattr(imgpca, name) for name in [*imgpca.__all__, "open"]}
     public |= {f"plot.{name}": getattr(imgpca.plot, name) for name in imgpca.plot.__all__}
     for name, thing in public.items():
         yield name
@@ -91,3 +94,10 @@ def test_the_manual_has_every_flag_and_key():
     manual = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "docs").glob("*.md"))
     words = {line.split()[1] for line in pinned("flag") | pinned("json")} - {"inputs", "images"}
     assert [word for word in words if f"`{word}" not in manual] == []
+
+
+def test_a_type_checker_is_told_the_keywords_of_denoise():
+    hints = inspect.get_annotations(imgpca.denoise)
+    told = denoising.DenoiseKeywords.__annotations__
+    assert told == {name: hints[name] for name in hints.keys() - {"image", "out", "return"}}
+    assert denoising.ReportKeywords.__annotations__.keys() == vars(DenoiseOptions()).keys()

@@ -1,5 +1,6 @@
 """The list of files in an .ipca file, and its sections."""
 
+import io
 import zlib
 from contextlib import suppress
 from dataclasses import fields
@@ -10,7 +11,6 @@ import pytest
 import imgpca
 from imgpca import FormatError, Metadata
 from imgpca.codec.metadata import FIELDS, Member, read_members, write_members
-from imgpca.codec.sections import join_sections, split_sections
 from imgpca.image.picture import TiffLayout, TiffTag
 
 EVERYTHING = Metadata(
@@ -85,12 +85,12 @@ def test_damage_is_refused_or_adds_up(rng):
 
 
 def test_sections_come_apart_as_they_went_in():
-    files = [imgpca.compress(np.full((side, 5), side, np.uint8), k=1).data for side in (9, 12, 9)]
-    joined = join_sections(files)
-    assert split_sections(joined) == files
-    assert split_sections(files[0]) == [join_sections(files[:1])] == files[:1]
-    for position in range(len(joined)):
-        with pytest.raises(FormatError):
-            split_sections(
-                joined[:position] + bytes([joined[position] ^ 4]) + joined[position + 1 :]
-            )
+    pages = [np.full((side, 5), side, np.uint8) for side in (9, 12, 9)]
+    imgpca.write_sections(file := io.BytesIO(), pages, format="ipca")
+    data = file.getvalue()
+    back = imgpca.read_sections(io.BytesIO(data))
+    assert [page.pixels.tolist() for page in back] == [page.tolist() for page in pages]
+    for position in range(len(data)):
+        changed = data[:position] + bytes([data[position] ^ 4]) + data[position + 1 :]
+        with pytest.raises(imgpca.ImgpcaError):
+            imgpca.read_sections(io.BytesIO(changed))

@@ -8,7 +8,7 @@ import imgpca
 
 @pytest.mark.parametrize("strip_values", [2000, 2**20])
 def test_matches_scikit_image(photo, monkeypatch, strip_values):
-    monkeypatch.setattr("imgpca.metrics.STRIP_VALUES", strip_values)
+    monkeypatch.setattr("imgpca.pipeline.metrics.STRIP_VALUES", strip_values)
     noisy = as_uint8(with_noise(photo, 12))
     result = imgpca.compare(photo, noisy)
     assert result.psnr == pytest.approx(peak_signal_noise_ratio(photo, noisy))

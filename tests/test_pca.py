@@ -219,7 +219,6 @@ def test_masked_values_are_refused_and_an_empty_mask_is_not(rng, method, form):
         outcome(method, form(masked), samples)
 
 
-@pytest.mark.xfail(strict=True, reason="PCA._fit_chunked drops the mask with np.asarray")
 def test_masked_values_are_refused_in_a_wide_dask_array(rng):
     with pytest.raises(imgpca.InputError, match="masked values"):
         PCA().fit(in_chunks(np.ma.masked_greater(decaying(rng, 4, 20), 5)))

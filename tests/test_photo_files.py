@@ -295,8 +295,10 @@ def test_a_huge_header_is_refused_by_every_command(cli):
     Path("a.png").write_bytes(png_of(50_000, 50_000, 8, b"IDAT"))
     imgpca.write("b.ipca", np.zeros((9, 9), np.uint8))
     for command in ("denoise a.png", "compress a.png", "compare a.png a.png"):
-        assert "2,500,000,000 pixels, over the limit" in cli(*command.split()).err
-    assert "81 pixels, over the limit" in cli("decompress", "b.ipca", "--max-pixels", 80).err
+        assert "2,500,000,000 pixels in memory, over the limit" in cli(*command.split()).err
+    assert (
+        "81 pixels in memory, over the limit" in cli("decompress", "b.ipca", "--max-pixels", 80).err
+    )
 
 
 @pytest.mark.parametrize("suffix", ["png", "jpg", "bmp", "ppm"])

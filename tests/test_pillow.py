@@ -65,5 +65,5 @@ def test_a_damaged_file_raises_pillows_kind_of_error():
 
 def test_the_pixel_limit_counts_every_frame(digits, monkeypatch):
     monkeypatch.setattr(imgpca.pillow, "MAX_PIXELS", 2 * 784)
-    with pytest.raises(OSError, match="2,352 pixels, over the limit"):
+    with pytest.raises(OSError, match="2,352 pixels in memory, over the limit"):
         opened(digits[:3], axes="NYX")

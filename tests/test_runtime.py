@@ -5,7 +5,12 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from imgpca.runtime.blas import single_threaded_blas
-from imgpca.runtime.threads import interleave, ordered_map
+from imgpca.runtime.threads import allowed_threads, interleave, ordered_map, thread_budget
+
+
+@pytest.fixture(autouse=True)
+def two_threads(monkeypatch):
+    monkeypatch.setattr("imgpca.runtime.threads.available_cores", lambda: 2)
 
 
 def blas_threads():
@@ -21,7 +26,14 @@ def test_results_keep_their_order_when_a_later_task_ends_first():
         second_done.set()
         return number
 
-    assert list(ordered_map(task, range(20), 3)) == list(range(20))
+    assert list(ordered_map(task, range(20))) == list(range(20))
+
+
+def test_the_budget_is_set_once_and_a_task_has_one_thread():
+    with thread_budget(5), thread_budget(None):
+        assert allowed_threads() == 5
+        assert set(ordered_map(lambda _: allowed_threads(), range(9))) == {1}
+    assert allowed_threads() == 2
 
 
 def test_interleaved_tasks_run_at_once_on_one_pool():
@@ -33,9 +45,9 @@ def test_interleaved_tasks_run_at_once_on_one_pool():
 
     def task(count):
         together.wait(10)
-        return list(ordered_map(double, range(count), 2))
+        return list(ordered_map(double, range(count)))
 
-    assert interleave(task, [40, 5, 20], 2) == [list(range(0, 2 * n, 2)) for n in (40, 5, 20)]
+    assert interleave(task, [40, 5, 20]) == [list(range(0, 2 * n, 2)) for n in (40, 5, 20)]
     assert len(used) <= 2
 
 
@@ -47,11 +59,11 @@ def test_an_error_in_an_interleaved_task_stops_the_others():
             started.wait(10)
             raise ZeroDivisionError
         started.set()
-        ran_out.append(list(ordered_map(threading.Event().wait, [0.01] * 2000, 2)))
+        ran_out.append(list(ordered_map(threading.Event().wait, [0.01] * 2000)))
 
     threads = threading.active_count()
     with pytest.raises(ZeroDivisionError):
-        interleave(task, [True, False], 2)
+        interleave(task, [True, False])
     assert not ran_out and threading.active_count() <= threads
 
 
@@ -68,7 +80,7 @@ def test_overlapping_guards_restore_blas():
 def test_an_error_in_a_task_releases_blas():
     before = blas_threads()
     with pytest.raises(ZeroDivisionError):
-        list(ordered_map(lambda number: 1 / number, [1, 0, 2], 2))
+        list(ordered_map(lambda number: 1 / number, [1, 0, 2]))
     assert blas_threads() == before
 
 
@@ -90,4 +102,4 @@ def test_every_thread_can_pin_blas_and_the_last_to_leave_restores_it():
 
 def test_the_threads_of_a_pool_have_blas_pinned():
     with threadpool_limits(2):
-        assert set().union(*ordered_map(lambda _: blas_threads(), range(4), 2)) <= {1}
+        assert set().union(*ordered_map(lambda _: blas_threads(), range(4))) <= {1}

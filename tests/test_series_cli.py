@@ -12,7 +12,7 @@ from PIL import Image
 from sklearn.decomposition import PCA as ReferencePCA
 
 import imgpca
-from imgpca.api import series
+from imgpca.models import dataset
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def images(cli, digits):
 @pytest.fixture
 def undrawn(cli, monkeypatch):
     Path("analysis").mkdir()
-    monkeypatch.setattr("imgpca.batch.analysing.write_figure", lambda path, figure: path.touch())
+    monkeypatch.setattr("imgpca.batch.figures.write_figure", lambda path, figure: path.touch())
 
 
 def table(path):
@@ -71,16 +71,15 @@ def test_analyze_takes_files_alone_and_keeps_what_exists(cli, undrawn, rng):
 @pytest.mark.parametrize("command", [("fit",), ("analyze", "--together")])
 def test_a_bad_file_fails_alone_and_no_image_is_held(cli, images, undrawn, command, monkeypatch):
     Path("set/b/bad.png").write_text("junk")
-    opened, alive, read = [], [], series.read_sections
+    opened, alive, read = [], [], dataset.file_pictures
 
-    def watched(path, **options):
+    def watched(path, options):
         alive.append(sum(pixels() is not None for pixels in opened))
-        pictures = read(path, **options)
+        pictures = read(path, options)
         opened.append(weakref.ref(pictures[0].pixels))
         return pictures
 
-    monkeypatch.setattr(series, "read_sections", watched)
-    monkeypatch.setattr("imgpca.models.batches.MIN_BATCH_VALUES", 1)
+    monkeypatch.setattr(dataset, "file_pictures", watched)
     outcome = cli(*command, "set", "--json")
     whole, bad = outcome.records
     assert (outcome.code, whole["status"], whole["n_samples"]) == (1, "ok", 40)

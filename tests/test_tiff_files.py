@@ -20,11 +20,7 @@ from numpy.testing import assert_array_equal
 
 import imgpca
 from imgpca import Metadata, Picture
-from imgpca.image.stack import as_stack
-from imgpca.io.tiff import writer
-from imgpca.io.tiff.reader import open_tiff
-from imgpca.limits import MAX_PIXELS
-from imgpca.options import ImageOptions
+from imgpca.io.formats.tiff import writer
 
 GEO_TAGS = {
     33550: ("d", (30.0, 30.0, 0.0)),
@@ -329,24 +325,3 @@ def test_a_cut_stack_is_not_taken_for_a_shorter_one(tmp_path, rng, settings):
     path.write_bytes(path.read_bytes()[:7000])
     with pytest.raises(imgpca.InputError, match="cannot be read"):
         imgpca.read(path)
-
-
-def test_a_stack_passes_through_a_run_of_frames_at_a_time(tmp_path, rng):
-    pixels = rng.integers(0, 256, (7, 2, 9, 11), np.uint8)
-    tifffile.imwrite(tmp_path / "a.tif", pixels, imagej=True, metadata={"axes": "TCYX"})
-    sizes = []
-    with (
-        open_tiff(tmp_path / "a.tif", MAX_PIXELS) as (section,),
-        (tmp_path / "b.tif").open("w+b") as file,
-    ):
-
-        def runs():
-            for start in range(0, 7, 3):
-                sizes.append(file.tell())
-                yield as_stack(section.frames(start, 3), ImageOptions())
-
-        writer.write_tiff(file, [writer.FrameRuns(7, pixels.nbytes, runs(), section.metadata)])
-    assert (
-        np.diff(sizes).min() >= pixels[:3].nbytes
-    )  # each run was written before the next was read
-    assert_array_equal(tifffile.imread(tmp_path / "b.tif"), pixels)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import imgpca
-from imgpca.options import AXES
+from imgpca.codec.header import AXES
 
 DTYPES = [bool, np.uint8, np.int16, ">u2", np.uint32, np.float16, np.float32, np.float64]
 
@@ -85,14 +85,13 @@ def test_axes_and_mode_follow_from_the_shape(shape, options, axes, mode):
 @pytest.mark.parametrize(
     "image, options, message",
     [
-        (np.zeros((9, 9, 9)), {}, "set axes to YXC or CYX or NYX"),
+        (np.zeros((9, 9, 9)), {}, "YXC, CYX or NYX"),
         (np.zeros((9, 9)), {"axes": "YXC"}, "does not fit"),
-        (np.zeros((9, 9, 9)), {"channel_axis": 1}, "does not fit"),
-        (np.zeros(9), {}, "2 to 4 dimensions"),
+        (np.zeros((9, 9, 9)), {"channel_axis": 3}, "does not fit"),
+        (np.zeros(9), {}, "2 to 6 dimensions"),
         (np.zeros((0, 9)), {}, "no pixels"),
         (np.zeros((9, 9), complex), {}, "complex128"),
-        (np.ma.zeros((9, 9)), {}, "mask"),
-        ("photo.png", {}, "imgpca.read"),
+        (b"P5", {}, "io.BytesIO"),
         ([np.zeros((9, 9)), np.zeros((9, 8))], {}, "image 0 is 9x9.*image 1 is 8x9"),
     ],
 )

@@ -2,7 +2,7 @@
 
     mkdir corpus
     NUMBA_DISABLE_JIT=1 python -m tools.fuzz corpus -max_total_time=600
-    NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(mktemp -d) python -m tools.fuzz corpus -runs=100000
+    NUMBA_BOUNDSCHECK=1 python -m tools.fuzz corpus -runs=100000
 
 The first run sees the coverage of the uncompiled kernels. The second replays what it found, and
 goes on, in the compiled ones. An input is a file without its checksum, which is added here.
@@ -23,8 +23,8 @@ with atheris.instrument_imports(include=["imgpca"]):
     import imgpca
     import imgpca.codec.blocks.adaptive_decoder
     import imgpca.codec.decoder
-    import imgpca.codec.model_decoder
     import imgpca.codec.side_chunks
+    import imgpca.codec.top_k.top_k_decoder
 
 GOLDEN = Path(__file__).parents[1] / "tests" / "golden"
 MODEL = imgpca.Model.load(GOLDEN / "model-1.npz")

@@ -14,10 +14,6 @@ from unittest.mock import patch
 import numpy as np
 
 import imgpca
-from imgpca.codec import container
-from imgpca.codec.encoder import encode_part, opening_chunks
-from imgpca.image.stack import Stack
-from imgpca.options import CompressOptions
 
 ROOT = Path(__file__).parents[1]
 GOLDEN = ROOT / "tests" / "golden"
@@ -78,11 +74,13 @@ def files(model: imgpca.Model) -> Iterator[tuple[str, bytes]]:
     holed[:4, :9, :3], holed[9, 9, 1], holed[12:, 3, 2] = np.nan, -np.inf, -9999
     yield "gaps-and-alpha", packed(holed, psnr=30, nodata=-9999, mode="adaptive")
     yield "nodata", packed(digits[0] // 8, psnr=42, nodata=1, mode="adaptive")
-    runs = Stack(digits[:3, ..., None], "NYX"), Stack(digits[3:, ..., None], "NYX")
-    chunks = opening_chunks(runs[0], 4, "pixel", [])
-    for run, mode in zip(runs, ("pixel", "adaptive"), strict=True):
-        chunks += encode_part(run, CompressOptions(psnr=25, mode=mode), 255, 0).part.chunks()
-    yield "parts", container.pack(chunks)
+    film = np.stack([photo[n : n + 20, :30, :2] for n in range(6)]).reshape(3, 2, 20, 30, 2)
+    yield "own-axes", packed(film.transpose(0, 4, 1, 3, 2), psnr=30, axes="ZCTXY")
+    yield "masked", packed(np.ma.masked_greater(np.dstack([small, small[..., 0]]), 200), psnr=30)
+    with patch.multiple("imgpca.limits", HELD_BYTES=0, CHUNK_VALUES=2**11):
+        with patch("imgpca.codec.tiles.USUAL_AREA", 64**2):
+            yield "grid", packed(np.stack([gray, gray[::-1]]), psnr=24, axes="TYX")
+        yield "parts", packed(np.tile(digits, (2, 1, 1)), psnr=25, axes="NYX")
 
 
 def main() -> None:

@@ -1,1 +1,1 @@
-"""The public functions: they take any input, check it once, do the job and report."""
+"""The public functions. Each checks its options, opens its input, and calls the job's plan."""

@@ -1,9 +1,9 @@
-"""Measure an image against its reference."""
+"""`compare`."""
 
-from imgpca.arrays import Mask
-from imgpca.image.stack import ImageLike, Stack, as_stack, require_same_shape
-from imgpca.metrics import Comparison, default_peak, measure
+from imgpca.io.sources import ImageLike, as_source
+from imgpca.limits import MAX_PIXELS
 from imgpca.options import ImageOptions
+from imgpca.pipeline.metrics import Comparison, compare_sources, peak_of
 
 
 def compare(
@@ -15,11 +15,25 @@ def compare(
     channel_axis: int | None = None,
     alpha: bool | None = None,
     nodata: float | None = None,
+    max_pixels: int = MAX_PIXELS,
 ) -> Comparison:
-    """PSNR, SSIM and the errors of `image` against `reference`.
+    """Measure an image against its reference, a chunk at a time.
 
-    `peak` defaults to 255 for a uint8 reference, and otherwise to its largest magnitude. Alpha,
-    and pixels that are missing on either side, are left out.
+    Alpha, and pixels that are missing on either side, are left out.
+
+    Parameters
+    ----------
+    reference, image : image
+        Anything that `denoise` takes, of one size.
+    peak : float, optional
+        The value that PSNR and SSIM are relative to. By default it is 255 for a uint8 reference,
+        and otherwise its largest magnitude.
+    axes, channel_axis, alpha, nodata, max_pixels
+        As in `denoise`.
+
+    Returns
+    -------
+    Comparison
 
     Examples
     --------
@@ -29,23 +43,6 @@ def compare(
     >>> result.mse, result.psnr
     (65025.0, 0.0)
     """
-    options = ImageOptions(
-        axes=axes, channel_axis=channel_axis, alpha=alpha, nodata=nodata, peak=peak
-    )
-    return compare_stacks(as_stack(reference, options), as_stack(image, options), peak)
-
-
-def compare_stacks(reference: Stack, image: Stack, peak: float | None) -> Comparison:
-    require_same_shape(reference, image)
-    missing = either_missing(reference, image)
-    return measure(reference.pixels, image.pixels, peak_of(reference, peak), missing)
-
-
-def either_missing(first: Stack, second: Stack) -> Mask | None:
-    if first.missing is None or second.missing is None:
-        return second.missing if first.missing is None else first.missing
-    return first.missing | second.missing
-
-
-def peak_of(reference: Stack, given: float | None) -> float:
-    return float(given or default_peak(reference.pixels, reference.missing))
+    options = ImageOptions.of(locals())
+    clean = as_source(reference, options)
+    return compare_sources(clean, as_source(image, options), peak_of(clean, peak))

@@ -1,54 +1,56 @@
 """`compress`, `decompress` and `info`."""
 
+import io
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, overload
 
-import numpy as np
-
-from imgpca.api.comparison import compare_stacks, peak_of
+from imgpca.api.files import save_and_warn
 from imgpca.arrays import Array, Floats
-from imgpca.codec import container
-from imgpca.codec.decoder import Packed
-from imgpca.codec.metadata import Member
-from imgpca.codec.parts import CODERS
-from imgpca.errors import FormatError, InputError
-from imgpca.image.picture import Metadata
-from imgpca.image.spec import ORDER
-from imgpca.image.stack import ImageLike, Stack, as_picture, as_stack
-from imgpca.limits import MAX_PIXELS, check_pixels
+from imgpca.codec.decoder import Info, only_section, open_packed
+from imgpca.errors import FormatError, OptionError
+from imgpca.io.capabilities import omission_notes, require_fit
+from imgpca.io.opening import LazyImage, Request, open_images
+from imgpca.io.registry import PACKED
+from imgpca.io.saving import format_for
+from imgpca.io.sources import ImageLike, as_source
+from imgpca.job_options import CompressOptions, JobOptions
+from imgpca.limits import MAX_PIXELS, check_pixels, count_pixels
+from imgpca.locations import FileLike, as_location, is_path, scratch_folder, writing
 from imgpca.models.model import Model
-from imgpca.options import CompressOptions, JobOptions
-from imgpca.runtime.blas import single_threaded_blas
-
-NO_PCA: dict[str, Any] = {
-    "k": None,
-    "n_components": None,
-    "variance_kept": None,
-    "variances": np.zeros(0),
-    "value_ratio": None,
-}
+from imgpca.pipeline.run import stored
+from imgpca.runtime.threads import thread_budget
 
 
 @dataclass(frozen=True, eq=False)
 class CompressReport:
-    """The bytes of an `.ipca` file, and what they cost. Errors come from decoding them.
+    """An `.ipca` file, and what it cost. Errors come from decoding it.
 
     Attributes
     ----------
-    data : the file's bytes.
-    image : the array that `decompress` gives for them.
-    mode : the mode that was used.
-    ratio, bits_per_pixel : raw pixel bytes over the file's, and the file's bits for each pixel.
-    model_bytes : the size of the stored model, if one was used. `ratio` leaves it out.
-    k, n_components, variance_kept, variances, value_ratio : as in `DenoiseReport`. In mode
-        "adaptive", `k` is the mean number of scores for 64 values; mode "pixel" has no PCA.
-    psnr, ssim, rmse, max_error, peak : as from `compare`.
+    data : bytes
+        The file; empty where it was written to a path.
+    image : array or LazyImage
+        What `decompress` gives for it; for a path, what `imgpca.open` gives.
+    mode : str
+        The mode that was used.
+    nbytes : int
+        The size of the file.
+    ratio, bits_per_pixel : float
+        Raw pixel bytes over the file's, and the file's bits for each pixel.
+    model_bytes : int or None
+        The size of the stored model, if one was used. `ratio` leaves it out.
+    k, n_components, variance_kept, variances, value_ratio
+        As in `DenoiseReport`. In mode "adaptive", `k` is the mean number of scores for 64 values;
+        mode "pixel" has no PCA.
+    psnr, ssim, rmse, max_error, peak
+        As from `compare`.
+    notes : tuple of str
+        Sentences worth knowing, such as what of the source file is not carried over.
     """
 
     data: bytes = field(repr=False)
-    image: Array = field(repr=False)
+    image: Any = field(repr=False)
     mode: str
     ratio: float
     bits_per_pixel: float
@@ -63,33 +65,14 @@ class CompressReport:
     rmse: float
     max_error: float
     peak: float
-
-
-@dataclass(frozen=True)
-class Info:
-    """What an `.ipca` file holds. `model` is the id of the model that it needs, if any.
-
-    `names` lists the files in an archive.
-    """
-
-    version: int
-    codec: str
-    mode: str
-    k: int | None
-    model: str | None
-    shape: tuple[int, ...]
-    axes: str
-    dtype: str
-    alpha: bool
-    nodata: float | None
-    bytes: int
-    ratio: float
-    names: tuple[str, ...]
+    nbytes: int = 0
+    notes: tuple[str, ...] = ()
 
 
 def compress(
     image: ImageLike,
     *,
+    out: FileLike | None = None,
     psnr: float | None = None,
     ratio: float | None = None,
     max_bytes: int | None = None,
@@ -105,24 +88,51 @@ def compress(
     channel_axis: int | None = None,
     alpha: bool | None = None,
     nodata: float | None = None,
+    max_pixels: int = MAX_PIXELS,
     workers: int | None = None,
 ) -> CompressReport:
-    """Compress an image, a set of images or a cube into the bytes of an `.ipca` file.
+    """Compress an image, a stack, a set of images or a cube into an `.ipca` file.
 
     Give at most one target. With none, the RMS error is 1% of the range that the data uses,
-    which is 40 dB for a full-range photo. Alpha, NaN and nodata are stored exactly.
+    which is 40 dB for a full-range photo. Alpha, NaN, nodata and a mask are stored exactly.
 
     Parameters
     ----------
-    k, keep_variance : store the top components, quantised at a cost of under 0.1 dB.
-    psnr : the least PSNR, in decibels relative to `peak`.
-    ratio, max_bytes : the least ratio of raw bytes to stored bytes, or the most bytes.
-    max_error : the most by which any value may change; 0 is lossless.
-    mode : "auto" takes "adaptive" for photos and sets and "spectral" for cubes, or "pixel" where
-        coding the values directly is smaller. "patch", "rows" and "image" are the textbook ways.
-    effort : "fast", "normal" or "best"; more time gives a smaller file.
-    model : a PCA from `fit`. Only the scores are stored, and `decompress` needs the same model.
-    patch_size, axes, channel_axis, alpha, nodata, workers : as in `denoise`.
+    image : image
+        Anything that `denoise` takes.
+    out : path or buffer, optional
+        Write the file there. With a path, a large image is never held whole.
+    psnr : float, optional
+        The least PSNR, in decibels relative to `peak`.
+    ratio : float, optional
+        The least ratio of raw bytes to stored bytes.
+    max_bytes : int, optional
+        The most bytes.
+    max_error : float, optional
+        The most by which any value may change; 0 is lossless.
+    peak : float, optional
+        As in `compare`.
+    mode : {"auto", "adaptive", "spectral", "pixel", "patch", "rows", "image"}
+        "auto" takes "adaptive" for photos and sets and "spectral" for cubes, or "pixel" where
+        coding the values directly is smaller. The last three are the textbook ways.
+    effort : {"fast", "normal", "best"}
+        More time gives a smaller file.
+    k, keep_variance : optional
+        Store the top components, as `denoise` chooses them, quantised at a cost of under 0.1 dB.
+    model : Model, optional
+        A PCA from `fit`. Only the scores are stored, and `decompress` needs the same model.
+    patch_size, axes, channel_axis, alpha, nodata, max_pixels, workers
+        As in `denoise`.
+
+    Returns
+    -------
+    CompressReport
+        Its `data` is the file.
+
+    Raises
+    ------
+    OptionError
+        If the target cannot be reached. The message has the nearest that can.
 
     Examples
     --------
@@ -132,101 +142,104 @@ def compress(
     >>> packed.ratio > 20, packed.psnr >= 45, decompress(packed.data).shape
     (True, True, (96, 128))
     """
-    options = CompressOptions(
-        psnr=psnr,
-        ratio=ratio,
-        max_bytes=max_bytes,
-        max_error=max_error,
-        peak=peak,
-        mode=mode,
-        effort=effort,
-        k=k,
-        keep_variance=keep_variance,
-        patch_size=patch_size,
-        model=model,
-        axes=axes,
-        channel_axis=channel_axis,
-        alpha=alpha,
-        nodata=nodata,
-        workers=workers,
-    )
-    picture = as_picture(image, options)
-    stack = as_stack(picture, options)
-    source = Member("", len(stack.pixels), picture.metadata)
-    return report_compression(stack, options, [] if source.metadata == Metadata() else [source])[1]
+    options = CompressOptions.of(locals())
+    from imgpca.codec.plan import Section, compress_sections
 
-
-def report_compression(
-    stack: Stack, options: CompressOptions, sources: Sequence[Member]
-) -> tuple[Stack, CompressReport]:
-    from imgpca.codec.encoder import encode_file
-
-    peak = peak_of(stack, options.peak)
-    with single_threaded_blas():
-        data, encoded = encode_file(stack, options, peak, sources)
-    decoded = Packed(data).decode(options.workers, options.model)
-    quality = compare_stacks(stack, decoded, peak)
-    return decoded, CompressReport(
+    source, to_path = as_source(image, options), is_path(out)
+    if to_path and format_for(out, None, source) is not PACKED:
+        raise OptionError(f"out={out} has the wrong extension; use {PACKED.suffixes}")
+    with thread_budget(workers), writing(io.BytesIO() if out is None else out) as file:
+        sections = [Section.of(source)]
+        (done,) = compress_sections(file, sections, options, scratch_folder(out), not to_path)
+        data = file.getvalue() if isinstance(file, io.BytesIO) else b""
+    quality = {name: value for name, value in vars(done.quality).items() if name != "mse"}
+    return CompressReport(
         data=data,
-        image=decoded.to_array(),
-        mode=encoded.mode,
-        ratio=stack.nbytes / len(data),
-        bits_per_pixel=8 * len(data) / math.prod(stack.pixels.shape[:3]),
-        model_bytes=None if options.model is None else options.model.nbytes,
-        psnr=quality.psnr,
-        ssim=quality.ssim,
-        rmse=quality.rmse,
-        max_error=quality.max_error,
-        peak=peak,
-        **(NO_PCA if encoded.spectrum is None else vars(encoded.spectrum)),
+        image=done.decoded.array
+        if done.decoded
+        else open_images(as_location(out), Request(max_pixels, model))[0],
+        nbytes=done.size,
+        ratio=source.spec.nbytes / done.size,
+        bits_per_pixel=8 * done.size / math.prod(source.spec.nyxc[:3]),
+        model_bytes=None if model is None else model.nbytes,
+        notes=tuple(omission_notes(source.metadata)),
+        **done.components(),
+        **quality,
     )
 
 
+@overload
 def decompress(
-    data: bytes,
+    data: bytes | FileLike,
     *,
+    out: None = None,
+    model: Model | None = None,
+    max_pixels: int = ...,
+    workers: int | None = None,
+) -> Array: ...
+@overload
+def decompress(
+    data: bytes | FileLike,
+    *,
+    out: FileLike,
+    model: Model | None = None,
+    max_pixels: int = ...,
+    workers: int | None = None,
+) -> LazyImage: ...
+def decompress(
+    data: bytes | FileLike,
+    *,
+    out: FileLike | None = None,
     model: Model | None = None,
     max_pixels: int = MAX_PIXELS,
     workers: int | None = None,
-) -> Array:
-    """The array that the bytes of an `.ipca` file hold.
+) -> Array | LazyImage:
+    """Decode an `.ipca` file.
 
-    Raises `FormatError` for any other bytes, and for a file of more than `max_pixels` pixels.
-    A file that was compressed with a `model` needs that model.
+    Parameters
+    ----------
+    data : bytes, path or buffer
+        The file.
+    out : path or buffer, optional
+        Write the image there with its metadata, in the format that the extension names. A large
+        one is then never held whole.
+    model : Model, optional
+        The one that the file was compressed with, if any.
+    max_pixels, workers
+        As in `denoise`.
+
+    Returns
+    -------
+    array or LazyImage
+        The array that was compressed. With `out`, the new file as `imgpca.open` gives it.
+
+    Raises
+    ------
+    FormatError
+        For any other file, a damaged one, and one that needs more than `max_pixels` in memory.
     """
-    packed = _open(data)
-    check_pixels(packed.header.shape, max_pixels, FormatError)
-    options = JobOptions(model=model, workers=workers)
-    return packed.decode(options.workers, options.model).to_array()
+    JobOptions.of(locals())
+    packed = only_section(open_packed(as_location(data), model, clips=out is not None))
+    source = packed.to_source(max_pixels, FormatError)
+    with thread_budget(workers):
+        if out is None:
+            check_pixels(count_pixels(source.spec.nyxc), max_pixels, FormatError)
+            return stored(source, packed.grid, None).to_array()
+        require_fit([source], format_for(out, None, source))
+        written = save_and_warn(out, [stored(source, packed.grid, scratch_folder(out))])
+    return open_images(written, Request(max_pixels))[0]
 
 
-def info(data: bytes) -> Info:
-    """Describe the bytes of an `.ipca` file, checking their checksum but decoding no pixels."""
-    packed = _open(data)
-    head = packed.header
-    lengths = dict(zip(ORDER, head.shape, strict=True))
-    lengths["C"] += head.alpha
-    return Info(
-        version=container.VERSION,
-        codec=CODERS[packed.parts[0].coded.tag],
-        mode=head.mode,
-        k=None if head.mode == "adaptive" else packed.parts[0].k,
-        model=packed.parts[0].model_id,
-        shape=tuple(lengths[axis] for axis in head.axes),
-        axes=head.axes,
-        dtype=head.dtype.name,
-        alpha=head.alpha,
-        nodata=head.nodata,
-        bytes=len(data),
-        ratio=math.prod(lengths.values()) * head.dtype.itemsize / len(data),
-        names=tuple(member.name for member in packed.members if member.name),
-    )
+def info(data: bytes | FileLike) -> Info:
+    """Describe an `.ipca` file, checking its checksum but decoding no pixels.
 
+    Parameters
+    ----------
+    data : bytes, path or buffer
+        The file.
 
-def _open(data: object) -> Packed:
-    if not isinstance(data, bytes | bytearray | memoryview):
-        raise InputError(
-            f"a {type(data).__name__} is not the bytes of a file; pass compress(...).data, or "
-            "open a path with imgpca.read"
-        )
-    return Packed(bytes(data))
+    Returns
+    -------
+    Info
+    """
+    return only_section(open_packed(as_location(data))).info()

@@ -1,76 +1,80 @@
-"""`denoise`, with and without its report."""
+"""`denoise`, with and without its report, and `estimate_noise`."""
 
-import math
-from dataclasses import dataclass, field, replace
-from typing import Any, cast, overload
+import warnings
+from dataclasses import replace
+from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
 from PIL import Image
 
-from imgpca.api.comparison import compare_stacks, either_missing, peak_of
-from imgpca.arrays import Array, Floats, to_dtype
-from imgpca.denoising.inspection import typical_variances
-from imgpca.denoising.plan import denoise_stack
-from imgpca.denoising.result import Denoised
-from imgpca.errors import OptionError
+from imgpca.api.files import save_and_warn
+from imgpca.arrays import Array
+from imgpca.denoising.noise_choice import estimate_stack_noise
+from imgpca.denoising.plan import denoise_lazily, denoise_source, in_time_order
+from imgpca.denoising.report import DenoiseReport, denoise_and_report
+from imgpca.errors import LossWarning
 from imgpca.image.picture import Picture
-from imgpca.image.stack import ImageLike, Stack, as_stack, require_same_shape
-from imgpca.metrics import mean_squared_error, psnr_of, variance
-from imgpca.models.fitting import Spectrum
+from imgpca.image.source import Source
+from imgpca.io.capabilities import require_fit
+from imgpca.io.opening import LazyImage, Request, open_images
+from imgpca.io.saving import format_for
+from imgpca.io.sources import ImageLike, Loaded, load, members_of, reference_source
+from imgpca.job_options import DenoiseOptions
+from imgpca.limits import MAX_PIXELS
+from imgpca.locations import FileLike, is_file_like, scratch_folder
+from imgpca.models.fitting import APPROXIMATE
 from imgpca.models.model import Model
 from imgpca.noise.model import NoiseModel
-from imgpca.options import DenoiseOptions
+from imgpca.options import ImageOptions
 from imgpca.pca.chunked import is_chunked
-from imgpca.runtime.blas import single_threaded_blas
+from imgpca.pipeline.run import sample
+from imgpca.runtime.threads import thread_budget
 
 
-@dataclass(frozen=True, eq=False)
-class DenoiseReport:
-    """A denoised image, and what was done to it.
+class DenoiseKeywords(TypedDict, total=False):
+    """The keywords of `denoise` but `out`, for type checkers."""
 
-    Attributes
-    ----------
-    image : the result, of the same kind as the input.
-    noisy : the array that was denoised: the input, with any noise that `add_noise` asked for.
-    mode : the mode that was used.
-    noise, sigma : the noise model as given or estimated, and its RMS.
-    k, n_components : the components kept, and how many there were. In adaptive mode k is a mean
-        over the groups. Both are None where there was no noise to remove.
-    variance_kept : their share of the variance; in adaptive mode, the result's over the input's.
-    variances : the variance along every component (of a typical group), for a scree plot.
-    value_ratio : the input's count of numbers over that of mean, basis and scores, for one PCA.
-    removed_rms : the RMS difference between `noisy` and `image`.
-    psnr, ssim, rmse, input_psnr : against the reference, if there is one.
-    peak : the value that PSNR and SSIM are relative to.
-    """
-
-    image: Any = field(repr=False)
-    noisy: Array = field(repr=False)
+    sigma: float | None
+    noise: NoiseModel | None
+    strength: float
+    effort: str
     mode: str
-    noise: NoiseModel = field(repr=False)
-    sigma: float
-    k: float | None
-    n_components: int | None
-    variance_kept: float
-    variances: Floats = field(repr=False)
-    value_ratio: float | None
-    removed_rms: float
-    peak: float
-    psnr: float | None = None
-    ssim: float | None = None
-    rmse: float | None = None
-    input_psnr: float | None = None
+    k: int | None
+    keep_variance: float | None
+    patch_size: int
+    model: Model | None
+    axes: str | None
+    channel_axis: int | None
+    alpha: bool | None
+    nodata: float | None
+    max_pixels: int
+    workers: int | None
+
+
+class ReportKeywords(DenoiseKeywords, total=False):
+    add_noise: float | None
+    seed: int
+    peak: float | None
 
 
 @overload
-def denoise(image: Picture, **options: Any) -> Picture: ...
+def denoise(
+    image: ImageLike, *, out: FileLike, **options: Unpack[DenoiseKeywords]
+) -> LazyImage: ...
 @overload
-def denoise(image: Image.Image, **options: Any) -> Image.Image: ...
+def denoise(  # type: ignore[overload-overlap]
+    image: Picture | LazyImage | FileLike, *, out: None = None, **options: Unpack[DenoiseKeywords]
+) -> Picture: ...
 @overload
-def denoise(image: ImageLike, **options: Any) -> Array: ...
-def denoise(  # type: ignore[misc]
+def denoise(  # type: ignore[overload-overlap]
+    image: Image.Image, *, out: None = None, **options: Unpack[DenoiseKeywords]
+) -> Image.Image: ...
+@overload
+def denoise(image: ImageLike, *, out: None = None, **options: Unpack[DenoiseKeywords]) -> Array: ...
+def denoise(
     image: ImageLike,
     *,
+    out: FileLike | None = None,
     sigma: float | None = None,
     noise: NoiseModel | None = None,
     strength: float = 1.0,
@@ -84,33 +88,65 @@ def denoise(  # type: ignore[misc]
     channel_axis: int | None = None,
     alpha: bool | None = None,
     nodata: float | None = None,
+    max_pixels: int = MAX_PIXELS,
     workers: int | None = None,
-) -> Array | Picture | Image.Image:
-    """Remove noise from an image, a set of images or a cube.
+) -> Any:
+    """Remove noise from an image, a stack, a set of images or a cube.
 
     The result has the input's shape, dtype and units. Integers are rounded and clipped; floats
-    are not. Alpha, NaN and nodata come back as they were.
+    are not. Alpha, NaN, nodata and masked values come back as they were.
 
     Parameters
     ----------
-    image : an array, a list of images, a `Picture` or a Pillow image. A Dask array gives a lazy
-        one, whose chunks share one noise model.
-    sigma : the standard deviation of white noise, in the image's units. By default the noise
-        is estimated, whether it is white, grows with the signal or is spatially correlated.
-    noise : a model from `estimate_noise`, to treat several frames alike.
-    strength : a factor on the noise. Below 1 keeps more grain; above 1 smooths more.
-    effort : "fast", "normal" or "best"; each takes several times as long as the one before.
-    mode : "adaptive" makes a PCA for each group of similar patches. "patch", "rows", "image" and
-        "spectral" make one PCA of such samples. "auto" is "spectral" above four channels, and
-        otherwise "adaptive".
-    k, keep_variance : rebuild from the top k components, or from the fewest that hold this share
-        of the variance. Without them, the components above the noise are kept.
-    patch_size : the side of a patch in mode "patch".
-    model : a PCA from `fit`, to use in place of the image's own. It brings its mode.
-    axes, channel_axis : what the axes are, such as "NYX", where the shape does not tell.
-    alpha : whether the last channel is opacity. By default it is when there are four.
-    nodata : a value that marks missing pixels.
-    workers : threads to use, by default one for each core. The result does not depend on it.
+    image : array, Picture, LazyImage, Pillow image, path, buffer, or a list of these
+        Arrays may be masked, or be those of Zarr, h5py or Dask. A folder is a list of its files.
+    out : path or buffer, optional
+        Write the result there, in the format that its extension names. A large image then passes
+        through in chunks, and is never held whole.
+    sigma : float, optional
+        The standard deviation of white noise, in the image's units. By default the noise is
+        estimated, whether it is white, grows with the signal or is spatially correlated.
+    noise : NoiseModel, optional
+        From `estimate_noise`, to treat several images alike.
+    strength : float
+        A factor on the noise. Below 1 keeps more grain; above 1 smooths more.
+    effort : {"fast", "normal", "best"}
+        Each takes several times as long as the one before.
+    mode : {"auto", "adaptive", "patch", "rows", "image", "spectral"}
+        "adaptive" makes a PCA for each group of similar patches. The last four make one PCA of
+        such samples. "auto" is "spectral" above four channels, and otherwise "adaptive".
+    k : int, optional
+        Rebuild from the top k components. By default those above the noise are kept.
+    keep_variance : float, optional
+        Rebuild from the fewest components that hold this share of the variance.
+    patch_size : int
+        The side of a patch in mode "patch".
+    model : Model, optional
+        A PCA from `fit`, to use in place of the image's own. It brings its mode.
+    axes : str, optional
+        What the axes are, where neither the file nor the shape tells: Y and X (or H and W) with
+        any of N (images), T (time), Z (depth) and C (channels), in the array's order.
+    channel_axis : int, optional
+        Where the channels are, in place of `axes`. For a list, where they are in each image.
+    alpha : bool, optional
+        Whether the last channel is opacity. By default it is when there are four.
+    nodata : float, optional
+        A value that marks missing pixels.
+    max_pixels : int
+        The most pixels of a file or a lazy array to hold at once.
+    workers : int, optional
+        Threads to use, by default one for each core. The result does not depend on it.
+
+    Returns
+    -------
+    array, Picture, Pillow image or LazyImage
+        The kind that was given: a Dask array is lazy too, a file gives a `Picture`, and any other
+        array or a list gives a numpy array. With `out`, the new file as `imgpca.open` gives it.
+
+    Raises
+    ------
+    InputError, OptionError
+        If the image cannot be used as given, or an option is out of range.
 
     Examples
     --------
@@ -119,130 +155,111 @@ def denoise(  # type: ignore[misc]
     >>> bool((denoise(noisy, mode="rows", k=1) - clean).std() < 0.5)
     True
     """
-    options = DenoiseOptions(
-        sigma=sigma,
-        noise=noise,
-        strength=strength,
-        effort=effort,
-        mode=mode,
-        k=k,
-        keep_variance=keep_variance,
-        patch_size=patch_size,
-        model=model,
-        axes=axes,
-        channel_axis=channel_axis,
-        alpha=alpha,
-        nodata=nodata,
-        workers=workers,
-    )
-    if is_chunked(image):
-        from imgpca.api.lazy import denoise_lazily
-
-        return cast(Array, denoise_lazily(image, options))
-    stack = as_stack(image, options)
-    return _like(image, stack.with_pixels(_denoise_stack(stack, options)[1].pixels))
+    options = DenoiseOptions.of(locals())
+    with thread_budget(workers):
+        loaded = _load_for(image, options, out)
+        if is_chunked(loaded.source.array) and out is None:
+            lazy = denoise_lazily(loaded.source, options)
+            return replace(image, pixels=lazy) if isinstance(image, Picture) else lazy
+        done = denoise_source(loaded.source, options, scratch_folder(out))
+        if done.plan.approximate:
+            warnings.warn(APPROXIMATE, LossWarning, stacklevel=2)
+        return _delivered(image, loaded, done.result, out)
 
 
 def denoise_with_report(
-    image: ImageLike, *, reference: ImageLike | None = None, **options: Any
+    image: ImageLike,
+    *,
+    reference: ImageLike | None = None,
+    out: FileLike | None = None,
+    **options: Unpack[ReportKeywords],
 ) -> DenoiseReport:
     """Denoise, and report what was found and what was gained.
 
-    It takes every keyword of `denoise`, and these.
+    Parameters
+    ----------
+    image, out
+        As in `denoise`, but a Dask array is computed.
+    reference : image, optional
+        The clean image, to measure the result against.
+    add_noise : float, optional
+        Make an experiment of a clean `image`: add white noise of this standard deviation, denoise
+        that, and measure against `image`.
+    seed : int
+        Of that noise.
+    peak : float, optional
+        The value that PSNR and SSIM are relative to, as in `compare`.
+    **options
+        Any other keyword of `denoise`.
+
+    Returns
+    -------
+    DenoiseReport
+    """
+    checked = DenoiseOptions(**options)
+    with thread_budget(checked.workers):
+        loaded = _load_for(image, checked, out)
+        clean = None if reference is None else reference_source(reference, loaded.source, checked)
+        done, report = denoise_and_report(loaded.source, clean, checked, scratch_folder(out))
+        noisy = done.noisy.to_array() if out is None or done.noisy.is_small else report.noisy
+        return replace(report, image=_delivered(image, loaded, done.result, out), noisy=noisy)
+
+
+def estimate_noise(
+    image: ImageLike,
+    *,
+    axes: str | None = None,
+    channel_axis: int | None = None,
+    alpha: bool | None = None,
+    nodata: float | None = None,
+) -> NoiseModel:
+    """Find the noise in an image, stack or cube, as `denoise` does when it is not told.
+
+    It tells white noise, noise that grows with the signal, and the spatially correlated noise of
+    cameras from each other and from texture. Of a large input it reads only a sample.
 
     Parameters
     ----------
-    reference : the clean image, to measure the result against.
-    add_noise, seed : make an experiment of a clean `image`: add seeded white noise of this
-        standard deviation, denoise that, and measure against `image`.
-    peak : the value that PSNR and SSIM are relative to, as in `compare`.
+    image, axes, channel_axis, alpha, nodata
+        As in `denoise`.
+
+    Returns
+    -------
+    NoiseModel
+        Pass it to `denoise` as `noise` to treat other images alike.
+
+    Examples
+    --------
+    >>> model = estimate_noise(np.random.default_rng(0).normal(100, 5, (200, 200)))
+    >>> model.kind, round(model.sigma)
+    ('white', 5)
     """
-    checked = DenoiseOptions(**options)
-    stack = as_stack(image, checked)
-    clean = None
-    if reference is not None:
-        same_axes = replace(checked, axes=stack.axes, channel_axis=None)
-        clean = as_stack(reference, checked if isinstance(reference, Picture) else same_axes)
-    _, result, report = report_denoising(stack, clean, checked)
-    return replace(report, image=_like(image, result))
+    options = ImageOptions.of(locals())
+    with thread_budget(None):
+        return estimate_stack_noise(sample(in_time_order(load(image, options).source)))
 
 
-def report_denoising(
-    stack: Stack, clean: Stack | None, options: DenoiseOptions
-) -> tuple[Stack, Stack, DenoiseReport]:
-    """The stack that was denoised, the result, and the report."""
-    noisy = stack
-    if options.add_noise is not None:
-        if clean is not None:
-            raise OptionError("add_noise and reference cannot be combined; give one of them")
-        clean, noisy = stack, with_noise(stack, options.add_noise, options.seed)
-    if clean is not None:
-        require_same_shape(clean, stack)
-    mode, denoised = _denoise_stack(noisy, options)
-    components = component_fields(denoised, noisy)  # before the gaps return to the pixels
-    result = stack.with_pixels(to_dtype(denoised.pixels, stack.pixels.dtype))
-    report = DenoiseReport(
-        image=result.to_array(),
-        noisy=noisy.to_array(),
-        mode=mode,
-        noise=denoised.noise,
-        sigma=denoised.noise.sigma,
-        removed_rms=math.sqrt(mean_squared_error(noisy.pixels, result.pixels, stack.missing)),
-        peak=peak_of(clean or stack, options.peak),
-        **components,
-    )
-    if clean is not None:
-        after = compare_stacks(clean, result, report.peak)
-        before = mean_squared_error(clean.pixels, noisy.pixels, either_missing(clean, noisy))
-        report = replace(
-            report,
-            psnr=after.psnr,
-            ssim=after.ssim,
-            rmse=after.rmse,
-            input_psnr=psnr_of(before, report.peak),
-        )
-    return noisy, result, report
+def _load_for(image: ImageLike, options: DenoiseOptions, out: FileLike | None) -> Loaded:
+    loaded = load(image, options)
+    if out is not None:  # before the work, not after it
+        require_fit(list(loaded.as_stated(loaded.source)), format_for(out, None, loaded.source))
+    return loaded
 
 
-def _denoise_stack(stack: Stack, options: DenoiseOptions) -> tuple[str, Denoised]:
-    with single_threaded_blas():
-        return denoise_stack(stack, options)
-
-
-def component_fields(denoised: Denoised, noisy: Stack) -> dict[str, Any]:
-    if isinstance(denoised.components, Spectrum):
-        return vars(denoised.components)
-    k, n_components = denoised.components or (None, None)
-    before = variance(noisy.pixels, noisy.missing)
-    together = np.s_[..., : 3 if denoised.noise.colour else 1]  # bands each have their own PCA
-    pair = noisy.filled[together], denoised.pixels[together]
-    return {
-        "k": k,
-        "n_components": n_components,
-        "variance_kept": variance(denoised.pixels, noisy.missing) / before if before else 1.0,
-        "variances": np.zeros(0) if k is None else typical_variances(*pair),
-        "value_ratio": None,
-    }
-
-
-def with_noise(stack: Stack, sigma: float, seed: int | np.random.Generator) -> Stack:
-    """Add noise that is neither rounded nor clipped, as published experiments do."""
-    noise = sigma * np.random.default_rng(seed).standard_normal(stack.pixels.shape)
-    dtype = np.result_type(stack.pixels.dtype, np.float32)
-    return stack.with_pixels((stack.pixels + noise).astype(dtype))
-
-
-def _like(image: ImageLike, result: Stack) -> Array | Picture | Image.Image:
-    if isinstance(image, Picture):
-        white = image.metadata.max_value
-        if white is not None and image.pixels.max() <= white:
-            result = result.clipped(white)
-        return replace(image, pixels=result.to_array())
+def _delivered(image: Any, loaded: Loaded, result: Source, out: FileLike | None) -> Any:
+    """The result in the file `out`, or else in the kind of object that `image` is."""
+    if out is not None:
+        written = save_and_warn(out, list(loaded.as_stated(result)), stacklevel=4)
+        return open_images(written, Request(result.max_pixels or MAX_PIXELS))[0]
     pixels = result.to_array()
+    if isinstance(image, Picture | LazyImage) or (is_file_like(image) and not members_of(image)):
+        return replace(loaded.stated[0], pixels=pixels)
     if isinstance(image, Image.Image):
         converted = Image.fromarray(pixels)
         if image.mode not in ("P", "PA") and len(image.getbands()) == len(converted.getbands()) > 1:
             converted = Image.frombytes(image.mode, image.size, pixels.tobytes())  # CMYK, LAB
         converted.info = {key: image.info[key] for key in image.info.keys() - {"transparency"}}
         return converted
+    if result.spec.masked and hasattr(image, "fill_value"):
+        return np.ma.masked_array(pixels, fill_value=image.fill_value)
     return pixels

@@ -1,13 +1,13 @@
-"""`fit`."""
+"""`fit` and `analyze`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 
-from imgpca.api.series import Images, parts_of
 from imgpca.limits import MAX_PIXELS
-from imgpca.models.model import Model, model_of
-from imgpca.models.series import Part, fit_series
+from imgpca.models.analysis import Analysis, analyze_data_set
+from imgpca.models.dataset import DataSet, Images, detached, items_of
+from imgpca.models.model import Model, fit_model
 from imgpca.options import FitOptions
-from imgpca.runtime.blas import single_threaded_blas
+from imgpca.runtime.threads import thread_budget
 
 
 def fit(
@@ -26,17 +26,25 @@ def fit(
 ) -> Model:
     """Fit one PCA to any number of images, to apply it to others in the same units.
 
-    Images are taken one at a time, so memory does not grow with their number.
+    They pass by a chunk at a time, so memory grows neither with their number nor their size.
 
     Parameters
     ----------
-    images : an image, a stack, a file or folder, or any iterable of these, such as a generator.
-    mode : what one sample is. "auto" is "image" for a set or stack, "spectral" above four
-        channels, and otherwise "patch". In mode "patch" the images may differ in size.
-    k, keep_variance : keep the top k components, or the fewest that hold this share of the
-        variance. By default all are kept.
-    max_pixels : as in `read`.
-    patch_size, axes, channel_axis, alpha, nodata, workers : as in `denoise`.
+    images : image, or iterable of images
+        Anything that `denoise` takes, such as a file or a folder, or a generator of such.
+    mode : {"auto", "patch", "rows", "image", "spectral"}
+        What one sample is. "auto" is "image" for a set or stack, "spectral" above four channels,
+        and otherwise "patch". In mode "patch" the images may differ in size.
+    k : int, optional
+        Keep the top k components. By default all are kept.
+    keep_variance : float, optional
+        Keep the fewest components that hold this share of the variance.
+    patch_size, axes, channel_axis, alpha, nodata, max_pixels, workers
+        As in `denoise`.
+
+    Returns
+    -------
+    Model
 
     Examples
     --------
@@ -50,21 +58,58 @@ def fit(
     >>> bool((imgpca.denoise(noisy, model=model, k=1) - 20 * ramp).std() < 1)
     True
     """
-    options = FitOptions(
-        mode=mode,
-        k=k,
-        keep_variance=keep_variance,
-        patch_size=patch_size,
-        axes=axes,
-        channel_axis=channel_axis,
-        alpha=alpha,
-        nodata=nodata,
-        max_pixels=max_pixels,
-        workers=workers,
-    )
-    return fit_parts(parts_of(images, options), options)
+    options = FitOptions.of(locals())
+    with thread_budget(workers):
+        return fit_model(DataSet(items_of(images), options))
 
 
-def fit_parts(parts: Iterable[Part], options: FitOptions) -> Model:
-    with single_threaded_blas():
-        return model_of(fit_series(parts, options), options)
+def analyze(
+    images: Images,
+    *,
+    mode: str = "auto",
+    standardize: bool = False,
+    k: int | None = None,
+    keep_variance: float | None = None,
+    patch_size: int = 8,
+    peak: float | None = None,
+    axes: str | None = None,
+    channel_axis: int | None = None,
+    alpha: bool | None = None,
+    nodata: float | None = None,
+    max_pixels: int = MAX_PIXELS,
+    workers: int | None = None,
+) -> Analysis:
+    """Look at the PCA of an image, a set or a cube, and suggest how many components to keep.
+
+    Parameters
+    ----------
+    images : image, or iterable of images
+        As in `fit`. They are gone through twice, so what an iterator gives is held; files and
+        folders are read twice instead.
+    standardize : bool
+        Analyse the correlation matrix, as suits bands in different units.
+    k, keep_variance : optional
+        Take this count in place of the suggestion, and keep as many scores of each sample. By
+        default ten are kept.
+    peak : float, optional
+        As in `compare`.
+    mode, patch_size, axes, channel_axis, alpha, nodata, max_pixels, workers
+        As in `fit`.
+
+    Returns
+    -------
+    Analysis
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> cube = rng.random((40, 40, 3)) @ rng.random((3, 30)) + rng.normal(0, 0.01, (40, 40, 30))
+    >>> analysis = analyze(cube, mode="spectral")
+    >>> analysis.k, round(analysis.sigma, 3), analysis.scores.shape
+    (3, 0.01, (1600, 10))
+    """
+    options, items = FitOptions.of(locals()), items_of(images)
+    with thread_budget(workers):
+        held = list(map(detached, items) if isinstance(images, Iterator) else items)
+        return analyze_data_set(DataSet(held, options))

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from imgpca.arrays import Array
 from imgpca.errors import InputError
-from imgpca.image.spec import from_nyxc
-from imgpca.image.stack import ImageLike, as_stack
+from imgpca.image.spec import Spec
 from imgpca.image.windows import Windows, textbook_mode
+from imgpca.io.sources import ImageLike, as_source
 from imgpca.options import ImageOptions
 
 MAX_OVERLAPPING_BYTES = 2**29
@@ -25,6 +25,7 @@ class Layout:
     axes: str
     dtype: np.dtype[Any]
     _windows: Windows = field(repr=False)
+    _spec: Spec = field(repr=False)
 
     @property
     def matrix_shape(self) -> tuple[int, int]:
@@ -42,10 +43,24 @@ def to_vectors(
 ) -> tuple[Array, Layout]:
     """Turn an image into a matrix with one sample a row, in the image's dtype.
 
-    A sample is a patch, a row, a whole image or a pixel's spectrum, as `mode` says, with all
-    channels. Patches tile the image, repeating the border where they reach past it; with
-    `overlap` there is one at every position. Overlapping patches of more than 512 MiB are
-    refused: `iter_vectors` gives them in batches.
+    Parameters
+    ----------
+    image : image
+        Anything that `denoise` takes. Masked values are filled from their neighbours.
+    mode : {"auto", "patch", "rows", "image", "spectral"}
+        Whether a sample is a patch, a row, a whole image or a pixel's spectrum, as in `fit`. It
+        has all channels.
+    overlap : bool
+        Take a patch at every position; otherwise patches tile the image, repeating the border
+        where they reach past it. More than 512 MiB are refused: `iter_vectors` gives batches.
+    patch_size, axes, channel_axis
+        As in `denoise`.
+
+    Returns
+    -------
+    matrix : array
+    layout : Layout
+        For `from_vectors`.
 
     Examples
     --------
@@ -56,7 +71,7 @@ def to_vectors(
     >>> bool((from_vectors(matrix, layout) == image).all())
     True
     """
-    pixels, layout = _lay_out(image, mode, patch_size, overlap, axes, channel_axis)
+    pixels, layout = _lay_out(locals())
     size = layout._windows.n_samples * layout._windows.n_features * pixels.itemsize
     if layout._windows.overlap and size > MAX_OVERLAPPING_BYTES:
         raise InputError(
@@ -75,16 +90,38 @@ def iter_vectors(
     axes: str | None = None,
     channel_axis: int | None = None,
 ) -> tuple[Iterator[Array], Layout]:
-    """The rows of `to_vectors` in batches of about a million values, made as they are needed."""
-    pixels, layout = _lay_out(image, mode, patch_size, overlap, axes, channel_axis)
+    """Give the rows of `to_vectors` in batches of about a million values.
+
+    Parameters
+    ----------
+    image, mode, patch_size, overlap, axes, channel_axis
+        As in `to_vectors`.
+
+    Returns
+    -------
+    batches : iterator of array
+        Each is made when it is needed.
+    layout : Layout
+    """
+    pixels, layout = _lay_out(locals())
     windows = layout._windows
     return (windows.gather(pixels, block).copy() for block in windows.blocks()), layout
 
 
 def from_vectors(matrix: ArrayLike | Iterator[Array], layout: Layout) -> Array:
-    """The image for a matrix from `to_vectors`, or for an iterator over `iter_vectors`' batches.
+    """Turn a matrix back into its image. Overlapping patches are averaged.
 
-    Overlapping patches are averaged. The result has the original shape and dtype.
+    Parameters
+    ----------
+    matrix : array, or iterator of array
+        As `to_vectors` or `iter_vectors` gave it.
+    layout : Layout
+        From the same call.
+
+    Returns
+    -------
+    array
+        Of the original shape and dtype.
     """
     windows = layout._windows
     if not isinstance(matrix, Iterator):
@@ -95,7 +132,7 @@ def from_vectors(matrix: ArrayLike | Iterator[Array], layout: Layout) -> Array:
         return _checked(next(batches, ()), (rows.stop - rows.start, windows.n_features))
 
     pieces = (windows.scatter(next_batch(matrix, b.samples), b) for b in windows.blocks())
-    return from_nyxc(windows.assemble(pieces, layout.dtype), layout.axes)
+    return np.ascontiguousarray(layout._spec.unfold(windows.assemble(pieces, layout.dtype)))
 
 
 def _checked(samples: ArrayLike, shape: tuple[int, int]) -> Array:
@@ -105,18 +142,11 @@ def _checked(samples: ArrayLike, shape: tuple[int, int]) -> Array:
     return samples
 
 
-def _lay_out(
-    image: ImageLike,
-    mode: str,
-    patch_size: int,
-    overlap: bool,
-    axes: str | None,
-    channel_axis: int | None,
-) -> tuple[Array, Layout]:
-    options = ImageOptions(
-        mode=mode, patch_size=patch_size, axes=axes, channel_axis=channel_axis, alpha=False
-    )
-    stack = as_stack(image, options)
-    mode = textbook_mode(mode, stack.pixels.shape)
-    windows = Windows.for_mode(mode, stack.pixels.shape, patch_size, overlap)
-    return stack.pixels, Layout(mode, stack.axes, stack.pixels.dtype, windows)
+def _lay_out(arguments: dict[str, Any]) -> tuple[Array, Layout]:
+    options = ImageOptions.of(arguments, alpha=False)
+    source = as_source(arguments["image"], options)
+    spec, mode = source.spec, textbook_mode(options.mode, source.spec.nyxc)
+    windows = Windows.for_mode(mode, spec.nyxc, options.patch_size, arguments["overlap"])
+    stack = source.whole()
+    pixels = stack.filled if spec.masked else stack.pixels
+    return pixels, Layout(mode, spec.axes, spec.dtype, windows, spec)

@@ -1,61 +1,87 @@
-"""What `analyze` does with a file, or with a set of files."""
+"""What `fit`, `analyze` and `sweep` do with a file, or with a set of files."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
 
-from imgpca import plot
-from imgpca.api.analysis import report_analysis
-from imgpca.batch.destination import Destination
-from imgpca.batch.figures import write_figure
 from imgpca.batch.inputs import group_name
-from imgpca.batch.records import Record, fields_of, skipped
-from imgpca.batch.series import Series
+from imgpca.batch.loading import load_inputs, load_references
+from imgpca.batch.records import Record, failed, fields_of
 from imgpca.batch.tables import write_csv
-from imgpca.models.analysis import Analysis
-from imgpca.options import AnalyzeOptions
+from imgpca.batch.tasks import Task
+from imgpca.errors import InputError
+from imgpca.job_options import SweepOptions
+from imgpca.models.analysis import Analysis, analyze_data_set
+from imgpca.models.dataset import DataSet, Item
+from imgpca.models.model import fit_model
+from imgpca.options import FitOptions
 from imgpca.text import printable
 
-PLOTS: list[Callable[..., Figure]] = [plot.variance_ratios, plot.loadings, plot.scores, plot.ladder]
-ENDINGS = (*(f"{draw.__name__}.png" for draw in PLOTS), "variances.csv", "scores.csv")
+PLOTS = ("variance_ratios", "loadings", "scores", "ladder")
+ANALYSIS_ENDINGS = (*(f"{name}.png" for name in PLOTS), "variances.csv", "scores.csv")
+SWEEP_ENDINGS = ("sweep.csv", "sweep.png")
 FIELDS = ("mode", "k", "chosen_by", "variance_kept", "sigma", "noise_edge", "peak")
 
 
 @dataclass(frozen=True)
-class AnalyzeJob:
-    options: AnalyzeOptions
-    destination: Destination
+class DataSetJob:
+    """The set gets one record, and so does each of its files that cannot be read."""
 
-    def __call__(self, series: Series) -> Record:
-        name = group_name(series.group)
-        paths = [self.destination.claim(Path(f"{name}.{ending}")) for ending in ENDINGS]
-        *figures, variances, scores = paths
-        wanted = set(filter(self.destination.wants, paths))
-        if not wanted:
-            return skipped(scores.parent)
-        analysis = report_analysis(series.parts, self.options)
-        title = f"{printable(str(name))}: mode {analysis.mode}"
-        title += ", standardized" * self.options.standardize
-        for draw, path in zip(PLOTS, figures, strict=True):
-            if path in wanted:
-                write_figure(path, draw(analysis, title=title))
-        for write, path in ((_write_variances, variances), (_write_scores, scores)):
-            if path in wanted:
-                write(path, analysis)
-        return {
-            "output": str(scores.parent),
-            **fields_of(analysis, *FIELDS),
-            "files": series.count,
-            "n_samples": analysis.pca.n_samples_,
-            "n_components": len(analysis.variances),
-            "n_outliers": len(analysis.outliers),
-            "figures": list(map(str, figures)),
-            "tables": [str(variances), str(scores)],
-            "variance_ratios": analysis.variance_ratios.tolist(),
-        }
+    work: Callable[[Task, DataSet], Record]
+    options: FitOptions
+
+    def __call__(self, task: Task) -> list[Record]:
+        alone, failures = len(task.group) == 1, dict[str, Exception]()
+        items = [
+            Item.of_file(f.path, str(f.given or f.path), f.mirrored, alone) for f in task.group
+        ]
+        try:
+            record = self.work(task, DataSet(items, self.options, failures))
+            record["files"] = len(items) - len(failures)
+        except Exception as error:  # the files that failed are still named
+            record = failed(error)
+        return [record, *({"input": name, **failed(error)} for name, error in failures.items())]
+
+
+def fit_set(task: Task, data: DataSet) -> Record:
+    (model := fit_model(data)).save(task.outputs[0])
+    return {
+        "output": str(task.outputs[0]),
+        **fields_of(model, "mode", "k", "sigma"),
+        "n_samples": model.pca.n_samples_,
+        "variance_kept": min(float(model.pca.explained_variance_ratio_.sum()), 1),
+        "model": model.id,
+        "model_bytes": model.nbytes,
+    }
+
+
+def analyze_set(task: Task, data: DataSet) -> Record:
+    from imgpca import plot
+    from imgpca.batch.figures import write_figure
+
+    analysis, (*figures, variances, scores) = analyze_data_set(data), task.outputs
+    title = f"{printable(str(group_name(task.group)))}: mode {analysis.mode}"
+    title += ", standardized" if data.options.standardize else ""
+    for name, path, wanted in zip(PLOTS, figures, task.wanted, strict=False):
+        if wanted:
+            write_figure(path, partial(getattr(plot, name), analysis, title=title))
+    if task.wanted[-2]:
+        _write_variances(variances, analysis)
+    if task.wanted[-1]:
+        _write_scores(scores, analysis)
+    return {
+        "output": str(scores.parent),
+        **fields_of(analysis, *FIELDS),
+        "n_samples": analysis.pca.n_samples_,
+        "n_components": len(analysis.variances),
+        "n_outliers": len(analysis.outliers),
+        "figures": list(map(str, figures)),
+        "tables": [str(variances), str(scores)],
+        "variance_ratios": analysis.variance_ratios.tolist(),
+    }
 
 
 def _write_variances(path: Path, analysis: Analysis) -> None:
@@ -75,3 +101,29 @@ def _write_scores(path: Path, analysis: Analysis) -> None:
 
     numbered = (f"score_{number + 1}" for number in range(analysis.scores.shape[1]))
     write_csv(path, ("input", "group", "frame", "y", "x", "outlier", *numbered), rows())
+
+
+@dataclass(frozen=True)
+class SweepJob:
+    """A record for each k."""
+
+    options: SweepOptions
+
+    def __call__(self, task: Task) -> list[Record]:
+        from imgpca import plot
+        from imgpca.batch.figures import write_figure
+        from imgpca.sweeps import SweepRow, sweep_source
+
+        (table, figure), (images, *others) = task.outputs, load_inputs(task, self.options)
+        if others:
+            raise InputError("its pages differ in size or type; save them separately")
+        clean = load_references(task, [images], self.options)[0] if task.reference else None
+        sweep = sweep_source(images.source, clean, self.options, table.parent)
+        if task.wanted[0]:
+            write_csv(table, SweepRow._fields, sweep.rows)
+        if task.wanted[1]:
+            title = f"{printable(str(group_name(task.group)))}: mode {sweep.mode}"
+            write_figure(figure, partial(plot.sweep, sweep, title=title))
+        shared = fields_of(sweep, "mode", "input_psnr", "peak")
+        shared |= {"n_components": len(sweep.variance_ratios), "figure": str(figure)}
+        return [{"output": str(table), **row._asdict(), **shared} for row in sweep.rows]

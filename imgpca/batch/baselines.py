@@ -6,8 +6,8 @@ from functools import cache
 import numpy as np
 from imagecodecs import jpeg8_decode, jpeg8_encode
 
-from imgpca.api.comparison import compare_stacks
 from imgpca.image.stack import Stack
+from imgpca.pipeline.metrics import Errors
 
 LONGEST_SIDE = 65500
 QUALITIES = range(1, 101)
@@ -28,6 +28,6 @@ def jpeg_of_size(stack: Stack, size: int, peak: float) -> tuple[str, Stack] | No
     place = bisect.bisect(QUALITIES, size, key=size_at)
     quality = min(QUALITIES[max(place - 1, 0) : place + 1], key=lambda q: abs(size_at(q) - size))
     jpeg = stack.with_pixels(jpeg8_decode(saved(quality)).reshape(stack.pixels.shape))
-    measured = compare_stacks(stack, jpeg, peak)
+    measured = Errors.of(stack, jpeg, peak).comparison(peak)
     label = f"JPEG at quality {quality}: {size_at(quality):,} bytes\nPSNR {measured.psnr:.2f} dB"
     return label + ("" if measured.ssim is None else f", SSIM {measured.ssim:.3f}"), jpeg

@@ -1,11 +1,11 @@
-"""Send tasks to a dask.distributed cluster that shares this machine's file system."""
+"""Send files, or the chunks of one, to a Dask cluster that shares this machine's files."""
 
 import logging
 import os
 import pickle
 import warnings
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import partial
@@ -15,7 +15,10 @@ from typing import Any
 from imgpca.batch.records import Advance, failed
 from imgpca.batch.tasks import Done, Job, Task, carry_out
 from imgpca.errors import ImgpcaError, OptionError
+from imgpca.io.opening import has_at_most
+from imgpca.pipeline.run import spreading
 from imgpca.runtime.atomic import DraftSweeper
+from imgpca.runtime.threads import thread_budget
 
 try:
     import distributed
@@ -26,35 +29,43 @@ except ImportError as error:
 
 CONNECT_SECONDS = 5
 AHEAD = 4096  # enough for a large cluster, and few enough for its scheduler
+CHUNKS_AHEAD = 2  # for each of the cluster's threads; their results wait in this process
+LARGE_PIXELS = 2**26
 
 
 def on_cluster(
-    job: Job, tasks: Iterable[Task], address: str, workers: int | None, advance: Advance
-) -> Generator[Done, None, None]:
-    here = Path.cwd()
+    job: Job, tasks: Iterable[Task], count: int, workers: int | None, advance: Advance, address: str
+) -> Generator[tuple[Task, Done], None, None]:
+    """Each task goes to a worker whole. A large or only one is led from here, chunk by chunk."""
+    here, threads = Path.cwd(), workers or 1
     root = here / ".." / here.name  # a spelling that no path of the user's has
     pending: deque[tuple[Task, Any]] = deque()
     outputs: list[Path] = []
 
-    def finished(leave: int) -> Iterator[Done]:
+    def finished(leave: int) -> Iterator[tuple[Task, Done]]:
         while pending and (len(pending) > leave or pending[0][1] is None or pending[0][1].done()):
             task, future = pending.popleft()
-            done = carry_out(job, task, 1) if future is None else _result(task, future, address)
             advance(len(task.group))
-            yield done
+            try:
+                yield task, carry_out(job, task, 1) if future is None else _result(future, address)
+            except _KilledError as error:
+                yield task, Done(task.for_each(failed(error)))
 
     with _connected(address) as client:
-        # As a task's result, a model travels once to each worker, and outlives any of them.
-        shared = client.submit(pickle.loads, pickle.dumps(job), pure=False)
+        shared = _shared(client, partial(_work, job, root, threads))
         for task in tasks:
-            future = None
-            if task.verdict is None:
-                if client.status != "running":
-                    raise _lost(address)
-                work = partial(_work, task, root, workers or 1)
-                future = client.submit(work, shared, key=f"imgpca-{os.urandom(16).hex()}")
+            if client.status != "running":
+                raise _lost(address)
+            if task.verdict is not None:
+                pending.append((task, None))
+            elif count > 1 and has_at_most(LARGE_PIXELS, (file.path for file in task.group)):
+                pending.append((task, _submit(client, shared, task)))
                 outputs += filter(None, (*task.outputs, task.figure))
-            pending.append((task, future))
+            else:
+                yield from finished(leave=0)
+                with spreading(partial(_map, client, threads, address)):
+                    done = carry_out(job, task, None, advance)
+                yield task, done
             yield from finished(leave=AHEAD)
         yield from finished(leave=0)
     sweeper = DraftSweeper()
@@ -78,6 +89,11 @@ def _connected(address: str) -> Iterator[Any]:
                 f"no Dask scheduler answers at {address}; check the address, or start one with "
                 "'dask scheduler'"
             ) from error
+        except Exception as error:  # such as for tls:// without certificates
+            raise ImgpcaError(
+                f"the Dask scheduler at {address} cannot be reached ({_cause(error)}); check "
+                "Dask's configuration"
+            ) from error
         with client:
             if not client.nthreads():
                 logging.getLogger("imgpca").warning(
@@ -86,33 +102,90 @@ def _connected(address: str) -> Iterator[Any]:
             yield client
 
 
-def _work(task: Task, root: Path, threads: int, job: Job) -> Done:
+def _shared(client: Any, function: Callable[[Any], Any]) -> Any:
+    """As a task's result, a plan or a model travels once to each worker, and outlives any."""
+    return client.submit(pickle.loads, pickle.dumps(function), pure=False)
+
+
+def _submit(client: Any, shared: Any, argument: object) -> Any:
+    return client.submit(
+        _call, shared, pickle.dumps(argument), key=f"imgpca-{os.urandom(16).hex()}"
+    )
+
+
+def _call(function: Callable[[Any], Any], pickled: bytes) -> Any:
+    return function(pickle.loads(pickled))
+
+
+def _map(
+    client: Any,
+    threads: int,
+    address: str,
+    function: Callable[[Any], Any],
+    arguments: Iterable[Any],
+) -> Iterator[Any]:
+    """The `Mapper` of the pipeline."""
+    shared, pending = _shared(client, partial(_attempt, function, threads)), deque[Any]()
+
+    def finished(leave: int) -> Iterator[Any]:
+        while len(pending) > leave:
+            result, error = _result(pending.popleft(), address)
+            if error:
+                raise error
+            yield result
+
+    for number, argument in enumerate(arguments):
+        if not number % 64:  # a cluster may grow
+            ahead = CHUNKS_AHEAD * max(sum(client.nthreads().values()), 1)
+        pending.append(_submit(client, shared, argument))
+        yield from finished(leave=ahead)
+    yield from finished(leave=0)
+
+
+def _attempt(
+    function: Callable[[Any], Any], threads: int, argument: Any
+) -> tuple[Any, Exception | None]:
+    try:
+        with thread_budget(threads):
+            return function(argument), None
+    except Exception as error:  # the input's, as against the cluster's
+        return None, error
+
+
+def _work(job: Job, root: Path, threads: int, task: Task) -> Done:
     """A worker has another working directory, yet the records name paths as they were given."""
 
     def as_given(value: object) -> object:
         if not isinstance(value, str):
-            return value
+            return list(map(as_given, value)) if isinstance(value, list) else value
         return "." if value == str(root) else value.replace(f"{root}{os.sep}", "")
 
     results, seconds = carry_out(job, task.under(root), threads)
     return Done([{key: as_given(value) for key, value in one.items()} for one in results], seconds)
 
 
-def _result(task: Task, future: Any, address: str) -> Done:
+class _KilledError(ImgpcaError):
+    """Only this input's work is lost."""
+
+
+def _result(future: Any, address: str) -> Any:
     try:
-        done: Done = future.result()
+        return future.result()
     except (CancelledError, OSError) as error:
         raise _lost(address) from error
-    except distributed.KilledWorker:
-        cause = "every worker that tried it died; give the workers more memory or fewer threads"
-        return Done([failed(ImgpcaError(cause))] * len(task.group))
-    except Exception as error:  # a job's own errors come back as records
-        cause = " ".join(f"{type(error).__name__}: {error}".split())
-        raise ImgpcaError(
-            f"the cluster cannot run imgpca ({cause}); install the same version on its scheduler "
-            "and its workers"
+    except distributed.KilledWorker as error:
+        raise _KilledError(
+            "every worker that tried it died; give the workers more memory or fewer threads"
         ) from error
-    return done
+    except Exception as error:  # a job's own errors come back as results
+        raise ImgpcaError(
+            f"the cluster cannot run imgpca ({_cause(error)}); install the same version on its "
+            "scheduler and its workers"
+        ) from error
+
+
+def _cause(error: Exception) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())
 
 
 def _lost(address: str) -> ImgpcaError:

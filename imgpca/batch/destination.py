@@ -2,19 +2,27 @@
 
 import os
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
+from imgpca.batch.inputs import InputFile, group_name
+from imgpca.batch.ledger import Ledger, stamp_of
+from imgpca.batch.records import skipped
+from imgpca.batch.tasks import Task
 from imgpca.errors import InputError, OptionError
+from imgpca.io.registry import is_folder_of_files
 from imgpca.runtime.atomic import DraftSweeper
 
 
 class Destination:
     """OUT is a folder, or a file when there is one input and OUT has one of `file_suffixes`."""
 
-    def __init__(self, out: Path, file_suffixes: Collection[str], overwrite: bool) -> None:
-        self.out, self.overwrite = out, overwrite
-        self.is_file = out.suffix.lower() in file_suffixes and not out.is_dir()
+    def __init__(
+        self, out: Path, file_suffixes: Collection[str], overwrite: bool, flags: str
+    ) -> None:
+        self.out, self.overwrite, self._ledger = out, overwrite, Ledger(flags)
+        self.is_file = out.suffix.lower() in file_suffixes and not is_folder_of_files(out)
         if out.is_file() and not self.is_file:
             raise OptionError(f"{out} is a file of another kind; give a folder as the output")
         stem = out.with_suffix("") if self.is_file else out
@@ -52,8 +60,39 @@ class Destination:
                 f"a link leads {name} out of the output folder; choose another with -o"
             )
 
-    def wants(self, path: Path) -> bool:
-        return self.overwrite or not os.path.lexists(path)
+    def task(
+        self, group: Sequence[InputFile], names: Iterable[Path], figure: bool = False, **more: Any
+    ) -> Task:
+        """The task for outputs of these names. It has a verdict if nothing is left to do.
+
+        A figure that is missing is drawn, unless the outputs beside it are out of date.
+        """
+        outputs, inputs = list(map(self.claim, names)), [file.path for file in group]
+        wanted, stamp = (
+            [self.overwrite or not os.path.lexists(one) for one in outputs],
+            stamp_of(inputs),
+        )
+        kept = [output for output, write in zip(outputs, wanted, strict=True) if not write]
+        task = Task(
+            group,
+            outputs,
+            wanted,
+            stamp=stamp,
+            stale=self._ledger.changes(inputs, stamp, kept),
+            **more,
+        )
+        path = self.figures / f"{group_name(group)}.png" if figure else None
+        if any(wanted) or (path and not task.stale and not os.path.lexists(path)):
+            return task._replace(figure=path and self.claim_path(path))
+        if len(outputs) == len(group) and not task.shown_input:
+            return task._replace(verdict=map(skipped, outputs))
+        return task._replace(verdict=task.for_each(skipped(task.shown_output or outputs[0])))
+
+    def enter(self, task: Task, succeeded: bool) -> None:
+        """Note what a task has written, which after a failure may be some of its outputs."""
+        for output, wanted in zip(task.outputs, task.wanted, strict=True):
+            if wanted and (succeeded or not self.overwrite) and output.exists():
+                self._ledger.enter(task.stamp, output)
 
 
 def _real(path: Path) -> Path:

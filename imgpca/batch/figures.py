@@ -1,17 +1,24 @@
 """Draw and save the figure of a job."""
 
+import threading
 import warnings
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from imgpca.api.compression import CompressReport
-from imgpca.api.denoising import DenoiseReport
+from imgpca.arrays import Floats
 from imgpca.batch.baselines import jpeg_of_size
+from imgpca.batch.records import Record
+from imgpca.image.picture import Metadata, Picture
+from imgpca.image.source import Source
 from imgpca.image.stack import Stack
 from imgpca.plot import before_after
 from imgpca.runtime.atomic import atomic_file
 from imgpca.text import printable
+
+_drawing = threading.Lock()  # matplotlib is not safe for threads
 
 
 def save_figure(
@@ -19,47 +26,54 @@ def save_figure(
     name: Path,
     before: Stack,
     after: Stack,
-    report: DenoiseReport | CompressReport,
-    size: int,
+    record: Record,
+    variances: Floats,
+    is_whole: bool,
 ) -> None:
-    """`size` is that of the .ipca file. Of a long stack, `before` and `after` are the first run."""
-    quality, rival = "", None
-    if report.psnr is not None:
-        quality = f"PSNR {report.psnr:.2f} dB"
-        quality += "" if report.ssim is None else f", SSIM {report.ssim:.3f}"
-    if isinstance(report, CompressReport):
-        size = size or len(report.data)
-        raw = round(report.ratio * size)
+    """For a record of `denoise` or `compress`. Of a large input, the stacks are an excerpt."""
+    quality, rival, kept = "", None, "no PCA" if "bytes" in record else "no noise removed"
+    if record["psnr"] is not None:
+        quality = f"PSNR {record['psnr']:.2f} dB"
+        quality += "" if record["ssim"] is None else f", SSIM {record['ssim']:.3f}"
+    if size := record.get("bytes"):
         labels = (
-            f"original\n{raw:,} bytes of pixels",
-            f"compressed: {size:,} bytes, ratio {report.ratio:.1f}\n{quality}",
+            f"original\n{round(record['ratio'] * size):,} bytes of pixels",
+            f"compressed: {size:,} bytes, ratio {record['ratio']:.1f}\n{quality}",
         )
-        if raw == before.nbytes and (jpeg := jpeg_of_size(before, size, report.peak)):
-            rival = jpeg[0], jpeg[1].to_picture()
+        if (
+            is_whole
+            and record["sections"] == 1
+            and (jpeg := jpeg_of_size(before, size, record["peak"]))
+        ):
+            rival = jpeg[0], _picture(jpeg[1])
     else:
-        given = "" if report.input_psnr is None else f", PSNR {report.input_psnr:.2f} dB"
+        given = "" if record["input_psnr"] is None else f", PSNR {record['input_psnr']:.2f} dB"
+        quality = quality or f"RMS removed {record['removed_rms']:.3g}"
         labels = (
-            f"noisy: {report.noise.kind}\nsigma {report.sigma:.3g}{given}",
-            f"denoised\n{quality or f'RMS removed {report.removed_rms:.3g}'}",
+            f"noisy: {record['noise']}\nsigma {record['sigma']:.3g}{given}",
+            f"denoised\n{quality}",
         )
-    kept = "no PCA" if isinstance(report, CompressReport) else "no noise removed"
-    if report.k is not None:
-        kept = f"k = {round(report.k, 1):g} of {report.n_components}"
-        kept += " on average" * (report.mode == "adaptive")
-        kept += f", {report.variance_kept:.1%} of the variance kept"
-    figure = before_after(
-        before.to_picture(),
-        after.to_picture(),
-        title=f"{printable(str(name))}: mode {report.mode}, {kept}",
-        labels=labels,
-        rival=rival,
-        variances=report.variances if report.variances.size else None,
-        k=report.k,
+    if (k := record["k"]) is not None:
+        kept = f"k = {round(k, 1):g} of {record['n_components']}"
+        kept += " on average" if record["mode"] == "adaptive" else ""
+        kept += f", {record['variance_kept']:.1%} of the variance kept"
+    title = printable(str(name)) + ("" if is_whole else " (an excerpt)")
+    title += f": mode {record['mode']}, {kept}"
+    scree = variances if variances.size else None
+    sides = _picture(before), _picture(after)
+    write_figure(
+        path,
+        partial(
+            before_after, *sides, title=title, labels=labels, rival=rival, variances=scree, k=k
+        ),
     )
-    write_figure(path, figure)
 
 
-def write_figure(path: Path, figure: Figure) -> None:
-    with atomic_file(path) as file, warnings.catch_warnings():
+def _picture(stack: Stack) -> Picture:
+    return Source.holding(stack, Metadata()).to_picture()
+
+
+def write_figure(path: Path, draw: Callable[[], Figure]) -> None:
+    with _drawing, atomic_file(path) as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in another script
-        figure.savefig(file, format="png", dpi=100)
+        draw().savefig(file, format="png", dpi=100)

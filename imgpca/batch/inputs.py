@@ -1,12 +1,12 @@
-"""Find the files that a command is to work on."""
+"""The files that a command is to work on, and the names of their outputs."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import NamedTuple
 
-from imgpca.batch.names import find_namesakes
 from imgpca.errors import InputError, OptionError
-from imgpca.io.folders import walk
+from imgpca.io.registry import PACKED, image_formats, is_folder_of_files, walk
 
 
 class InputFile(NamedTuple):
@@ -14,43 +14,44 @@ class InputFile(NamedTuple):
     inner: Path  # below the folder that was given; a file's own name
     mirrored: Path  # below OUT
     folder: Path | None
-    has_namesake: bool = False  # another source differs only in its extension
+    has_namesake: bool = False  # another file differs only in its extension
+    given: Path | None = None  # where `path` has been made absolute for a worker
 
 
-def find_sources(
+def find_inputs(
     inputs: Sequence[Path], suffixes: Collection[str], outputs: Sequence[Path] = ()
 ) -> list[InputFile]:
     """The given files, and those with `suffixes` in the given folders, bar hidden and outputs."""
     excluded = {path.resolve() for path in outputs}
-    sources = []
+    files = []
     for given in inputs:
         if not given.exists():
-            hint = ", or put -o before an output" * bool(outputs and given != inputs[0])
+            hint = ", or put -o before an output" if outputs and given != inputs[0] else ""
             raise OptionError(f"{given} does not exist; check the path{hint}")
-        if not given.is_dir():
-            sources.append(InputFile(given, Path(given.name), Path(given.name), None))
+        if not is_folder_of_files(given):
+            files.append(InputFile(given, Path(given.name), Path(given.name), None))
             continue
         prefix = Path(given.resolve().name if len(inputs) > 1 else "")
         for path in walk(given, suffixes, excluded):
             inner = path.relative_to(given)
-            sources.append(InputFile(path, inner, prefix / inner, given))
-    if not sources:
+            files.append(InputFile(path, inner, prefix / inner, given))
+    if not files:
         raise OptionError(
             f"nothing to do in {', '.join(map(str, inputs))}; give a folder with files that end "
             f"in {', '.join(suffixes)}"
         )
-    once = list({(one.path.absolute(), one.mirrored): one for one in sources}.values())
-    namesakes = find_namesakes([source.mirrored for source in once])
+    once = list({(one.path.absolute(), one.mirrored): one for one in files}.values())
+    namesakes = find_namesakes([file.mirrored for file in once])
     return [one._replace(has_namesake=found) for one, found in zip(once, namesakes, strict=True)]
 
 
-def group_sources(sources: Sequence[InputFile], together: bool) -> list[list[InputFile]]:
+def group_inputs(files: Sequence[InputFile], together: bool) -> list[list[InputFile]]:
     """Each file alone; or each folder as one set, and the loose files as another."""
     if not together:
-        return [[source] for source in sources]
+        return [[file] for file in files]
     groups: dict[Path | None, list[InputFile]] = {}
-    for source in sources:
-        groups.setdefault(source.folder, []).append(source)
+    for file in files:
+        groups.setdefault(file.folder, []).append(file)
     return list(groups.values())
 
 
@@ -60,20 +61,56 @@ def group_name(group: Sequence[InputFile]) -> Path:
     return Path((group[0].folder or group[0].path.parent).resolve().name or "set")
 
 
-def find_reference(source: InputFile, reference: Path, suffixes: Collection[str]) -> Path:
-    """The file at the source's place under a reference folder, whatever its extension."""
-    if not reference.is_dir():
+def given_path(group: Sequence[InputFile]) -> Path:
+    """A set of files goes by its first folder, as it was given."""
+    first = group[0]
+    return first.path if len(group) == 1 else first.folder or first.path.parent
+
+
+def find_reference(file: InputFile, reference: Path) -> Path:
+    """The file at the file's place under a reference folder, whatever its extension."""
+    if not is_folder_of_files(reference):
         return reference
-    names = [source.mirrored, source.inner]
+    names = [file.mirrored, file.inner]
     names += [name.with_suffix("") for name in names]  # photo.png.ipca stands for photo.png
     for name in names:
-        if (reference / name).is_file():
+        if (reference / name).exists() and not is_folder_of_files(reference / name):
             return reference / name
     for name in names[:2]:
-        others = [reference / name.with_suffix(suffix) for suffix in suffixes]
+        others = [reference / name.with_suffix(suffix) for suffix in image_formats()]
         found = [path for path in others if path.is_file()]
         if len(found) == 1:
             return found[0]
     raise InputError(
-        f"there is no reference {reference / source.inner}; give each clean image its input's name"
+        f"there is no reference {reference / file.inner}; give each clean image its input's name"
     )
+
+
+def unpacked_name(name: Path) -> Path:
+    return name.with_suffix("") if name.suffix.lower() == PACKED.suffixes else name
+
+
+def _stem(name: Path, suffixes: Collection[str]) -> Path:
+    return name.with_suffix("") if name.suffix.lower() in suffixes else name
+
+
+def find_namesakes(names: Sequence[Path]) -> list[bool]:
+    """For each name, whether another differs from it only in the extension."""
+    suffixes = image_formats()
+    stems = {name: str(_stem(unpacked_name(name), suffixes)).casefold() for name in names}
+    counts = Counter(stems.values())
+    return [counts[stems[name]] > 1 for name in names]
+
+
+def converted_name(name: Path, suffix: str, has_namesake: bool) -> Path:
+    """a.png becomes a.tif, but a.png.tif where there is an a.bmp too."""
+    if has_namesake and name.suffix != suffix:
+        return Path(f"{name}{suffix}")
+    return Path(f"{_stem(name, image_formats())}{suffix}")
+
+
+def is_contained(name: str) -> bool:
+    """Whether a name in an archive stays inside the output folder on every system."""
+    path = PureWindowsPath(name)  # takes both kinds of slash as separators
+    climbs = any(not part.strip(". ") for part in path.parts)  # Windows trims dots and spaces
+    return bool(PurePosixPath(name).name and not (path.anchor or climbs or "\0" in name))

@@ -3,18 +3,16 @@
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from imgpca.api.comparison import compare_stacks
-from imgpca.api.compression import info
 from imgpca.batch.inputs import find_reference
-from imgpca.batch.outcomes import worst
+from imgpca.batch.loading import load_inputs, load_references
 from imgpca.batch.records import Record
-from imgpca.batch.sets import load_sections
+from imgpca.batch.showing import worst
 from imgpca.batch.tasks import Task
-from imgpca.codec.sections import split_sections
+from imgpca.codec.decoder import open_packed
 from imgpca.errors import InputError
-from imgpca.io.long_packed import open_outline
-from imgpca.io.suffixes import IMAGE_FORMATS, PACKED_SUFFIX
+from imgpca.io.registry import PACKED
 from imgpca.options import ImageOptions
+from imgpca.pipeline.metrics import compare_sources, peak_of
 
 
 @dataclass(frozen=True)
@@ -23,32 +21,24 @@ class CompareJob:
     reference: Path
 
     def __call__(self, task: Task) -> list[Record]:
-        (source,) = task.group
-        if source.path.suffix.lower() == PACKED_SUFFIX and not self.reference.is_file():
-            _refuse_archive(source.path, self.options.max_pixels)
-        path = find_reference(source, self.reference, IMAGE_FORMATS)
-        images = load_sections([source.path], self.options)
-        cleans = load_sections([path], self.options, name_errors=True, like=images)
+        (file,), options = task.group, self.options
+        is_packed = file.path.suffix.lower() == PACKED.suffixes and not self.reference.is_file()
+        if is_packed and (count := len(open_packed(file.path)[0].members)) > 1:
+            raise InputError(f"it holds {count} files; decompress it, and compare the folders")
+        path, inputs = find_reference(file, self.reference), load_inputs(task, options)
+        cleans = load_references(task._replace(reference=path), inputs, options)
         results = [
-            asdict(compare_stacks(clean.stack, image.stack, self.options.peak))
-            for clean, image in zip(cleans, images, strict=True)
+            asdict(compare_sources(clean, images.source, peak_of(clean, options.peak)))
+            for clean, images in zip(cleans, inputs, strict=True)
         ]
         largest_error = max(result["max_error"] for result in results)
         record = {"reference": str(path), **worst(results), "max_error": largest_error}
-        return [record | {"sections": len(images)}]
-
-
-def _refuse_archive(path: Path, max_pixels: int) -> None:
-    if (count := len(open_outline(path, max_pixels)[0].members)) > 1:
-        raise InputError(f"it holds {count} files; decompress it, and compare the folders")
+        return [record | {"sections": len(inputs)}]
 
 
 def info_job(task: Task) -> list[Record]:
     """A file of several sections is described by its largest, with the size of the whole."""
-    (source,) = task.group
-    data = source.path.read_bytes()
-    sections = [info(section) for section in split_sections(data)]
-    raw_bytes = [round(section.ratio * section.bytes) for section in sections]
-    main = sections[raw_bytes.index(max(raw_bytes))]
-    whole = replace(main, bytes=len(data), ratio=sum(raw_bytes) / len(data))
-    return [asdict(whole) | {"sections": len(sections)}]
+    sections = open_packed(task.group[0].path)
+    size, raw = sections[-1].info().bytes, sum(section.spec.nbytes for section in sections)
+    main = max(sections, key=lambda section: section.spec.nbytes).info()
+    return [asdict(replace(main, bytes=size, ratio=raw / size)) | {"sections": len(sections)}]

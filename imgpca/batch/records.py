@@ -3,28 +3,16 @@
 import json
 import math
 import re
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
-from imgpca.batch.inputs import InputFile
 from imgpca.errors import ImgpcaError
 
 PREVIEW = "preview"  # the one field that only the report page gets
 
 Record = dict[str, Any]
 Advance = Callable[[float], None]
-
-
-class AnyRun(Protocol):
-    @property
-    def groups(self) -> list[list[InputFile]]: ...
-
-    @property
-    def total(self) -> int:
-        """The steps that `records` will tell `advance` of."""
-
-    def records(self, advance: Advance) -> Generator[Record, None, None]: ...
 
 
 def record_of(path: Path, result: Record, seconds: float) -> Record:
@@ -60,8 +48,9 @@ def _in_flag_words(error: ImgpcaError) -> str:
     return re.sub(r"^([a-z_]+(?: and [a-z_]+)*)(=| cannot be combined)", as_flags, str(error))
 
 
-def skipped(output: Path) -> Record:
-    return {"output": str(output), "status": "skipped"}
+def skipped(output: Path, figure: str | None = None) -> Record:
+    """`figure` is one that was missing, and has been drawn."""
+    return {"output": str(output), "status": "skipped"} | ({"figure": figure} if figure else {})
 
 
 def fields_of(report: object, *names: str) -> Record:

@@ -7,20 +7,12 @@ import typer
 
 from imgpca import __version__
 from imgpca.batch.records import explain
-from imgpca.batch.reports.report import Report
 from imgpca.cli import flags, output
-from imgpca.cli.flags import INPUT, METHOD, OUTPUT, flag
+from imgpca.cli.flags import METHOD, OUTPUT, flag
 from imgpca.errors import ImgpcaError, OptionError
+from imgpca.job_options import CompressOptions, DenoiseOptions, JobOptions, SweepOptions
 from imgpca.limits import MAX_PIXELS
-from imgpca.options import (
-    EFFORTS,
-    AnalyzeOptions,
-    CompressOptions,
-    DenoiseOptions,
-    FitOptions,
-    ImageOptions,
-    JobOptions,
-)
+from imgpca.options import EFFORTS, FitOptions, ImageOptions
 
 if TYPE_CHECKING:
     from imgpca.models.model import Model
@@ -66,13 +58,9 @@ def denoise(
     model: flags.Model = None,
     workers: flags.Workers = None,
     scheduler: flags.Scheduler = None,
-    reference: Annotated[
-        Path | None, flag(INPUT, "The clean file or folder to measure against.")
-    ] = None,
-    add_noise: Annotated[
-        float | None, flag(INPUT, "Add white noise of this sigma to a clean input first.")
-    ] = None,
-    seed: Annotated[int, flag(INPUT, "The seed of --add-noise.")] = 0,
+    reference: flags.Reference = None,
+    add_noise: flags.AddNoise = None,
+    seed: flags.Seed = 0,
     together: flags.Together = False,
     axes: flags.Axes = None,
     alpha: flags.Alpha = None,
@@ -88,31 +76,12 @@ def denoise(
     quiet: flags.Quiet = False,
 ) -> int:
     """Remove noise. Each output keeps its input's name and format."""
-    options = DenoiseOptions(
-        mode=mode,
-        k=k,
-        keep_variance=keep_variance,
-        sigma=sigma,
-        strength=strength,
-        effort=effort,
-        patch_size=patch_size,
-        model=_load_model(model),
-        workers=workers,
-        add_noise=add_noise,
-        seed=seed,
-        axes=axes,
-        alpha=alpha,
-        nodata=nodata,
-        peak=peak,
-        max_pixels=max_pixels,
+    options = DenoiseOptions.of(
+        arguments := locals(), k=flags.parse_count(k), model=_load_model(model), noise=None
     )
-    from imgpca.batch.plans import Files, plan_denoise
+    from imgpca.batch.preparation import Files, prepare_denoise
 
-    files = Files(
-        inputs, out, overwrite, together, figure, format, strip_metadata, report, scheduler
-    )
-    run = plan_denoise(files, options, reference, noise)
-    return output.show(run, output.DENOISE, json, quiet, out, _report(report, "denoise"))
+    return output.show(prepare_denoise(Files.of(arguments), options, noise), "denoise", arguments)
 
 
 @app.command()
@@ -147,38 +116,13 @@ def compress(
     quiet: flags.Quiet = False,
 ) -> int:
     """Write .ipca files. With no target, the RMS error is 1% of the data's range."""
-    options = CompressOptions(
-        mode=mode,
-        k=k,
-        keep_variance=keep_variance,
-        psnr=psnr,
-        ratio=ratio,
-        max_bytes=None if max_bytes is None else flags.parse_size(max_bytes),
-        max_error=max_error,
-        effort=effort,
-        patch_size=patch_size,
-        model=_load_model(model),
-        workers=workers,
-        axes=axes,
-        alpha=alpha,
-        nodata=nodata,
-        peak=peak,
-        max_pixels=max_pixels,
+    size = None if max_bytes is None else flags.parse_size(max_bytes)
+    options = CompressOptions.of(
+        arguments := locals(), k=flags.parse_count(k), model=_load_model(model), max_bytes=size
     )
-    from imgpca.batch.plans import Files, plan_compress
+    from imgpca.batch.preparation import Files, prepare_compress
 
-    files = Files(
-        inputs,
-        out,
-        overwrite,
-        together,
-        figure,
-        strip_metadata=strip_metadata,
-        report=report,
-        scheduler=scheduler,
-    )
-    run = plan_compress(files, options)
-    return output.show(run, output.COMPRESS, json, quiet, out, _report(report, "compress"))
+    return output.show(prepare_compress(Files.of(arguments), options), "compress", arguments)
 
 
 @app.command()
@@ -197,14 +141,10 @@ def decompress(
     quiet: flags.Quiet = False,
 ) -> int:
     """Turn .ipca files back into images."""
-    options = JobOptions(model=_load_model(model), workers=workers, max_pixels=max_pixels)
-    from imgpca.batch.plans import Files, plan_decompress
+    options = JobOptions.of(arguments := locals(), model=_load_model(model))
+    from imgpca.batch.preparation import Files, prepare_decompress
 
-    files = Files(
-        inputs, out, overwrite, format=format, strip_metadata=strip_metadata, scheduler=scheduler
-    )
-    run = plan_decompress(files, options)
-    return output.show(run, output.DECOMPRESS, json, quiet, out, _report(report, "decompress"))
+    return output.show(prepare_decompress(Files.of(arguments), options), "decompress", arguments)
 
 
 @app.command()
@@ -218,16 +158,15 @@ def analyze(
         bool, flag(METHOD, "Analyse the correlation matrix.", "--standardize")
     ] = False,
     k: Annotated[
-        int | None,
-        flag(
-            METHOD, "Mark this k, and write as many scores.", "-k", "--k", show_default="suggested"
-        ),
+        list[str] | None,
+        flags.k("Mark this k, and write as many scores.", show_default="suggested"),
     ] = None,
     keep_variance: Annotated[
         float | None, flag(METHOD, "Take the least k with this share of the variance.")
     ] = None,
     patch_size: flags.PatchSize = 8,
     workers: flags.Workers = None,
+    scheduler: flags.Scheduler = None,
     together: flags.Together = False,
     axes: flags.Axes = None,
     alpha: flags.Alpha = None,
@@ -240,23 +179,10 @@ def analyze(
     quiet: flags.Quiet = False,
 ) -> int:
     """Draw the variances, loadings, scores and reconstructions of a PCA, and suggest a k."""
-    options = AnalyzeOptions(
-        mode=mode,
-        standardize=standardize,
-        k=k,
-        keep_variance=keep_variance,
-        patch_size=patch_size,
-        workers=workers,
-        axes=axes,
-        alpha=alpha,
-        nodata=nodata,
-        peak=peak,
-        max_pixels=max_pixels,
-    )
-    from imgpca.batch.plans import Files, plan_analyze
+    options = FitOptions.of(arguments := locals(), k=flags.parse_count(k))
+    from imgpca.batch.preparation import Files, prepare_analyze
 
-    run = plan_analyze(Files(inputs, out, overwrite, together), options)
-    return output.show(run, output.ANALYZE, json, quiet, out, _report(report, "analyze"))
+    return output.show(prepare_analyze(Files.of(arguments), options), "analyze", arguments)
 
 
 @app.command()
@@ -267,13 +193,14 @@ def fit(
     ),
     mode: Annotated[str, flags.mode(FitOptions)] = "auto",
     k: Annotated[
-        int | None, flag(METHOD, "Keep the top k components.", "-k", "--k", show_default="all")
+        list[str] | None, flags.k("Keep the top k components.", show_default="all")
     ] = None,
     keep_variance: Annotated[
         float | None, flag(METHOD, "Keep the fewest components with this share of the variance.")
     ] = None,
     patch_size: flags.PatchSize = 8,
     workers: flags.Workers = None,
+    scheduler: flags.Scheduler = None,
     axes: flags.Axes = None,
     alpha: flags.Alpha = None,
     nodata: flags.Nodata = None,
@@ -284,31 +211,52 @@ def fit(
     quiet: flags.Quiet = False,
 ) -> int:
     """Fit one PCA to all the inputs, and store it for --model."""
-    options = FitOptions(
-        mode=mode,
-        k=k,
-        keep_variance=keep_variance,
-        patch_size=patch_size,
-        workers=workers,
-        axes=axes,
-        alpha=alpha,
-        nodata=nodata,
-        max_pixels=max_pixels,
-    )
-    from imgpca.batch.plans import Files, plan_fit
+    options = FitOptions.of(arguments := locals(), k=flags.parse_count(k))
+    from imgpca.batch.preparation import Files, prepare_fit
 
-    run = plan_fit(Files(inputs, out, overwrite), options)
-    return output.show(run, output.FIT, json, quiet, out, _report(report, "fit"))
+    return output.show(prepare_fit(Files.of(arguments), options), "fit", arguments)
+
+
+@app.command()
+def sweep(
+    inputs: flags.Inputs,
+    out: Annotated[
+        Path, flag(OUTPUT, "The folder for the figures and tables.", "--out", "-o")
+    ] = Path("sweep"),
+    k: Annotated[
+        list[str] | None,
+        flags.k("The values to try, such as 5,12,60.", "<int,...>", show_default="a ladder"),
+    ] = None,
+    mode: Annotated[str, flags.mode(SweepOptions)] = "auto",
+    patch_size: flags.PatchSize = 8,
+    workers: flags.Workers = None,
+    scheduler: flags.Scheduler = None,
+    reference: flags.Reference = None,
+    add_noise: flags.AddNoise = None,
+    seed: flags.Seed = 0,
+    together: flags.Together = False,
+    axes: flags.Axes = None,
+    alpha: flags.Alpha = None,
+    nodata: flags.Nodata = None,
+    peak: flags.Peak = None,
+    max_pixels: flags.MaxPixels = MAX_PIXELS,
+    overwrite: flags.Overwrite = False,
+    json: flags.Json = False,
+    quiet: flags.Quiet = False,
+) -> int:
+    """Show the bytes and the error at several values of k, in a table and one figure."""
+    options = SweepOptions.of(arguments := locals(), k=flags.parse_counts(k))
+    from imgpca.batch.preparation import Files, prepare_sweep
+
+    return output.show(prepare_sweep(Files.of(arguments), options), "sweep", arguments)
 
 
 @app.command()
 def info(inputs: flags.Inputs, report: flags.Report = None, json: flags.Json = False) -> int:
     """Say what .ipca files hold."""
-    from imgpca.batch.plans import plan_info
+    from imgpca.batch.preparation import prepare_info
 
-    return output.show(
-        plan_info(inputs), output.INFO, json, quiet=False, out=None, report=_report(report, "info")
-    )
+    return output.show(prepare_info(inputs), "info", locals())
 
 
 @app.command()
@@ -324,17 +272,10 @@ def compare(
     json: flags.Json = False,
 ) -> int:
     """Measure PSNR, SSIM and RMSE against a reference."""
-    options = ImageOptions(axes=axes, alpha=alpha, nodata=nodata, peak=peak, max_pixels=max_pixels)
-    from imgpca.batch.plans import plan_compare
+    options = ImageOptions.of(locals())
+    from imgpca.batch.preparation import prepare_compare
 
-    run = plan_compare(reference, images, options)
-    return output.show(
-        run, output.COMPARE, json, quiet=False, out=None, report=_report(report, "compare")
-    )
-
-
-def _report(path: Path | None, command: str) -> Report | None:
-    return None if path is None else Report(path, command)
+    return output.show(prepare_compare(reference, images, options), "compare", locals())
 
 
 def _load_model(path: Path | None) -> "Model | None":

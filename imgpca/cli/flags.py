@@ -7,13 +7,18 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from imgpca.errors import OptionError
-from imgpca.options import AXES, ImageOptions
+from imgpca.options import ImageOptions
 
 METHOD, INPUT, OUTPUT = "Method", "Input", "Output"
 
 
 def flag(panel: str, text: str, *names: str, **settings: Any) -> Any:
     return Option(*names, help=text, rich_help_panel=panel, **settings)
+
+
+def k(text: str, metavar: str = "<int>", **settings: Any) -> Any:
+    """It is taken as a list, since a second -k would silently replace the first."""
+    return flag(METHOD, text, "-k", "--k", metavar=metavar, **settings)
 
 
 def mode(options: type[ImageOptions]) -> Any:
@@ -26,7 +31,7 @@ Inputs = Annotated[
 Out = Annotated[
     Path, flag(OUTPUT, "The output folder; for one input, a file if you like.", "--out", "-o")
 ]
-K = Annotated[int | None, flag(METHOD, "Rebuild from the top k components.", "-k", "--k")]
+K = Annotated[list[str] | None, k("Rebuild from the top k components.")]
 KeepVariance = Annotated[
     float | None,
     flag(METHOD, "Rebuild from the fewest components with this share of the variance."),
@@ -36,10 +41,17 @@ Model = Annotated[Path | None, flag(METHOD, "Use this stored PCA, from imgpca fi
 Workers = Annotated[int | None, flag(METHOD, "Threads to use.", show_default="one for each core")]
 Scheduler = Annotated[
     str | None,
-    flag(METHOD, "Send the files to the Dask cluster at this address.", metavar="ADDRESS"),
+    flag(METHOD, "Send the work to the Dask cluster at this address.", metavar="ADDRESS"),
 ]
+Reference = Annotated[Path | None, flag(INPUT, "The clean file or folder to measure against.")]
+AddNoise = Annotated[
+    float | None, flag(INPUT, "Add white noise of this sigma to a clean input first.")
+]
+Seed = Annotated[int, flag(INPUT, "The seed of --add-noise.")]
 Together = Annotated[bool, flag(INPUT, "Take each folder as one set.", "--together")]
-Axes = Annotated[str | None, flag(INPUT, f"What a file's axes are: {', '.join(AXES)}.")]
+Axes = Annotated[
+    str | None, flag(INPUT, "What a file's axes are, such as YXC or TZYX; N counts images.")
+]
 Alpha = Annotated[
     bool | None,
     flag(INPUT, "Whether the last channel is opacity.", show_default="as the file says"),
@@ -49,7 +61,7 @@ Peak = Annotated[
     float | None,
     flag(INPUT, "The peak of PSNR.", show_default="255 for 8 bits, else the largest value"),
 ]
-MaxPixels = Annotated[int, flag(INPUT, "Refuse a file with more pixels, over all its frames.")]
+MaxPixels = Annotated[int, flag(INPUT, "Refuse a file that needs more pixels in memory at once.")]
 StripMetadata = Annotated[
     bool,
     flag(OUTPUT, "Drop EXIF with its GPS position, XMP, IPTC and comments.", "--strip-metadata"),
@@ -69,3 +81,23 @@ def parse_size(text: str) -> int:
     power = " kmg".index(match[2] or " ")
     unit: int = (1024 if match[3] else 1000) ** power
     return round(float(match[1]) * unit)
+
+
+def parse_counts(given: list[str] | None) -> list[int] | None:
+    """The values of -k, given one by one or with commas."""
+    try:
+        return [int(word) for text in given for word in text.split(",")] if given else None
+    except ValueError as error:
+        raise OptionError(
+            f"k={','.join(given or ())!r} is no whole number; write it like 12"
+        ) from error
+
+
+def parse_count(given: list[str] | None) -> int | None:
+    counts = parse_counts(given)
+    if counts and len(counts) > 1:
+        raise OptionError(
+            f"k={','.join(map(str, counts))} is more than one value; give one, or compare several "
+            "with imgpca sweep"
+        )
+    return counts[0] if counts else None

@@ -1,21 +1,24 @@
-"""Show a run: a progress bar and a table for a person, or JSON lines for a program."""
+"""Show a batch: a progress bar and a table for a person, or JSON lines for a program."""
 
 import logging
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import Progress
 
-from imgpca.batch.records import AnyRun, Record, to_json
+from imgpca.batch.records import Record, to_json
 from imgpca.batch.reports.report import Report
 from imgpca.text import printable
+
+if TYPE_CHECKING:
+    from imgpca.batch.execution import Batch
 
 MAX_ROWS = 30
 MAX_NAMES = 10
@@ -42,52 +45,26 @@ QUALITY = (Column("PSNR", "{psnr:.2f}"), Column("SSIM", "{ssim:.3f}"), Column("R
 MODEL, MODEL_BYTES = Column("model", "{model}"), Column("model bytes", "{model_bytes:,}")
 MAX_ERROR, PEAK = Column("max error", "{max_error:.4g}"), Column("peak", "{peak:g}")
 
-DENOISE = (
-    MODE,
-    Column("noise", "{noise}"),
-    Column("sigma", "{sigma:.3g}"),
-    K,
-    VARIANCE,
+SIGMA, SAMPLES = Column("sigma", "{sigma:.3g}"), Column("samples", "{n_samples:,}")
+BEFORE, PLAIN_K = Column("PSNR before", "{input_psnr:.2f}"), Column("k", "{k}")
+NOISE, REMOVED = Column("noise", "{noise}"), Column("RMS removed", "{removed_rms:.3g}")
+VALUE_RATIO, TO_SOURCE = (
     Column("value ratio", "{value_ratio:.1f}"),
-    Column("RMS removed", "{removed_rms:.3g}"),
-    Column("PSNR before", "{input_psnr:.2f}"),
-    *QUALITY,
-)
-COMPRESS = (
-    MODE,
-    K,
-    BYTES,
-    MODEL_BYTES,
-    RATIO,
     Column("to source", "{source_ratio:.1f}"),
-    *QUALITY,
-    MAX_ERROR,
-    PEAK,
 )
-DECOMPRESS = (Column("output", "{output}"),)
-SAMPLES = Column("samples", "{n_samples:,}")
-FIT = (MODE, SAMPLES, Column("k", "{k}"), VARIANCE, MODEL, MODEL_BYTES)
-ANALYZE = (
-    MODE,
-    SAMPLES,
-    K,
-    Column("chosen by", "{chosen_by}"),
-    VARIANCE,
-    Column("sigma", "{sigma:.3g}"),
-    Column("outliers", "{n_outliers:,}"),
-)
-COMPARE = (*QUALITY, MAX_ERROR, PEAK)
-INFO = (
-    Column("version", "{version}"),
-    Column("codec", "{codec}"),
-    MODE,
-    Column("k", "{k}"),
-    MODEL,
-    Column("shape", "{axes} {shape}"),
-    Column("dtype", "{dtype}"),
-    BYTES,
-    RATIO,
-)
+CHOSEN_BY, OUTLIERS = Column("chosen by", "{chosen_by}"), Column("outliers", "{n_outliers:,}")
+CODING = Column("version", "{version}"), Column("codec", "{codec}")
+ARRAY = Column("shape", "{axes} {shape}"), Column("dtype", "{dtype}")
+TABLES = {
+    "denoise": (MODE, NOISE, SIGMA, K, VARIANCE, VALUE_RATIO, REMOVED, BEFORE, *QUALITY),
+    "compress": (MODE, K, BYTES, MODEL_BYTES, RATIO, TO_SOURCE, *QUALITY, MAX_ERROR, PEAK),
+    "decompress": (Column("output", "{output}"),),
+    "fit": (MODE, SAMPLES, PLAIN_K, VARIANCE, MODEL, MODEL_BYTES),
+    "analyze": (MODE, SAMPLES, K, CHOSEN_BY, VARIANCE, SIGMA, OUTLIERS),
+    "sweep": (MODE, K, VARIANCE, BYTES, RATIO, BEFORE, *QUALITY),
+    "compare": (*QUALITY, MAX_ERROR, PEAK),
+    "info": (*CODING, MODE, PLAIN_K, MODEL, *ARRAY, BYTES, RATIO),
+}
 
 
 def complain(message: str) -> None:
@@ -111,25 +88,20 @@ def _notices(quiet: bool) -> Iterator[None]:
         logger.removeHandler(handler)
 
 
-def show(
-    run: AnyRun,
-    columns: Sequence[Column],
-    as_json: bool,
-    quiet: bool,
-    out: Path | None,
-    report: Report | None,
-) -> int:
-    """Do the run, and return the exit status."""
+def show(batch: "Batch", command: str, arguments: Mapping[str, Any]) -> int:
+    """Carry out a command's batch, as its `arguments` ask, and return the exit status."""
+    as_json, quiet, out = arguments["json"], arguments.get("quiet", False), arguments.get("out")
+    report = Report(arguments["report"], command) if arguments.get("report") else None
     console = Console(stderr=True)
     silent = quiet or as_json or not (console.is_terminal and sys.stderr.isatty())
     progress = Progress(console=console, transient=True, disable=silent, speed_estimate_period=300)
-    advance = partial(progress.advance, progress.add_task("", total=run.total))
+    advance = partial(progress.advance, progress.add_task("", total=batch.total))
     if report:
         report.check_writable()
-    tally, last_error, interrupted = _Tally(), None, False
+    tally, last_error, interrupted = _Tally(by_input=command == "sweep"), None, False
     try:
         progress.start()
-        with _notices(quiet), closing(run.records(advance)) as records:
+        with _notices(quiet), closing(batch.records(advance)) as records:
             for record in records:
                 tally.add(record)
                 if report:
@@ -138,7 +110,7 @@ def show(
                     print(to_json(record), flush=True)
                 if record["status"] == "failed":
                     # A set fails as one, and one line says why.
-                    if record["error"] != last_error or len(run.groups) == run.total:
+                    if record["error"] != last_error or len(batch.groups) == batch.total:
                         complain(f"{record['input']}: {record['error']}")
                     last_error = record["error"]
     except KeyboardInterrupt:
@@ -149,10 +121,10 @@ def show(
         if report:
             report.write()
     if not (as_json or quiet):
-        for line in (*_table(tally.rows, columns), *map(printable, _summary(tally, out))):
+        for line in (*_table(tally.rows, TABLES[command]), *map(printable, _summary(tally, out))):
             print(line)
     if interrupted:
-        complain("interrupted" + "; run it again without --overwrite to resume" * (out is not None))
+        complain("interrupted" + ("; run it again without --overwrite to resume" if out else ""))
         return INTERRUPTED
     return 1 if tally.counts["failed"] else 0
 
@@ -160,7 +132,10 @@ def show(
 class _Tally:
     """What the summary needs, without holding the record of every file."""
 
-    def __init__(self) -> None:
+    def __init__(self, by_input: bool) -> None:
+        self._by_input, self._last = by_input, None  # an input may have several records
+        self.unlisted = 0
+        self.figure: str | None = None
         self.counts: Counter[str] = Counter()
         self.rows: list[Record] = []
         self.failed: list[str] = []
@@ -169,9 +144,15 @@ class _Tally:
         self.first_with_note: dict[str, str] = {}
 
     def add(self, record: Record) -> None:
-        self.counts[record["status"]] += 1
         if record["status"] == "ok" and len(self.rows) < MAX_ROWS:
             self.rows.append(record)
+        elif record["status"] == "ok":
+            self.unlisted += 1
+        if self._by_input and self._last == record["input"]:
+            return
+        self._last = record["input"]
+        self.counts[record["status"]] += 1
+        self.figure = self.figure or record.get("figure")
         if record["status"] == "failed" and len(self.failed) < MAX_NAMES:
             self.failed.append(record["input"])
         if record["status"] == "skipped":
@@ -199,15 +180,17 @@ def _table(rows: Sequence[Record], columns: Sequence[Column]) -> list[str]:
 
 
 def _summary(tally: _Tally, out: Path | None) -> list[str]:
-    counts, rows, lines = tally.counts, tally.rows, []
-    if counts["ok"] > len(rows):
-        lines.append(f"... and {counts['ok'] - len(rows)} more; --json lists them all")
+    counts, lines = tally.counts, []
+    if tally.unlisted:
+        lines.append(f"... and {tally.unlisted} more; --json lists them all")
     for note, count in tally.notes.items():
         lines.append(f"note: {_some_of([tally.first_with_note[note]], count)}: {note}")
     parts = []
     if out is not None and counts["ok"]:
-        drawn = any(row.get("figure") for row in rows)
-        parts.append(f"{counts['ok']} done, in {out}" + " (figures beside it)" * drawn)
+        beside = tally.figure and not Path(tally.figure).is_relative_to(out)
+        parts.append(f"{counts['ok']} done, in {out}" + (" (figures beside it)" if beside else ""))
+    elif tally.figure:
+        parts.append(f"missing figures drawn, such as {tally.figure}")
     if counts["skipped"]:
         existing = _some_of([tally.first_existing], counts["skipped"])
         parts.append(
@@ -216,8 +199,8 @@ def _summary(tally: _Tally, out: Path | None) -> list[str]:
         )
     if counts["failed"] and counts.total() > 1:
         parts.append(f"{counts['failed']} failed: {_some_of(tally.failed, counts['failed'])}")
-    return lines + ["; ".join(parts)] * bool(parts)
+    return [*lines, "; ".join(parts)] if parts else lines
 
 
 def _some_of(names: Sequence[str], count: int) -> str:
-    return ", ".join(names) + f" and {count - len(names)} more" * (count > len(names))
+    return ", ".join(names) + (f" and {count - len(names)} more" if count > len(names) else "")

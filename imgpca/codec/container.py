@@ -1,58 +1,76 @@
 """The outside of a file: magic, version, chunks and checksum. It knows nothing of pixels."""
 
+import io
+import itertools
 import struct
 import zlib
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import BinaryIO, NamedTuple
 
 from imgpca.errors import FormatError
 
 MAGIC = b"\x89PCA"
 VERSION = 1
 CHECKSUM = struct.Struct("<I")
+OVERHEAD = len(MAGIC) + 1 + CHECKSUM.size
+BLOCK_BYTES = 2**20
+HEAD_BYTES = 48  # enough for a tag, a length, and a part's frames, k and model
 
 
 class Chunk(NamedTuple):
     tag: bytes
     payload: bytes
 
-    @property
-    def required(self) -> bool:
-        """A reader may skip a chunk that it does not know only if its tag starts small."""
-        return not self.tag[:1].islower()
-
     def to_bytes(self) -> bytes:
         return self.tag + sized(self.payload)
 
 
-def pack(chunks: Iterable[Chunk]) -> bytes:
-    return b"".join(pack_lazily(chunks))
+class Entry(NamedTuple):
+    """Where a chunk's payload lies in a file, and its first bytes."""
+
+    tag: bytes
+    start: int
+    length: int
+    head: bytes
+
+    def read(self, file: BinaryIO) -> Chunk:
+        file.seek(self.start)
+        return Chunk(self.tag, file.read(self.length))
 
 
-def pack_lazily(chunks: Iterable[Chunk]) -> Iterator[bytes]:
-    """The file in pieces, each as soon as its chunk is there."""
-    start = MAGIC + bytes([VERSION])
-    checksum = zlib.crc32(start)
-    yield start
-    for piece in map(Chunk.to_bytes, chunks):
+def write(file: BinaryIO, pieces: Iterable[bytes]) -> None:
+    """Write a file around the bytes of its chunks, which may come in pieces of any size."""
+    checksum = 0
+    for piece in itertools.chain([MAGIC + bytes([VERSION])], pieces):
         checksum = zlib.crc32(piece, checksum)
-        yield piece
-    yield CHECKSUM.pack(checksum)
+        file.write(piece)
+    file.write(CHECKSUM.pack(checksum))
 
 
-def unpack(data: bytes) -> list[Chunk]:
-    if data[: len(MAGIC)] != MAGIC:
+def index(file: BinaryIO) -> list[Entry]:
+    """The chunks of a file whose checksum is right. The file is never held whole."""
+    start = file.read(len(MAGIC) + 1)
+    if not start.startswith(MAGIC):
         raise FormatError("this is no .ipca file; give one that imgpca compress wrote")
-    body = data[: -CHECKSUM.size]
-    reader = Reader(body)
-    if (version := reader.take(len(MAGIC) + 1)[-1]) > VERSION:
+    position, end = len(MAGIC) + 1, file.seek(0, io.SEEK_END) - CHECKSUM.size
+    if end < position:
+        raise damaged("it ends early")
+    if (version := start[-1]) > VERSION:
         raise newer(f"format version {version}")
-    if not version or data[-CHECKSUM.size :] != CHECKSUM.pack(zlib.crc32(body)):
+    checksum = file.seek(0)
+    for done in range(0, end, BLOCK_BYTES):
+        checksum = zlib.crc32(file.read(min(BLOCK_BYTES, end - done)), checksum)
+    if not version or file.read() != CHECKSUM.pack(checksum):
         raise damaged("its checksum does not match")
-    chunks = []
-    while not reader.finished:
-        chunks.append(Chunk(reader.take(4), reader.sized()))
-    return chunks
+    entries = []
+    while position < end:
+        file.seek(position)
+        reader = Reader(seen := file.read(min(HEAD_BYTES, end - position)))
+        tag, length, head = reader.take(4), reader.varint(), reader.rest()
+        entries.append(Entry(tag, position + len(seen) - len(head), length, head[:length]))
+        if (position := entries[-1].start + length) > end:
+            raise damaged("it ends early")
+    return entries
 
 
 def damaged(cause: str) -> FormatError:

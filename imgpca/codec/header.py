@@ -1,13 +1,19 @@
-"""The HEAD chunk: what array the file holds."""
+"""The chunks that say what array a file holds, and how it is cut into parts."""
 
-from dataclasses import dataclass
-from typing import Any
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate
 
 import numpy as np
 
-from imgpca.codec.container import Reader, damaged, float64, newer, varint
+from imgpca.codec.container import Chunk, Reader, damaged, float64, newer, sized, varint
+from imgpca.errors import OptionError
+from imgpca.image.spec import Spec
+from imgpca.options import checked_axes
+from imgpca.pipeline.grid import Grid
 
-TAG = b"HEAD"
+HEAD, OWN_AXES, GRID = b"HEAD", b"axes", b"GRID"
 
 # Files store positions in these lists, so entries are only ever added at the end.
 DTYPES = ("b1", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8")
@@ -17,46 +23,67 @@ MODES = ("patch", "rows", "image", "spectral", "adaptive", "pixel")
 HAS_ALPHA, IS_COLOUR, HAS_NODATA = 1, 2, 4
 
 
-@dataclass(frozen=True)
-class Header:
-    mode: str
-    dtype: np.dtype[Any]
-    axes: str
-    shape: tuple[int, ...]  # NYXC, without alpha
-    alpha: bool
-    colour: bool
-    nodata: float | None
+def header_chunks(spec: Spec, mode: str, grid: Grid) -> list[Chunk]:
+    """HEAD, and only where they are needed, the axes and the cuts through a frame."""
+    has_nodata, folded = spec.nodata is not None, spec.folded()
+    flags = spec.alpha * HAS_ALPHA | spec.colour * IS_COLOUR | has_nodata * HAS_NODATA
+    kinds = MODES.index(mode), DTYPES.index(spec.dtype.str[1:]), AXES.index(folded.axes)
+    nodata = b"" if spec.nodata is None else float64(spec.nodata)
+    chunks = [Chunk(HEAD, varint(*kinds, flags, *spec.nyxc) + nodata)]
+    if spec.axes != folded.axes:
+        chunks.append(Chunk(OWN_AXES, sized(spec.axes.encode()) + varint(*spec.shape)))
+    rows, columns = (np.diff(edges).tolist() for edges in grid.edges[1:])
+    if len(rows) > 1 or len(columns) > 1:
+        chunks.append(Chunk(GRID, varint(len(rows), *rows, len(columns), *columns)))
+    return chunks
 
-    def to_bytes(self) -> bytes:
-        has_nodata = self.nodata is not None
-        flags = self.alpha * HAS_ALPHA | self.colour * IS_COLOUR | has_nodata * HAS_NODATA
-        kinds = MODES.index(self.mode), DTYPES.index(self.dtype.str[1:]), AXES.index(self.axes)
-        nodata = b"" if self.nodata is None else float64(self.nodata)
-        return varint(*kinds, flags, *self.shape) + nodata
 
-    @classmethod
-    def from_bytes(cls, payload: bytes) -> "Header":
+def read_head(payload: bytes) -> tuple[str, Spec]:
+    """The mode that the encoder reported, and the array with T and Z counted as N."""
+    reader = Reader(payload)
+    mode, dtype, axes, flags, *shape = (reader.varint() for _ in range(8))
+    for name, number, count in (
+        ("mode", mode, len(MODES)),
+        ("pixel type", dtype, len(DTYPES)),
+        ("axis order", axes, len(AXES)),
+        ("flags", flags, 2 * HAS_NODATA),
+    ):
+        if number >= count:
+            raise newer(f"{name} {number}")
+    alpha, colour = bool(flags & HAS_ALPHA), bool(flags & IS_COLOUR)
+    lengths = dict(zip("NYXC", (*shape[:3], shape[3] + alpha), strict=True))
+    own = tuple(lengths[axis] for axis in AXES[axes])
+    if not all(shape) or math.prod(own) != math.prod(lengths.values()):
+        raise damaged("its header contradicts itself")
+    nodata = reader.float64() if flags & HAS_NODATA else None
+    return MODES[mode], Spec(AXES[axes], own, np.dtype(DTYPES[dtype]), alpha, nodata, colour)
+
+
+def read_own_axes(payload: bytes, folded: Spec) -> Spec:
+    reader = Reader(payload)
+    try:
+        axes = checked_axes(reader.sized().decode("latin-1"))
+    except OptionError as error:
+        raise damaged("its axes are none") from error
+    spec = replace(folded, axes=axes, shape=tuple(reader.varint() for _ in axes))
+    if spec.nyxc != folded.nyxc:
+        raise damaged("its axes contradict its header")
+    return spec
+
+
+def read_grid(payload: bytes | None, spec: Spec, part_frames: Sequence[int]) -> Grid:
+    """The grid that the parts cover, given the frames that each claims."""
+    sizes = [[length] for length in spec.nyxc[1:3]]
+    if payload is not None:
         reader = Reader(payload)
-        mode, dtype, axes, flags, *shape = (reader.varint() for _ in range(8))
-        for name, number, count in (
-            ("mode", mode, len(MODES)),
-            ("pixel type", dtype, len(DTYPES)),
-            ("axis order", axes, len(AXES)),
-            ("flags", flags, 2 * HAS_NODATA),
-        ):
-            if number >= count:
-                raise newer(f"{name} {number}")
-        alpha = bool(flags & HAS_ALPHA)
-        lengths = {"N": shape[0], "C": shape[3] + alpha}
-        fits_axes = all(axis in AXES[axes] or length == 1 for axis, length in lengths.items())
-        if not (all(shape) and fits_axes):
-            raise damaged("its header contradicts itself")
-        return cls(
-            mode=MODES[mode],
-            dtype=np.dtype(DTYPES[dtype]),
-            axes=AXES[axes],
-            shape=tuple(shape),
-            alpha=alpha,
-            colour=bool(flags & IS_COLOUR),
-            nodata=reader.float64() if flags & HAS_NODATA else None,
-        )
+        sizes = [[reader.varint() for _ in range(reader.varint())] for _ in range(2)]
+    in_a_frame = len(sizes[0]) * len(sizes[1])
+    sizes.insert(0, list(part_frames[:: in_a_frame or 1]))
+    if not (
+        all(map(all, sizes))
+        and tuple(map(sum, sizes)) == spec.nyxc[:3]
+        and len(part_frames) == len(sizes[0]) * in_a_frame
+        and all(count == sizes[0][n // in_a_frame] for n, count in enumerate(part_frames))
+    ):
+        raise damaged("its parts do not add up to its frames")
+    return Grid(tuple([0, *accumulate(own)] for own in sizes))

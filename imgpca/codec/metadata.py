@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from imgpca.codec.container import Reader, damaged, float64, newer, sized, varint
-from imgpca.image.picture import Metadata, TiffLayout, TiffTag, valid_dpi
+from imgpca.image.picture import Metadata, Spacing, TiffLayout, TiffTag, valid_dpi
 
 TAG = b"srcs"
 STORED, DEFLATED = 0, 1
@@ -71,6 +71,17 @@ def _encode_tags(tags: Iterable[TiffTag]) -> bytes:
 
 def _read_tag(reader: Reader) -> TiffTag:
     return TiffTag(reader.varint(), reader.varint(), reader.varint(), reader.sized())
+
+
+def _encode_spacing(spacing: Iterable[Spacing]) -> bytes:
+    return b"".join(
+        sized(_encode_text(axis)) + float64(step) + sized(_encode_text(unit))
+        for axis, step, unit in spacing
+    )
+
+
+def _read_spacing(reader: Reader) -> Spacing:
+    return Spacing(_decode_text(reader.sized()), reader.float64(), _decode_text(reader.sized()))
 
 
 def _encode_layout(layout: TiffLayout) -> bytes:
@@ -138,6 +149,7 @@ FIELDS = {
     15: ("blocks", _Coding(_encode_blocks, _list_of(_read_block))),
     16: ("tiff_layout", _Coding(_encode_layout, _decode_layout)),
     17: ("tiff_tags", _Coding(_encode_tags, _list_of(_read_tag))),
+    18: ("spacing", _Coding(_encode_spacing, _list_of(_read_spacing))),
 }
 DEFAULTS = {"name": "", "frames": 1, **vars(Metadata())}
 

@@ -6,15 +6,14 @@ import numpy as np
 
 from imgpca.arrays import Array, Mask
 from imgpca.codec.decoder import decode_part
-from imgpca.codec.header import Header
 from imgpca.codec.original import Original
 from imgpca.codec.parts import Part
 from imgpca.codec.side_chunks import corrected, count_widths, write_corrections
 from imgpca.image.spec import MAX_COLOUR_CHANNELS
 from imgpca.image.stack import avoid_nodata
-from imgpca.metrics import distances, strips
 from imgpca.models.model import Model
 from imgpca.pca.decomposition import Decomposition
+from imgpca.pipeline.metrics import distances, strips
 
 STEP_IN_WIDTHS, STEP_IN_NOISES = 0.7, 1.5
 
@@ -40,11 +39,10 @@ def with_corrections(
 ) -> tuple[Part, Mask]:
     """`base` corrected, and where values are beyond the bound even so."""
     stack, width = source.stack, correction_width(source, bound)
-    plain = Header("pixel", stack.pixels.dtype, "NYXC", stack.pixels.shape, False, False, None)
-    decoded = decode_part(base, plain, model, source.workers).pixels
+    decoded = decode_part(base, stack.pixels.shape, stack.pixels.dtype, None, model).pixels
     part = base
     if width:
-        part = base.with_finishes(write_corrections(source.pixels, decoded, width, source.workers))
+        part = base.with_side_chunks(write_corrections(source.pixels, decoded, width))
     beyond = np.empty(decoded.shape, bool)
     for strip in strips(decoded.shape):
         wanted, values = source.pixels[strip], decoded[strip]

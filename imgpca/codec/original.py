@@ -9,7 +9,7 @@ import numpy as np
 from imgpca.arrays import Array
 from imgpca.codec.tiles import SIDE_UNIT, Tile
 from imgpca.image.stack import Stack, avoid_nodata
-from imgpca.metrics import mean_squared_error
+from imgpca.pipeline.metrics import mean_squared_error
 
 WHOLE = (slice(None),) * 3
 
@@ -17,7 +17,6 @@ WHOLE = (slice(None),) * 3
 @dataclass(frozen=True, eq=False)
 class Original:
     stack: Stack
-    workers: int | None
 
     @property
     def pixels(self) -> Array:
@@ -44,18 +43,13 @@ class Original:
     def resolution(self) -> float:
         return 0.0 if self.pixels.dtype.kind == "f" else 1.0
 
-    @cached_property
-    def valid_count(self) -> int:
-        missing = self.stack.missing
-        return self.pixels.size - (0 if missing is None else int(np.count_nonzero(missing)))
-
     def error_of(self, decoded: Array, tile: Tile = WHOLE) -> float:
         """What a tile adds to the mean squared error. `decoded` is finished in place."""
         if self.stack.nodata is not None:
             avoid_nodata(decoded, self.stack.nodata)
         missing = None if self.stack.missing is None else self.stack.missing[tile]
         count = decoded.size - (0 if missing is None else int(np.count_nonzero(missing)))
-        share = count / max(self.valid_count, 1)
+        share = count / max(self.stack.valid_count, 1)
         return share * mean_squared_error(self.pixels[tile], decoded, missing)
 
     def sample(self, values: int) -> "Original":

@@ -1,20 +1,19 @@
-"""A file holds its frames in parts: a chunk of one of the coders, and the chunks that finish it."""
+"""A file holds its pixels in parts: each is a chunk of one of the coders, and its side chunks."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from imgpca.codec.container import Chunk, Reader, damaged, newer
+from imgpca.codec.container import Chunk, Reader
 
 TOP_K, MODEL, BLOCKS, PIXELS = b"TOPK", b"MODL", b"BLKS", b"PIXL"
 CODERS = {TOP_K: "top-k", MODEL: "model", BLOCKS: "blocks", PIXELS: "pixels"}
-CORRECTIONS, KEPT, ALPHA = FINISHES = b"CORR", b"KEPT", b"ALPH"
+CORRECTIONS, KEPT, ALPHA, MASK = SIDE_CHUNKS = b"CORR", b"KEPT", b"ALPH", b"mask"
 MODEL_ID_BYTES = 8
 
 
 @dataclass(frozen=True)
 class Part:
     coded: Chunk
-    finishes: dict[bytes, bytes] = field(default_factory=dict)
+    side_chunks: dict[bytes, bytes] = field(default_factory=dict)
 
     @property
     def frames(self) -> int:
@@ -36,22 +35,10 @@ class Part:
         return reader.take(MODEL_ID_BYTES).hex()
 
     def chunks(self) -> list[Chunk]:
-        finishes = (Chunk(tag, self.finishes[tag]) for tag in FINISHES if tag in self.finishes)
-        return [self.coded, *finishes]
+        side_chunks = (
+            Chunk(tag, self.side_chunks[tag]) for tag in SIDE_CHUNKS if tag in self.side_chunks
+        )
+        return [self.coded, *side_chunks]
 
-    def with_finishes(self, *chunks: Chunk) -> "Part":
-        return Part(self.coded, self.finishes | dict(chunks))
-
-
-def group_parts(chunks: Iterable[Chunk]) -> list[Part]:
-    parts: list[Part] = []
-    for chunk in chunks:
-        if chunk.tag in CODERS:
-            parts.append(Part(chunk))
-        elif chunk.tag in FINISHES:
-            if not parts or chunk.tag in parts[-1].finishes:
-                raise damaged(f"chunk {chunk.tag!r} is out of place")
-            parts[-1].finishes[chunk.tag] = chunk.payload
-        elif chunk.required:
-            raise newer(f"chunk {chunk.tag!r}")
-    return parts
+    def with_side_chunks(self, *chunks: Chunk) -> "Part":
+        return Part(self.coded, self.side_chunks | dict(chunks))

@@ -1,38 +1,32 @@
 """Adaptive PCA on frames of gray, colour or separate bands, under any noise model."""
 
 import math
-from collections.abc import Iterator
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
+from imgpca import limits
 from imgpca.arrays import Array, Floats, to_dtype
-from imgpca.denoising.mixture import denoise_pooled
+from imgpca.denoising.mixture import denoise_by_mixture
 from imgpca.denoising.nonlocal_pca.pyramid import denoise_planes
-from imgpca.denoising.nonlocal_pca.schedules import Kept
-from imgpca.denoising.result import Denoised, Tuning
+from imgpca.denoising.nonlocal_pca.schedules import SCHEDULES, Kept
 from imgpca.noise.anscombe import restore, stabilise
 from imgpca.noise.local import local_levels
 from imgpca.noise.model import NoiseModel, amplitudes, band_model, opponent_rotation
 from imgpca.runtime.progress import counted, portion
 from imgpca.runtime.threads import ordered_map
 
-REGION_SIDE = 1280  # bounds the memory, whatever the frame's size
-MARGIN = 64  # context around a region; a multiple of the coarsest scale
 FARTHEST = 1e5  # in sigmas from the median; float32 would resolve no noise beyond it
-POOLED_PIXELS = 64 * 64  # frames up to this size hold too few patches of their own
-MIN_POOLED_FRAMES = 8
+MAX_MIXTURE_PIXELS = 64 * 64  # frames up to this size hold too few patches of their own
+MIN_MIXTURE_FRAMES = 8
 SHARED_PIXELS = 512 * 512  # frames up to this size are too small to share between threads
 RUN_PIXELS = 2**16  # restored by one thread at a time
 
 
-class Span(NamedTuple):
-    """Along one axis: what a region reads, what it writes, and where that lies in what it read."""
-
-    read: slice
-    write: slice
-    within: slice
+class Tuning(NamedTuple):
+    effort: str = "normal"
+    strength: float = 1.0
+    origin: tuple[int, int] = (0, 0)  # of a chunk in its image, so that chunks choose alike
 
 
 class StabilisedPlanes:
@@ -49,7 +43,7 @@ class StabilisedPlanes:
         planes = np.dot(self._rotation, centred.T).astype(np.float32)
         self.values = planes.reshape(-1, *pixels.shape[:-1])
 
-    def to_pixels(self, denoised: Array, workers: int | None) -> Floats:
+    def to_pixels(self, denoised: Array) -> Floats:
         """Only what was removed passes through float32, so the pixels keep their precision."""
         removed = (self.values - denoised).reshape(len(denoised), -1).T
         stable = self._stable.reshape(removed.shape)
@@ -59,7 +53,7 @@ class StabilisedPlanes:
             run = slice(start, start + RUN_PIXELS)
             pixels[run] = restore(stable[run] - np.dot(removed[run], self._rotation), self._noise)
 
-        list(ordered_map(restore_run, range(0, len(pixels), RUN_PIXELS), workers))
+        list(ordered_map(restore_run, range(0, len(pixels), RUN_PIXELS)))
         return pixels.reshape(self._stable.shape)
 
 
@@ -72,14 +66,15 @@ def _typical(samples: Floats) -> Floats:
     return typical
 
 
-def denoise_adaptive(pixels: Array, colour: bool, noise: NoiseModel, tuning: Tuning) -> Denoised:
-    """Denoise NYXC pixels. No frame is averaged with another, so brief events survive."""
+def denoise_adaptive(
+    pixels: Array, colour: bool, noise: NoiseModel, tuning: Tuning
+) -> tuple[Array, Kept | None]:
+    """Denoised NYXC pixels, and what their groups kept. No frame is averaged with another."""
     frames, height, width, channels = pixels.shape
-    pooled = frames >= MIN_POOLED_FRAMES and height * width <= POOLED_PIXELS
-    method = _denoise_set if pooled else denoise_frames
+    is_set = frames >= MIN_MIXTURE_FRAMES and height * width <= MAX_MIXTURE_PIXELS
+    method = _denoise_set if is_set else denoise_frames
     if colour or channels == 1:
-        result, only = method(pixels, noise, tuning)
-        return Denoised(result, noise, only)
+        return method(pixels, noise, tuning)
     result, kept = pixels.copy(), []
     for band in range(channels):
         model, part = band_model(noise, band), np.s_[..., band : band + 1]
@@ -87,44 +82,47 @@ def denoise_adaptive(pixels: Array, colour: bool, noise: NoiseModel, tuning: Tun
             with portion(1 / channels):
                 result[part], part_kept = method(pixels[part], model, tuning)
             kept.append(part_kept)
-    return Denoised(result, noise, Kept.mean(kept) if kept else None)
+    return result, Kept.mean(kept) if kept else None
 
 
 def denoise_frames(pixels: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Array, Kept]:
-    """Denoise each gray or colour frame alone, a region at a time."""
+    """Each gray or colour frame, denoised alone."""
     frames, height, width, channels = pixels.shape
-    across_frames = frames > 1 and height * width <= SHARED_PIXELS
-    workers = 1 if across_frames else tuning.workers
-    result = np.empty(pixels.shape, pixels.dtype)
+    schedule, result = SCHEDULES[tuning.effort], np.empty(pixels.shape, pixels.dtype)
+    passes = schedule.colour if channels == 3 else schedule.gray
 
-    def denoise_region(region: tuple[int, Span, Span]) -> Kept:
-        frame, rows, columns = region
-        planes = StabilisedPlanes(pixels[frame, rows.read, columns.read], noise)
+    def denoise_frame(frame: int) -> Kept:
+        planes = StabilisedPlanes(pixels[frame], noise)
         noisy = planes.values
         if noise.correlated:
             levels, shading = local_levels(noisy, noise)
             noisy = shading + (noisy - shading) / levels
-        denoised, kept = denoise_planes(
-            noisy,
-            noise,
-            tuning.strength,
-            tuning.passes(channels),
-            workers,
-            (tuning.origin[0] + rows.read.start, tuning.origin[1] + columns.read.start),
-        )
+        denoised, kept = denoise_planes(noisy, noise, tuning.strength, passes, tuning.origin)
         if noise.correlated:
             denoised = shading + (denoised - shading) * levels
-        values = planes.to_pixels(denoised, workers)[rows.within, columns.within]
-        result[frame, rows.write, columns.write] = to_dtype(values, pixels.dtype)
+        result[frame] = to_dtype(planes.to_pixels(denoised), pixels.dtype)
         return kept
 
-    regions = list(product(range(frames), _spans(height), _spans(width)))
-    kept = ordered_map(denoise_region, regions, tuning.workers if across_frames else 1)
-    return result, Kept.mean(list(counted(kept, len(regions))))
+    each = ordered_map if height * width <= SHARED_PIXELS else map
+    return result, Kept.mean(list(counted(each(denoise_frame, range(frames)), frames)))
 
 
 def _denoise_set(pixels: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Array, Kept]:
     """Classes from the whole set suit repeated shapes; groups in a mosaic suit the rest."""
+    frames, height, width, _ = pixels.shape
+    per_mosaic = max(limits.CHUNK_SIDE**2 // (height * width), MIN_MIXTURE_FRAMES)
+    parts = np.array_split(pixels, -(-frames // per_mosaic))
+    results, kept = zip(*(_denoise_mosaic(part, noise, tuning) for part in parts), strict=True)
+    result = np.concatenate(results)
+    if not noise.correlated:
+        planes = StabilisedPlanes(pixels, noise)
+        levels = np.float32(tuning.strength) * amplitudes(noise, np.zeros((1, 1, 1)))
+        classed = denoise_by_mixture(planes.values / levels, tuning.effort) * levels
+        result = (result + planes.to_pixels(classed)) / 2
+    return to_dtype(result, pixels.dtype), Kept.mean(list(kept))
+
+
+def _denoise_mosaic(pixels: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Array, Kept]:
     frames, height, width, channels = pixels.shape
     columns = math.ceil(math.sqrt(frames * height / width))
     # Spare cells hold images turned upside down, as exact copies would pass their noise for signal.
@@ -133,20 +131,4 @@ def _denoise_set(pixels: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Arra
     mosaic = cells.swapaxes(1, 2).reshape(1, -1, columns * width, channels)
     mosaic, kept = denoise_frames(mosaic, noise, tuning)
     cells = mosaic.reshape(-1, height, columns, width, channels).swapaxes(1, 2)
-    result = cells.reshape(-1, *pixels.shape[1:])[:frames]
-    if not noise.correlated:
-        planes = StabilisedPlanes(pixels, noise)
-        levels = np.float32(tuning.strength) * amplitudes(noise, np.zeros((1, 1, 1)))
-        classed = denoise_pooled(planes.values / levels, tuning.effort, tuning.workers) * levels
-        result = (result + planes.to_pixels(classed, tuning.workers)) / 2
-    return to_dtype(result, pixels.dtype), kept
-
-
-def _spans(length: int) -> Iterator[Span]:
-    count = -(-length // REGION_SIDE)
-    side = -(-length // (count * MARGIN)) * MARGIN
-    for start in range(0, length, side):
-        stop, first = min(start + side, length), max(start - MARGIN, 0)
-        yield Span(
-            slice(first, stop + MARGIN), slice(start, stop), slice(start - first, stop - first)
-        )
+    return cells.reshape(-1, *pixels.shape[1:])[:frames], kept

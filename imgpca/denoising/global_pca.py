@@ -4,14 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpca.arrays import Floats, to_dtype
-from imgpca.denoising.result import Denoised, Tuning
+from imgpca.arrays import Array, Floats, to_dtype
 from imgpca.image.stack import Stack
 from imgpca.image.windows import Windows
-from imgpca.models.fitting import Spectrum, describe, fit_top_k, fit_windows, rebuild
+from imgpca.models.fitting import rebuild
 from imgpca.noise.anscombe import restore, stabilise
 from imgpca.noise.model import NoiseModel
-from imgpca.options import DenoiseOptions
 from imgpca.pca.decomposition import Decomposition
 from imgpca.pca.rank import find_noise_floor, shrinkage_gains
 
@@ -19,50 +17,25 @@ CLEARLY_LIFTED = 1.03
 
 
 class Filter(NamedTuple):
-    """A PCA with a factor for each component, which any frames of its input can go through."""
+    """A PCA with a gain for each component that it keeps."""
 
     fit: Decomposition
-    gains: Floats | None  # None leaves the pixels as they are
-    stabiliser: NoiseModel | None  # in whose units the PCA was fitted
-    noise: NoiseModel
-    spectrum: Spectrum
+    gains: Floats
+    stabiliser: NoiseModel | None = None  # in whose units the PCA was fitted
 
-    def apply(self, stack: Stack, windows: Windows, workers: int | None) -> Denoised:
+    def apply(self, stack: Stack, windows: Windows) -> Array:
         dtype, gaps = stack.pixels.dtype, stack.missing
-        if self.gains is None:
-            pixels = stack.pixels.copy()
-        elif self.stabiliser is None:
-            pixels = rebuild(stack.filled, gaps, windows, self.fit, self.gains, dtype, workers)
-        else:
-            stable = stabilise(stack.filled, self.stabiliser)
-            stable = rebuild(stable, gaps, windows, self.fit, self.gains, np.float64, workers)
-            pixels = to_dtype(restore(stable, self.stabiliser), dtype)
-        return Denoised(pixels, self.noise, self.spectrum)
-
-
-def keep_top(stack: Stack, windows: Windows, options: DenoiseOptions) -> Denoised:
-    """The plain reconstruction from the top k components."""
-    fit, k = fit_top_k(stack, windows, options)
-    return top_filter(fit, k, windows).apply(stack, windows, options.workers)
-
-
-def top_filter(fit: Decomposition, k: int, windows: Windows) -> Filter:
-    noise = NoiseModel.white(find_noise_floor(fit).sigma)
-    return Filter(fit, np.ones(k), None, noise, describe(fit, k, windows))
-
-
-def shrink(
-    stack: Stack, windows: Windows, noise: NoiseModel, tuning: Tuning, measure_level: bool
-) -> Denoised:
-    fit = fit_windows(stabilise(stack.filled, noise), stack.missing, windows, tuning.workers)
-    chosen = shrinking_filter(fit, windows, noise, tuning.strength, measure_level)
-    return chosen.apply(stack, windows, tuning.workers)
+        if self.stabiliser is None:
+            return rebuild(stack.filled, gaps, windows, self.fit, self.gains, dtype)
+        stable = stabilise(stack.filled, self.stabiliser)
+        stable = rebuild(stable, gaps, windows, self.fit, self.gains, np.float64)
+        return to_dtype(restore(stable, self.stabiliser), dtype)
 
 
 def shrinking_filter(
-    fit: Decomposition, windows: Windows, noise: NoiseModel, strength: float, measure_level: bool
-) -> Filter:
-    """Scale each component by the factor that leaves the least error.
+    fit: Decomposition, noise: NoiseModel, strength: float, measure_level: bool
+) -> tuple[Filter, float]:
+    """The filter that leaves the least error, and the noise's level as a share of `noise`.
 
     With `measure_level`, `noise` is only a ceiling: the PCA's weakest components show the level.
     """
@@ -72,7 +45,4 @@ def shrinking_filter(
         level = floor.sigma
         most = floor.k if strength >= 1 else most
     gains = np.trim_zeros(shrinkage_gains(fit, level * strength)[:most], "b")
-    spectrum = describe(fit, len(gains), windows).scaled(noise.sigma)
-    if not level:
-        return Filter(fit, None, None, NoiseModel.white(0), spectrum)
-    return Filter(fit, gains, noise, noise.scaled(level), spectrum)
+    return Filter(fit, gains, noise), level

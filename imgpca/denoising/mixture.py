@@ -38,12 +38,12 @@ class Mixture(NamedTuple):
         return labels
 
 
-def denoise_pooled(planes: Array, effort: str, workers: int | None) -> Array:
+def denoise_by_mixture(planes: Array, effort: str) -> Array:
     """Denoise (channel, frame, y, x) planes whose noise is white with variance 1."""
     channels, _, height, width = planes.shape
     side = min(GRAY_PATCH if channels == 1 else COLOUR_PATCH, height, width)
     windows = np.moveaxis(sliding_window_view(planes, (side, side), axis=(2, 3)), 0, 3)
-    mixture = _fit_mixture(windows, effort, workers)
+    mixture = _fit_mixture(windows, effort)
     _, down, across = windows.shape[:3]
 
     def denoise_batch(batch: Array) -> Array:
@@ -64,7 +64,7 @@ def denoise_pooled(planes: Array, effort: str, workers: int | None) -> Array:
 
     step = max(1, BATCH_PATCHES // (down * across))
     batches = [windows[start : start + step] for start in range(0, len(windows), step)]
-    return np.concatenate(list(ordered_map(denoise_batch, batches, workers)), axis=1)
+    return np.concatenate(list(ordered_map(denoise_batch, batches)), axis=1)
 
 
 def _keep_misfits(estimates: Array, patches: Array) -> None:
@@ -75,7 +75,7 @@ def _keep_misfits(estimates: Array, patches: Array) -> None:
     estimates += removed * (1 - (most_noise / energies) ** 2)[:, None]
 
 
-def _fit_mixture(windows: Array, effort: str, workers: int | None) -> Mixture:
+def _fit_mixture(windows: Array, effort: str) -> Mixture:
     """Start from k-means, then fit the classes and sort the patches by turns."""
     rng = np.random.default_rng(0)
     total = int(np.prod(windows.shape[:3]))
@@ -85,7 +85,7 @@ def _fit_mixture(windows: Array, effort: str, workers: int | None) -> Mixture:
     mixture = _fit_classes(patches, _k_means(patches, count))
     batches = np.array_split(patches, -(-len(patches) // BATCH_PATCHES))
     for _ in range(ROUNDS[effort]):
-        labels = np.concatenate(list(ordered_map(mixture.classify, batches, workers)))
+        labels = np.concatenate(list(ordered_map(mixture.classify, batches)))
         mixture = _fit_classes(patches, labels)
     return mixture
 

@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from imgpca.arrays import Floats, to_dtype
-from imgpca.denoising.result import Denoised, Tuning
+from imgpca.arrays import Array, Floats, to_dtype
 from imgpca.image.stack import Stack
 from imgpca.image.windows import Block, Piece, Windows
-from imgpca.models.fitting import describe, rebuild
 from imgpca.models.gaps import completed
 from imgpca.models.model import Model
 from imgpca.noise.anscombe import restore, stabilise
@@ -19,18 +17,10 @@ MISFIT_DEVIATIONS = 4  # of the energy of pure noise
 CLEARLY_LOWER = 0.95
 
 
-def keep_top_of_model(
-    stack: Stack, windows: Windows, model: Model, k: int, noise: NoiseModel, workers: int | None
-) -> Denoised:
-    fit, dtype = model.decomposition, stack.pixels.dtype
-    pixels = rebuild(stack.filled, stack.missing, windows, fit, np.ones(k), dtype, workers)
-    return Denoised(pixels, noise, describe(fit, k, windows))
-
-
 def shrink_by_model(
-    stack: Stack, windows: Windows, model: Model, noise: NoiseModel, tuning: Tuning
-) -> Denoised:
-    """Give each of the model's components its Wiener gain.
+    stack: Stack, windows: Windows, model: Model, noise: NoiseModel, strength: float
+) -> tuple[Array, int]:
+    """The pixels with a Wiener gain on each of the model's components, and how many are strong.
 
     New images stray further from a model than its own did. So of what lies outside the components
     that stand above the noise, each sample keeps at least as much as is too strong to be noise
@@ -39,7 +29,7 @@ def shrink_by_model(
     fit = model.decomposition
     signal = np.trim_zeros(fit.variances * shrinkage_gains(fit, model.sigma), "b")
     basis = fit.components[: len(signal)]
-    variances = _noise_variances(fit.mean, windows.shape[3], noise) * tuning.strength**2
+    variances = _noise_variances(fit.mean, windows.shape[3], noise) * strength**2
     along = np.einsum("kf,kf,f->k", basis, basis, variances)
     gains = signal / (signal + along)
     strong = gains >= 0.5
@@ -57,12 +47,11 @@ def shrink_by_model(
         scores *= np.maximum(gains - kept, 0)
         return windows.scatter(fit.mean + kept * samples + scores @ basis, block)
 
-    pieces = ordered_map(denoise_block, windows.blocks(), tuning.workers)
-    spectrum = describe(fit, int(strong.sum()), windows)
+    pieces = ordered_map(denoise_block, windows.blocks())
     if noise.clip == UNCLIPPED or any(noise.gains):
-        return Denoised(windows.assemble(pieces, stack.pixels.dtype), noise, spectrum)
+        return windows.assemble(pieces, stack.pixels.dtype), int(strong.sum())
     unclipped = restore(stabilise(windows.assemble(pieces, np.float64), noise), noise)
-    return Denoised(to_dtype(unclipped, stack.pixels.dtype), noise, spectrum)
+    return to_dtype(unclipped, stack.pixels.dtype), int(strong.sum())
 
 
 def capped_by_model(noise: NoiseModel, stack: Stack, model: Model) -> NoiseModel:

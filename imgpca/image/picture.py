@@ -23,6 +23,14 @@ class TiffTag(NamedTuple):
     value: bytes
 
 
+class Spacing(NamedTuple):
+    """The distance between neighbours along an axis, such as ("Z", 2.5, "µm")."""
+
+    axis: str
+    step: float
+    unit: str
+
+
 @dataclass(frozen=True)
 class TiffLayout:
     """How an array lay on the pages of a TIFF, which ImageJ and OME descriptions rely on.
@@ -58,17 +66,28 @@ class Metadata:
 
     Attributes
     ----------
-    format, lossy : the source's format, such as "PNG", and whether saving it again costs quality.
-    cmyk : whether four channels are inks.
-    premultiplied : whether the other channels are multiplied by alpha.
-    max_value : white, where that is below the dtype's largest value, as in a 12-bit TIFF.
-    coded_bits : the 10 or 12 bits of an AVIF or HEIF file, whose values are spread over 16.
-    exif, xmp, icc_profile : as the file has them. The pixels are not turned by the orientation.
-    dpi : the horizontal and the vertical resolution.
-    durations, plays : an animation's milliseconds for each frame, and its runs; 0 is endless.
-    blocks : further named data, such as PNG text and gamma, or a JPEG's comment and IPTC.
-    tiff_layout, tiff_tags : pages and tags, with any calibration and georeferencing.
-    omitted : what the source held that is not carried along; writing says so.
+    format, lossy : str, bool
+        The source's format, such as "PNG", and whether saving it again costs quality.
+    cmyk, premultiplied : bool
+        Whether four channels are inks, and whether the channels are multiplied by alpha.
+    max_value : int or None
+        White, where that is below the dtype's largest value, as in a 12-bit TIFF.
+    coded_bits : int or None
+        The 10 or 12 bits of an AVIF or HEIF file, whose values are spread over 16.
+    exif, xmp, icc_profile : bytes or None
+        As the file has them. The pixels are not turned by the orientation.
+    dpi : (float, float) or None
+        The horizontal and the vertical resolution.
+    durations, plays
+        An animation's milliseconds for each frame, and how often it plays; 0 is endless.
+    blocks : tuple of (str, bytes)
+        Further named data, such as PNG text and gamma, or a JPEG's comment and IPTC.
+    tiff_layout, tiff_tags
+        Pages and tags, with any calibration and georeferencing.
+    spacing : tuple of (str, float, str)
+        The axis, step and unit of each axis that an ImageJ or OME file calibrates.
+    omitted : tuple of str
+        What the source held that is not carried along; writing says so.
     """
 
     format: str | None = None
@@ -86,6 +105,7 @@ class Metadata:
     blocks: tuple[tuple[str, bytes], ...] = field(default=(), repr=False)
     tiff_layout: TiffLayout | None = None
     tiff_tags: tuple[TiffTag, ...] = field(default=(), repr=False)
+    spacing: tuple[Spacing, ...] = ()
     omitted: tuple[str, ...] = field(default=(), compare=False)
 
 
@@ -95,11 +115,17 @@ class Picture:
 
     Attributes
     ----------
-    pixels : the values, in the file's own dtype.
-    axes : such as "YXC"; None where the file does not say.
-    alpha : whether the last channel is opacity; None where the file does not say.
-    nodata : the value that marks a missing pixel.
-    colour : whether three channels are red, green and blue rather than bands.
+    pixels : array
+        The values, in the file's own dtype.
+    axes : str or None
+        Such as "YXC" or "TZCYX"; None where the file does not say.
+    alpha : bool or None
+        Whether the last channel is opacity; None where the file does not say.
+    nodata : float or None
+        The value that marks a missing pixel.
+    colour : bool
+        Whether three channels are red, green and blue rather than bands.
+    metadata : Metadata
     """
 
     pixels: Array

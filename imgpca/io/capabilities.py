@@ -1,22 +1,24 @@
-"""What each format can hold. Pixels that do not fit are refused; lost metadata is noted."""
+"""What a format can hold. Pixels that do not fit are refused; lost metadata is noted."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from imgpca import limits
 from imgpca.arrays import to_dtype
 from imgpca.errors import InputError
 from imgpca.image.picture import Metadata
+from imgpca.image.source import Source
 from imgpca.image.stack import Stack
-from imgpca.io import png
 from imgpca.io.exif import can_be_rewritten, orientation_of, upright, with_only_orientation
-from imgpca.io.section import Section
-from imgpca.io.tiff.tags import contents_of, foreign_colour_space
+from imgpca.io.registry import Format
+from imgpca.io.tiff_tags import contents_of, foreign_colour_space
+from imgpca.pipeline.grid import Grid
 
 DEFAULT_DURATION = 100.0
-JPEG_SEGMENT_BYTES = 65_500
 FIELD_NAMES = {
     "exif": "EXIF data",
     "xmp": "XMP data",
@@ -34,180 +36,175 @@ BLOCK_NAMES = {
 }
 
 
-class Capacity(NamedTuple):
-    modes: Collection[str] | None  # None: any array
-    fields: Collection[str] = ()
-    blocks: Collection[str] = ()
-    max_side: int = 2**31 - 1
-
-
 PLAIN = ("L", "RGB")
 CLEAR = (*PLAIN, "RGBA")
 DEEP = ("L;16", "LA;16", "RGB;16", "RGBA;16")
 EMBEDDED = ("exif", "xmp", "icc_profile")
-CAPACITIES = {
-    "PNG": Capacity(("1", "LA", *CLEAR, *DEEP), (*EMBEDDED, "dpi", "durations"), png.BLOCKS),
-    "JPEG": Capacity((*PLAIN, "CMYK"), (*EMBEDDED, "dpi"), ("comment", "IPTC"), 65_500),
-    "WEBP": Capacity(CLEAR, (*EMBEDDED, "durations"), (), 16_383),
-    "AVIF": Capacity((*CLEAR, *DEEP), (*EMBEDDED, "durations"), (), 32_768),
-    "HEIF": Capacity(("LA", *CLEAR, *DEEP), (*EMBEDDED, "premultiplied"), ("cICP",), 32_768),
-    "GIF": Capacity(CLEAR, ("durations",), ("comment",), 65_535),
-    "BMP": Capacity(("1", *CLEAR), ("dpi",)),
-    "PPM": Capacity(("1", *PLAIN, "L;16", "RGB;16"), ("max_value",)),
-    "TIFF": Capacity(None, (*EMBEDDED, "dpi", "max_value", "premultiplied", "cmyk", "tiff_tags")),
-    "NPY": Capacity(None),
-}
-DEEP_AVIF = Capacity(DEEP, (), ("cICP",))
 
 
-def obstacle(sections: Sequence[Section], file_format: str) -> str | None:
-    """What of the pixels the format cannot hold."""
-    if len(sections) > 1 and file_format not in ("TIFF", "HEIF"):
-        return f"{len(sections)} sections of different sizes or types"
-    capacity = CAPACITIES[file_format]
-    if capacity.modes is None:
+class Capabilities(NamedTuple):
+    """`modes` are Pillow's, or None for any array. `fields` and `blocks` are `Metadata`'s."""
+
+    modes: Collection[str] | None
+    fields: Collection[str] = ()
+    blocks: Collection[str] = ()
+    max_side: int = 2**31 - 1
+    max_dpi: float = 5e7
+    max_embedded_bytes: float = math.inf  # of EXIF, and of XMP
+    sections: bool = False  # several arrays in a file
+    parses_exif: bool = False
+    animates_stacks: bool = True  # also frames that come without their timing
+    coded_bits: Collection[int] = ()  # if only these depths can be spread over 16 bits
+    white_in_bits: bool = False  # its white is one less than a power of two
+    is_viewed: bool = True  # so that values look dark without their white
+    deep: "Capabilities | None" = None  # in place of these, for 16-bit pixels
+
+
+def obstacle(sources: Sequence[Source], format: Format) -> str | None:
+    """What of the pixels the format cannot hold; None if they fit."""
+    can: Capabilities | None = format.load().CAPABILITIES
+    if can and len(sources) > 1 and not can.sections:
+        return f"{len(sources)} sections of different sizes or types"
+    if can is None or can.modes is None:
         return None
-    for stack, metadata in sections:
-        frames, height, width, channels = stack.pixels.shape
-        mode = _mode_in(capacity.modes, stack, metadata)
+    for source in sources:
+        spec, metadata = source.spec, source.metadata
+        frames, height, width, channels = spec.nyxc
         if space := foreign_colour_space(metadata):
             return f"{space} colours"
-        if mode is None:
-            kind = "CMYK " if metadata.cmyk else ""
-            alpha = " and alpha" * (stack.alpha is not None)
-            return f"{channels} {kind}{stack.pixels.dtype.name} channel(s){alpha}"
-        if mode in DEEP and file_format in ("AVIF", "HEIF") and metadata.coded_bits not in (10, 12):
+        if (mode := _mode_in(can.modes, source)) is None:
+            kind, alpha = "CMYK " if metadata.cmyk else "", " and alpha" if spec.alpha else ""
+            return f"{channels} {kind}{spec.dtype.name} channel(s){alpha}"
+        if mode in DEEP and can.coded_bits and metadata.coded_bits not in can.coded_bits:
             return "the 16 bits of uint16 channels"
-        is_animation = file_format != "PNG" or len(metadata.durations) == frames
-        if frames > 1 and not (
-            "durations" in capacity.fields and is_animation and mode not in DEEP
-        ):
-            return f"a stack of {frames} {stack.pixels.dtype.name} frames"
-        if max(height, width) > capacity.max_side:
-            return f"a side of more than {capacity.max_side:,} pixels"
+        is_animation = can.animates_stacks or len(metadata.durations) == frames
+        if frames > 1 and not ("durations" in can.fields and is_animation and mode not in DEEP):
+            return f"a stack of {frames} {spec.dtype.name} frames"
+        if max(height, width) > can.max_side:
+            return f"a side of more than {can.max_side:,} pixels"
     return None
 
 
-def require_fit(sections: Sequence[Section], file_format: str) -> None:
-    if cause := obstacle(sections, file_format):
-        raise InputError(f"{file_format} cannot hold {cause}; write a TIFF")
+def require_fit(sources: Sequence[Source], format: Format) -> None:
+    if cause := obstacle(sources, format):
+        raise InputError(f"{format.name} cannot hold {cause}; write a TIFF")
+    if (can := format.load().CAPABILITIES) and can.modes is not None:
+        for source in sources:  # such formats are written whole
+            source.require_room()
 
 
-def _mode_in(modes: Collection[str], stack: Stack, metadata: Metadata) -> str | None:
+def _mode_in(modes: Collection[str], source: Source) -> str | None:
     """The first of a format's modes that holds the pixels without loss."""
-    dtype = stack.pixels.dtype.name
-    base = {1: "L", 3: "RGB", 4: "CMYK" if metadata.cmyk else None}.get(stack.pixels.shape[3])
+    dtype, (frames, _, _, channels) = source.spec.dtype.name, source.spec.nyxc
+    base = {1: "L", 3: "RGB", 4: "CMYK" if source.metadata.cmyk else None}.get(channels)
     if base is None or dtype not in ("bool", "uint8", "uint16"):
         return None
-    depth = ";16" * (dtype == "uint16")
-    if stack.alpha is not None:
-        for mode in (f"{base}A{depth}", f"RGBA{depth}" * (base == "L")):
+    depth = ";16" if dtype == "uint16" else ""
+    if source.spec.alpha:
+        for mode in (f"{base}A{depth}", f"RGBA{depth}" if base == "L" else ""):
             if mode in modes:
                 return mode
-        if stack.alpha.min() < (1 if dtype == "bool" else np.iinfo(dtype).max):
+        if source.whole().to_block()[..., -1].min() < (
+            1 if dtype == "bool" else np.iinfo(dtype).max
+        ):
             return None
-    if (dtype, base) == ("bool", "L") and "1" in modes and len(stack.pixels) == 1:
+    if (dtype, base, frames) == ("bool", "L", 1) and "1" in modes:
         return "1"
     return base + depth if base + depth in modes else None
 
 
-def fit(section: Section, file_format: str) -> tuple[Section, list[str]]:
-    """The section as the format's writer takes it, and a note on each thing that it loses."""
-    capacity = CAPACITIES[file_format]
-    stack, metadata = section
-    if file_format == "AVIF" and stack.pixels.dtype.name == "uint16":
-        capacity, file_format = DEEP_AVIF, f"AVIF of {metadata.coded_bits} bits"
-    notes = omission_notes(metadata)
-    lost = _lost_fields(metadata, capacity, file_format, len(stack.pixels))
-    names = [FIELD_NAMES[name] for name in lost]
-    names += [
-        BLOCK_NAMES.get(name, "") for name, _ in metadata.blocks if name not in capacity.blocks
-    ]
-    if "tiff_tags" not in capacity.fields:
-        names += contents_of(metadata) + ["nodata value"] * (stack.nodata is not None)
-    if file_format == "AVIF" and metadata.plays:
+def fit(source: Source, format: Format) -> tuple[Source, list[str]]:
+    """The source as the format's writer takes it, and a note on each thing that it loses."""
+    can, name, spec, metadata = (
+        format.load().CAPABILITIES,
+        format.name,
+        source.spec,
+        source.metadata,
+    )
+    if can.deep and spec.dtype.name == "uint16":
+        can, name = can.deep, f"{name} of {metadata.coded_bits} bits"
+    lost = _lost_fields(metadata, can, spec.nyxc[0])
+    names = [FIELD_NAMES[field] for field in lost]
+    names += [BLOCK_NAMES.get(kind, "") for kind, _ in metadata.blocks if kind not in can.blocks]
+    if "tiff_tags" not in can.fields:
+        names += contents_of(metadata)
+    if spec.nodata is not None and "nodata" not in can.fields:
+        names.append("nodata value")
+    if metadata.plays and "durations" in can.fields and "plays" not in can.fields:
         names.append("number of plays")
-    notes += [
-        f"{file_format} cannot hold the {name}, which is left out"
-        for name in dict.fromkeys(filter(None, names))
-    ]
-
-    if "exif" in lost and "exif" in capacity.fields:
-        metadata = with_only_orientation(metadata)
+    notes = [f"{name} cannot hold the {one}, which is left out" for one in names if one]
+    if "exif" in lost and "exif" in can.fields:
+        source = source.with_(with_only_orientation(metadata))
         lost.remove("exif")
-    elif "exif" not in capacity.fields and orientation_of(metadata) != 1:
-        stack, metadata = upright(Section(stack, metadata))
-    cleared: dict[str, Any] = {name: getattr(Metadata(), name) for name in lost}
-    blocks = tuple(block for block in metadata.blocks if block[0] in capacity.blocks)
-    metadata = replace(metadata, blocks=blocks, **cleared)
-    metadata, white_notes = _with_sound_white(stack, metadata, capacity, file_format)
-    metadata, timing_notes = _with_sound_timing(stack, metadata, capacity, file_format)
-    if (
-        metadata.premultiplied
-        and stack.alpha is not None
-        and "premultiplied" not in capacity.fields
-    ):
-        notes.append(f"{file_format} cannot hold premultiplied alpha, so the colours are divided")
-        stack = _divided_by_alpha(stack)
-    if capacity.modes is not None:
-        stack = _in_mode(stack, str(_mode_in(capacity.modes, stack, metadata)))
-    return Section(stack, metadata), notes + white_notes + timing_notes
+    elif "exif" not in can.fields and orientation_of(metadata) != 1:
+        source = upright(source)
+    changes: dict[str, Any] = {field: getattr(Metadata(), field) for field in lost}
+    changes["blocks"] = tuple(block for block in metadata.blocks if block[0] in can.blocks)
+    changes["max_value"] = _valid_white(source, can, name, notes)
+    changes["durations"] = _valid_timing(source, can, name, notes)
+    metadata = replace(source.metadata, **changes)
+    if metadata.premultiplied and spec.alpha and "premultiplied" not in can.fields:
+        notes.append(f"{name} cannot hold premultiplied alpha, so the colours are divided")
+        source = Source.holding(_divided_by_alpha(source.whole()), metadata, source.spec)
+    if can.modes is None:
+        return source.with_(metadata), notes
+    return Source.holding(
+        _in_mode(source.whole(), str(_mode_in(can.modes, source))), metadata
+    ), notes
 
 
 def omission_notes(metadata: Metadata) -> list[str]:
     return [f"not carried over from the source: its {name}" for name in metadata.omitted]
 
 
-def _lost_fields(
-    metadata: Metadata, capacity: Capacity, file_format: str, frames: int
-) -> list[str]:
-    lost = {name for name in FIELD_NAMES if name not in capacity.fields}
-    if file_format == "JPEG":
-        lost |= {
-            n for n in ("exif", "xmp") if len(getattr(metadata, n) or b"") > JPEG_SEGMENT_BYTES
-        }
-    if file_format in ("AVIF", "TIFF") and metadata.exif and not can_be_rewritten(metadata.exif):
+def _lost_fields(metadata: Metadata, can: Capabilities, frames: int) -> list[str]:
+    lost = {name for name in FIELD_NAMES if name not in can.fields}
+    lost |= {
+        n for n in ("exif", "xmp") if len(getattr(metadata, n) or b"") > can.max_embedded_bytes
+    }
+    if can.parses_exif and metadata.exif and not can_be_rewritten(metadata.exif):
         lost.add("exif")
-    most_dpi = {"JPEG": 65_535, "TIFF": 4e9}.get(file_format, 5e7)
-    if metadata.dpi and not all(0.5 < dpi <= most_dpi for dpi in metadata.dpi):
-        lost |= set() if file_format == "TIFF" and metadata.tiff_tags else {"dpi"}
+    is_in_tags = "tiff_tags" in can.fields and metadata.tiff_tags
+    if not is_in_tags and not all(0.5 < dpi <= can.max_dpi for dpi in metadata.dpi or ()):
+        lost.add("dpi")
     if frames == 1:
         lost.discard("durations")
     return [name for name in FIELD_NAMES if name in lost and getattr(metadata, name)]
 
 
-def _with_sound_white(
-    stack: Stack, metadata: Metadata, capacity: Capacity, file_format: str
-) -> tuple[Metadata, list[str]]:
-    white, dtype = metadata.max_value, stack.pixels.dtype
+def _valid_white(source: Source, can: Capabilities, name: str, notes: list[str]) -> int | None:
+    """The white to write. Where that is not the source's, `notes` gets the reason."""
+    white, dtype = source.metadata.max_value, source.spec.dtype
     if white is None:
-        return metadata, []
-    # A TIFF states bits, and each format takes the dtype from the number.
-    statable = "max_value" in capacity.fields and (file_format != "TIFF" or not white & white + 1)
-    if statable and np.min_scalar_type(white).name == dtype.name and white > 1:
-        if all(part is None or part.max() <= white for part in (stack.pixels, stack.alpha)):
-            return metadata, []
-        note = f"values pass the stated white of {white}, so all bits of {dtype.name} are written"
-    else:
-        note = f"{file_format} cannot say that white is {white}; the values stay and may look dark"
-    return replace(metadata, max_value=None), [note] * (file_format != "NPY")
+        return None
+    statable = "max_value" in can.fields and not (can.white_in_bits and white & white + 1)
+    if (
+        statable and np.min_scalar_type(white).name == dtype.name and white > 1
+    ):  # which tells the type
+        grid = Grid.bands(source.spec.nyxc, limits.CHUNK_VALUES)
+        if all(source.block(chunk.core).max() <= white for chunk in grid):
+            return white
+        notes.append(
+            f"values pass the stated white of {white}, so all bits of {dtype.name} are written"
+        )
+    elif can.is_viewed:
+        notes.append(f"{name} cannot say that white is {white}; the values stay and may look dark")
+    return None
 
 
-def _with_sound_timing(
-    stack: Stack, metadata: Metadata, capacity: Capacity, file_format: str
-) -> tuple[Metadata, list[str]]:
-    frames = len(stack.pixels)
-    if "durations" not in capacity.fields or (frames == 1 and file_format != "GIF"):
-        return replace(metadata, durations=()), []
-    if len(metadata.durations) == frames:
-        rounded = file_format == "GIF" and any(duration % 10 for duration in metadata.durations)
-        return metadata, ["GIF cannot hold times finer than 10 ms, so they are rounded"] * rounded
-    if frames == 1:
-        return replace(metadata, durations=()), []
-    note = (
-        f"{file_format} holds frames as an animation, so each is shown for {DEFAULT_DURATION:g} ms"
+def _valid_timing(
+    source: Source, can: Capabilities, name: str, notes: list[str]
+) -> tuple[float, ...]:
+    """A duration for each frame, or none. Where they are made up, `notes` says so."""
+    frames, durations = source.spec.nyxc[0], source.metadata.durations
+    if "durations" in can.fields and len(durations) == frames:
+        return durations
+    if "durations" not in can.fields or frames == 1:
+        return ()
+    notes.append(
+        f"{name} holds frames as an animation, so each is shown for {DEFAULT_DURATION:g} ms"
     )
-    return replace(metadata, durations=(DEFAULT_DURATION,) * frames), [note]
+    return (DEFAULT_DURATION,) * frames
 
 
 def _divided_by_alpha(stack: Stack) -> Stack:

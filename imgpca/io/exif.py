@@ -1,4 +1,4 @@
-"""The orientation in EXIF data, and a picture without that data."""
+"""The orientation in EXIF data, and an image without its personal metadata."""
 
 import struct
 from contextlib import suppress
@@ -9,8 +9,9 @@ from PIL.ExifTags import Base
 
 from imgpca.arrays import Array
 from imgpca.image.picture import Metadata
+from imgpca.image.source import Source
 from imgpca.image.stack import Stack
-from imgpca.io.section import Section
+from imgpca.io.tiff_tags import is_personal
 
 # What Pillow raises for EXIF data that it cannot parse or write again.
 EXIF_ERRORS = (SyntaxError, ValueError, TypeError, LookupError, OSError, struct.error)
@@ -25,6 +26,8 @@ TURNS = {
     7: (True, -1, -1),
     8: (True, -1, 1),
 }
+POSTER = "poster"  # marks an animation whose first frame is only for viewers that cannot play it
+APPEARANCE_BLOCKS = ("cICP", "gAMA", "cHRM", "sRGB", POSTER)
 OPPOSITE_TURNS = {6: 8, 8: 6}
 
 
@@ -42,7 +45,9 @@ def can_be_rewritten(data: bytes) -> bool:
 
 
 def orientation_of(metadata: Metadata) -> int:
-    """From EXIF or else XMP; 1 is upright."""
+    """The orientation by EXIF or else XMP; 1 is upright."""
+    if not (metadata.exif or metadata.xmp):
+        return 1
     carrier = Image.Image()
     carrier.info = {"exif": metadata.exif, "xmp": metadata.xmp}
     with suppress(*EXIF_ERRORS):
@@ -70,14 +75,37 @@ def turned(stack: Stack, orientation: int, wanted: int = 1) -> Stack:
 
     if orientation == wanted:
         return stack
-    alpha = None if stack.alpha is None else turn(stack.alpha)
-    return replace(stack, pixels=turn(stack.pixels), alpha=alpha)
+    alpha, mask = (None if part is None else turn(part) for part in (stack.alpha, stack.mask))
+    return replace(stack, pixels=turn(stack.pixels), alpha=alpha, mask=mask)
 
 
-def upright(section: Section) -> Section:
+def turned_source(source: Source, metadata: Metadata) -> Source:
+    """The source with other metadata, and its pixels turned to the orientation that those state."""
+    own, wanted = orientation_of(source.metadata), orientation_of(metadata)
+    if own == wanted:
+        return source.with_(metadata)
+    return Source.holding(turned(source.whole(), own, wanted), metadata, source.spec)
+
+
+def upright(source: Source) -> Source:
     """The pixels as a viewer shows them, without the EXIF and XMP that would turn them again."""
-    stack, metadata = section
-    orientation, dpi = orientation_of(metadata), metadata.dpi
-    if dpi and TURNS[orientation][0]:
+    dpi = source.metadata.dpi
+    if dpi and TURNS[orientation_of(source.metadata)][0]:
         dpi = dpi[1], dpi[0]
-    return Section(turned(stack, orientation), replace(metadata, exif=None, xmp=None, dpi=dpi))
+    return turned_source(source, replace(source.metadata, exif=None, xmp=None, dpi=dpi))
+
+
+def stripped_metadata(metadata: Metadata) -> Metadata:
+    """Without who took the picture, where and when. Of EXIF, only an orientation is left."""
+    return replace(
+        with_only_orientation(metadata),
+        xmp=None,
+        blocks=tuple(block for block in metadata.blocks if block[0] in APPEARANCE_BLOCKS),
+        tiff_tags=tuple(tag for tag in metadata.tiff_tags if not is_personal(tag)),
+    )
+
+
+def stripped(source: Source) -> Source:
+    """With the pixels turned upright, but for a TIFF's, to which its other tags refer."""
+    source = source.with_(stripped_metadata(source.metadata))
+    return source if source.metadata.tiff_layout else upright(source)

@@ -1,19 +1,19 @@
-"""What one PCA shows of a series of images: its spectrum, scores, outliers and errors."""
+"""What one PCA shows of a data set: its spectrum, scores, outliers and errors."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from imgpca.arrays import Array, Floats
 from imgpca.errors import InputError
+from imgpca.image.source import Source
+from imgpca.image.spec import Region
 from imgpca.image.stack import Stack
-from imgpca.metrics import default_peak, psnr_of
-from imgpca.models.batches import Batch, batches_of
-from imgpca.models.series import Part, SeriesFit, fit_series
-from imgpca.options import AnalyzeOptions
+from imgpca.models.dataset import DataSet, Place, Sampling, Seen, fit_data_set
 from imgpca.pca.decomposition import Decomposition
 from imgpca.pca.estimator import PCA, fitted_pca
 from imgpca.pca.outliers import find_outliers
@@ -25,11 +25,13 @@ from imgpca.pca.rank import (
     noise_edge,
     numerical_rank,
 )
+from imgpca.pipeline.grid import GridChunk
+from imgpca.pipeline.metrics import psnr_of
 
 MAX_SCORED_SAMPLES = 2**20
 USUAL_SCORES = 10
 SUGGESTED_SHARE = 0.99
-RUNGS = 6
+LADDER_STEPS = 6
 EXAMPLE_FRAMES, EXAMPLE_SIDE, EXAMPLE_VALUES = 5, 256, 2**21
 
 
@@ -48,19 +50,28 @@ class Analysis:
 
     Attributes
     ----------
-    mode, sample_shape : as in `Model`.
-    k, variance_kept : the suggested number of components, and their share of the variance.
-    chosen_by : "noise" if k counts the components that pass the noise edge and hold more signal
-        than noise; "variance" if it is the fewest that hold 99% (or `keep_variance`); "k" if it
-        was given.
-    sigma, noise_edge : the white noise that the weakest components show, and the largest variance
-        that it could explain. With `standardize`, both are in standard deviations.
-    pca, variances, variance_ratios : the estimator with every component, and its spectrum.
-    scores : one row for each sample; of more than 1,048,576 samples, evenly spaced ones.
-    names, groups, places : for each row its file, its sub-folder, and its frame, y and x there.
-    outliers : the rows that lie far from the others, farthest first.
-    ladder : for rising k, each with `k`, `value_ratio`, `rmse` and `psnr`.
-    peak : the value that PSNR is relative to.
+    mode, sample_shape
+        As in `Model`.
+    k, variance_kept : int, float
+        The suggested number of components, and their share of the variance.
+    chosen_by : str
+        "noise" if k counts the components that pass the noise edge and hold more signal than
+        noise; "variance" if it is the fewest that hold 99% (or `keep_variance`); "k" if given.
+    sigma, noise_edge : float
+        The white noise that the weakest components show, and the largest variance that it could
+        explain. With `standardize`, both are in standard deviations.
+    pca, variances, variance_ratios
+        The estimator with every component, and its spectrum.
+    scores : array
+        One row for each sample; of more than 1,048,576 samples, evenly spaced ones.
+    names, groups, places : array
+        For each row its file, its sub-folder, and its frame, y and x there.
+    outliers : array
+        The rows that lie far from the others, farthest first.
+    ladder : tuple
+        For rising k, each with `k`, `value_ratio`, `rmse` and `psnr`.
+    peak : float
+        The value that PSNR is relative to.
     """
 
     mode: str
@@ -94,24 +105,34 @@ def examples_of(analysis: Analysis) -> Stack:
     return analysis._examples
 
 
-def analyze_parts(parts: Callable[[], Iterable[Part]], options: AnalyzeOptions) -> Analysis:
-    """Go through the parts twice: to fit, and then to measure every sample."""
-    survey = _Survey()
-    series = fit_series(survey.counting(parts()), options, options.standardize)
-    fit, floor = series.fit, find_noise_floor(series.fit)
-    asked = asked_k(fit, options.k, options.keep_variance)
-    k, chosen_by = _suggestion(fit, floor)
+def analyze_data_set(data: DataSet) -> Analysis:
+    """The analysis, from two passes: one fits, and one measures every sample."""
+    options, sampling, seen = data.options, data.sampling, dict[Place, Seen]()
+    fit = fit_data_set(data, 0.5, seen)
+    floor, asked = find_noise_floor(fit), asked_k(fit, options.k, options.keep_variance)
+    k, chosen_by = suggest_k(fit, floor)
     if asked is not None:
         k, chosen_by = asked, "k" if options.k else "variance"
     columns = min(max(2, asked or USUAL_SCORES), len(fit.variances))
-    measures = _Measures(fit, _rung_counts(k, numerical_rank(fit)), columns)
-    for batch in batches_of(survey.sampling(parts(), series), series):
-        measures.add(batch, survey.stride(series))
-    scores, rests, names, groups, places = map(np.concatenate, zip(*measures.rows, strict=True))
-    peak = float(options.peak or survey.peak)
+    counts = ladder_counts(k, numerical_rank(fit))
+    *firsts, total = accumulate((one.samples for one in seen.values()), initial=0)
+    stride, starts = -(-total // MAX_SCORED_SAMPLES), dict(zip(seen, firsts, strict=True))
+    meter = _Meter(sampling, fit.top(max(columns, *counts)), counts, columns, stride, starts)
+    measured = dict(data.scan(meter))
+    if measured.keys() != seen.keys():
+        raise InputError("the images changed while they were analysed; try again")
+    rows, errors, samples, values = zip(*measured.values(), strict=True)
+    table, sizes = np.concatenate(rows), list(map(len, rows))
+    items = [data.items[place.item] for place in measured]
+    peak = float(options.peak or max(one.peak for one in seen.values()))
+    ladder = []
+    for count, mse in zip(counts, (np.sum(errors, axis=0) / sum(values)).tolist(), strict=True):
+        stored = (count + 1) * len(fit.mean) + count * sum(samples)
+        ladder.append(RatePoint(count, sum(values) / stored, math.sqrt(mse), psnr_of(mse, peak)))
+    scores = table[:, :columns].copy()
     return Analysis(
-        mode=series.mode,
-        sample_shape=series.sample_shape,
+        mode=sampling.mode,
+        sample_shape=sampling.sample_shape,
         k=k,
         chosen_by=chosen_by,
         variance_kept=min(float(fit.variance_ratios[:k].sum()), 1),
@@ -120,17 +141,17 @@ def analyze_parts(parts: Callable[[], Iterable[Part]], options: AnalyzeOptions) 
         peak=peak,
         pca=fitted_pca(fit, options.standardize),
         scores=scores,
-        names=names,
-        groups=groups,
-        places=places,
-        outliers=find_outliers(fit, scores[:, :USUAL_SCORES], rests),
-        ladder=tuple(measures.ladder(peak)),
-        _examples=Stack(np.concatenate(survey.examples)),
+        names=np.array([item.name for item in items], object).repeat(sizes),
+        groups=np.array([item.group for item in items], object).repeat(sizes),
+        places=table[:, -3:].astype(int),
+        outliers=find_outliers(fit, scores[:, :USUAL_SCORES], table[:, columns]),
+        ladder=tuple(ladder),
+        _examples=Stack(np.concatenate(list(_examples(data, seen)))),
     )
 
 
-def _suggestion(fit: Decomposition, floor: NoiseFloor) -> tuple[int, str]:
-    """In clean data nearly every component stands above the noise, which is no advice."""
+def suggest_k(fit: Decomposition, floor: NoiseFloor) -> tuple[int, str]:
+    """A count, and what chose it. In clean data nearly every component passes the noise."""
     # With many samples the edge is so sharp that it passes components that are mostly noise.
     above_noise = int((fit.variances[: floor.k] > 2 * floor.sigma**2).sum())
     for_share = count_for_share(fit, SUGGESTED_SHARE)
@@ -139,96 +160,89 @@ def _suggestion(fit: Decomposition, floor: NoiseFloor) -> tuple[int, str]:
     return above_noise, "noise"
 
 
-def _rung_counts(k: int, rank: int) -> list[int]:
-    """Evenly spaced on a log scale, with k among them."""
-    top = min(rank, max(2 * k, 2 ** (RUNGS - 1)))
-    if top <= RUNGS:
+def ladder_counts(k: int, rank: int, reach: int = 2) -> list[int]:
+    """Counts of components, evenly spaced on a log scale up to `reach` times k, with k."""
+    top = min(rank, max(reach * k, 2 ** (LADDER_STEPS - 1)))
+    if top <= LADDER_STEPS:
         return list(range(1, top + 1))
-    counts = np.maximum(np.geomspace(1, top, RUNGS).round(), np.arange(1, RUNGS + 1))
+    counts = np.maximum(np.geomspace(1, top, LADDER_STEPS).round(), np.arange(1, LADDER_STEPS + 1))
     if k:
         counts[np.abs(np.log(counts / k)).argmin()] = k
     return sorted({int(count) for count in counts})
 
 
-class _Survey:
-    """Notes the size and peak of a series on the first pass, and takes examples on the second."""
-
-    def __init__(self) -> None:
-        self.frames, self.pixels, self.peak = 0, 0, 0.0
-        self.examples: list[Array] = []
-
-    def counting(self, parts: Iterable[Part]) -> Iterator[Part]:
-        for part in parts:
-            pixels = part.stack.pixels
-            self.frames += len(pixels)
-            self.pixels += math.prod(pixels.shape[:3])
-            if pixels.any():  # a blank image has a peak of 1 by convention alone
-                self.peak = max(self.peak, default_peak(pixels, part.stack.missing))
-            yield part
-
-    def stride(self, series: SeriesFit) -> int:
-        return -(-self.pixels // (math.prod(series.sample_shape[:2]) * MAX_SCORED_SAMPLES))
-
-    def sampling(self, parts: Iterable[Part], series: SeriesFit) -> Iterator[Part]:
-        count = 1
-        if series.mode == "image":
-            count = min(EXAMPLE_FRAMES, max(1, EXAMPLE_VALUES // len(series.fit.mean)))
-        wanted, first = sorted({n * self.frames // count for n in range(count)}), 0
-        for part in parts:
-            frames = range(first, first := first + len(part.stack.pixels))
-            for frame in (n - frames.start for n in wanted if n in frames):
-                shown = Stack(
-                    _shown_part(part.stack.pixels[frame], series)[None], nodata=part.stack.nodata
-                )
-                gaps = shown.missing
-                self.examples.append(
-                    shown.pixels.copy() if gaps is None else np.where(gaps, np.nan, shown.pixels)
-                )
-            yield part
-        if first != self.frames:
-            raise InputError("the images changed while they were analysed; try again")
+def _examples(data: DataSet, seen: dict[Place, Seen]) -> Iterator[Array]:
+    """Some frames from all through a set of whole images, or else a part of the first frame."""
+    frames = np.array([one.frames for one in seen.values()])
+    places, ends, count = list(seen), frames.cumsum(), 1
+    if data.sampling.mode == "image":
+        count = min(EXAMPLE_FRAMES, max(1, EXAMPLE_VALUES // math.prod(data.sampling.sample_shape)))
+    for wanted in sorted({n * int(ends[-1]) // count for n in range(count)}):
+        item, section, chunk = places[at := int(np.searchsorted(ends, wanted, "right"))]
+        source = data.items[item].sources(data.options)[section]
+        yield _shown_part(source, wanted - int((ends - frames)[at - chunk]), data.sampling)
 
 
-def _shown_part(frame: Array, series: SeriesFit) -> Array:
-    """Little enough of a frame to draw, cut so that its samples stay whole."""
-    if series.mode == "spectral":
-        step = math.ceil(math.sqrt(frame.size / EXAMPLE_VALUES))
-        return frame[::step, ::step]
-    cuts = []
-    for length, size in zip(frame.shape[:2], series.sample_shape[:2], strict=True):
-        span = max(EXAMPLE_SIDE, frame.shape[1] if series.mode == "rows" else 0, size)
+def _shown_part(source: Source, frame: int, sampling: Sampling) -> Array:
+    """Little enough of a frame to draw, cut so that its samples stay whole. Gaps are NaN."""
+    _, height, width, channels = source.spec.nyxc
+    one, cuts, step = slice(frame, frame + 1), [], 1
+    for length, size in zip((height, width), sampling.sample_shape[:2], strict=True):
+        span = max(EXAMPLE_SIDE, width if sampling.mode == "rows" else 0, size)
         start = max(length - span, 0) // (2 * size) * size
-        cuts.append(slice(start, start + max(span // size, 1) * size))
-    return frame[cuts[0], cuts[1]]
+        cuts.append(slice(start, min(start + max(span // size, 1) * size, length)))
+    regions = [Region(one, *cuts)]
+    if sampling.mode == "spectral":
+        step = math.ceil(math.sqrt(height * width * channels / EXAMPLE_VALUES))
+        regions = [Region(one, slice(y, y + 1), slice(0, width)) for y in range(0, height, step)]
+    shown = []
+    for stack in map(source.read, regions):
+        values = (
+            stack.pixels if stack.missing is None else np.where(stack.missing, np.nan, stack.pixels)
+        )
+        shown.append(values[:, :, ::step].copy())
+    return np.concatenate(shown, axis=1)
 
 
-class _Measures:
-    """Sums the error of each rung, and keeps the leading scores of the samples."""
+@dataclass(frozen=True)
+class _Meter:
+    """Measures a chunk. `starts` counts the samples before each; one in `stride` is kept."""
 
-    def __init__(self, fit: Decomposition, counts: list[int], columns: int) -> None:
-        self._fit, self._counts, self._columns = fit, counts, columns
-        self._errors = np.zeros(len(counts))
-        self._samples = self._values = 0
-        self.rows: list[tuple[Array, ...]] = []
+    sampling: Sampling
+    fit: Decomposition
+    counts: list[int]
+    columns: int
+    stride: int
+    starts: dict[Place, int]
 
-    def add(self, batch: Batch, stride: int) -> None:
-        fit = self._fit
-        rest = (batch.samples - fit.mean) / fit.scale
-        scores = rest @ fit.components[: max(self._columns, *self._counts)].T
-        kept = slice(-self._samples % stride, None, stride)
-        leading = scores[kept, :USUAL_SCORES][:, : self._columns]
-        outside = np.einsum("sf,sf->s", rest[kept], rest[kept]) - (leading**2).sum(axis=1)
-        row = (scores[kept, : self._columns], outside, *(each[kept] for each in batch[2:]))
-        self.rows.append(tuple(each.copy() for each in row))
-        weights = None if batch.valid.all() and (fit.scale == 1).all() else batch.valid * fit.scale
-        for rung, (start, stop) in enumerate(zip([0, *self._counts], self._counts, strict=False)):
-            rest -= scores[:, start:stop] @ fit.components[start:stop]
-            errors = (rest if weights is None else rest * weights).ravel()
-            self._errors[rung] += errors @ errors
-        self._samples += len(rest)
-        self._values += int(batch.valid.sum())
-
-    def ladder(self, peak: float) -> Iterator[RatePoint]:
-        for k, mse in zip(self._counts, (self._errors / self._values).tolist(), strict=True):
-            stored = (k + 1) * len(self._fit.mean) + k * self._samples
-            yield RatePoint(k, self._values / stored, math.sqrt(mse), psnr_of(mse, peak))
+    def __call__(
+        self, place: Place, chunk: GridChunk, stack: Stack
+    ) -> tuple[Floats, Floats, int, int]:
+        """Rows of scores, distance from their span, frame, y and x; the squared error at each
+        count; and the numbers of samples and of values that are valid."""
+        fit, windows = self.fit, self.sampling.windows(stack.pixels.shape)
+        frames, height, width, channels = windows.shape
+        # False in gaps, and where a patch reaches past the border.
+        valid = np.zeros((frames, *np.multiply(windows.grid, windows.size), channels), bool)
+        valid[:, :height, :width] = True if stack.missing is None else ~stack.missing
+        rows, errors, samples = [], np.zeros(len(self.counts)), 0
+        for block in windows.blocks():
+            numbers, known = (
+                np.arange(block.samples.start, block.samples.stop),
+                windows.gather(valid, block),
+            )
+            rest = (windows.gather(stack.filled, block) - fit.mean) / fit.scale
+            scores, present = rest @ fit.components.T, known.any(axis=1)
+            kept = present & ((self.starts.get(place, 0) + numbers) % self.stride == 0)
+            leading = scores[kept, : min(USUAL_SCORES, self.columns)]
+            outside = np.einsum("sf,sf->s", rest[kept], rest[kept]) - (leading**2).sum(axis=1)
+            places = np.transpose(np.unravel_index(numbers[kept], (frames, *windows.grid)))
+            places = places * (1, *windows.size) + [run.start for run in chunk.core]
+            rows.append(np.column_stack([scores[kept, : self.columns], outside, places]))
+            weights = None if known.all() and (fit.scale == 1).all() else known * fit.scale
+            for step, (start, stop) in enumerate(pairwise([0, *self.counts])):
+                rest -= scores[:, start:stop] @ fit.components[start:stop]
+                left = (rest if weights is None else rest * weights).ravel()
+                errors[step] += left @ left
+            samples += int(present.sum())
+        return np.concatenate(rows), errors, samples, stack.valid_count

@@ -1,6 +1,7 @@
 """Fit one PCA to the windows of a stack, choose k, and rebuild from it."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -9,16 +10,20 @@ from numpy.typing import DTypeLike
 
 from imgpca.arrays import Array, Floats, Mask
 from imgpca.errors import InputError, OptionError
+from imgpca.image.source import Source
 from imgpca.image.stack import Stack
 from imgpca.image.windows import Block, Piece, Windows
 from imgpca.models.gaps import completed
-from imgpca.options import JobOptions
-from imgpca.pca.decomposition import Decomposition, decompose_moments, decompose_samples
+from imgpca.options import PCAOptions
+from imgpca.pca.decomposition import Decomposition, decompose_samples
 from imgpca.pca.moments import Moments
 from imgpca.pca.rank import count_for_share
+from imgpca.pca.streaming import StreamedFit, is_wide
 from imgpca.runtime.threads import ordered_map
 
 MAX_PATCH_VALUES = 4096
+MAX_EXACT_VALUES = 2**28
+APPROXIMATE = "the set is too large to hold, so its leading components are approximate"
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +40,20 @@ class Spectrum:
         """In the image's units, for a PCA of values that were divided by `unit`."""
         return replace(self, variances=self.variances * unit**2)
 
+    @staticmethod
+    def mean(parts: Sequence["Spectrum"], weights: Sequence[int]) -> "Spectrum":
+        """The first with the mean figures of all, for chunks that each have a PCA of their own."""
+        if len(parts) == 1:
+            return parts[0]
+        rows = [(one.k, one.variance_kept, 1 / (one.value_ratio or math.inf)) for one in parts]
+        k, kept, numbers = np.average(rows, axis=0, weights=weights).tolist()
+        k = k if len({one.k for one in parts}) > 1 else parts[0].k
+        return replace(
+            parts[0], k=k, variance_kept=kept, value_ratio=1 / numbers if numbers else None
+        )
 
-def windows_for(mode: str, shape: tuple[int, ...], options: JobOptions, overlap: bool) -> Windows:
+
+def windows_for(mode: str, shape: tuple[int, ...], options: PCAOptions, overlap: bool) -> Windows:
     """The windows of a textbook mode, once it is clear that the mode and k suit the shape."""
     windows = Windows.for_mode(mode, shape, options.patch_size, overlap)
     if mode == "image" and shape[0] < 2:
@@ -62,34 +79,39 @@ def windows_for(mode: str, shape: tuple[int, ...], options: JobOptions, overlap:
     return windows
 
 
-def fit_windows(
-    pixels: Array,
-    missing: Mask | None,
-    windows: Windows,
-    workers: int | None,
-    transform: Callable[[Array], Array] = np.asarray,
-) -> Decomposition:
-    """All components of the transformed windows of `pixels`, in which any gaps are filled."""
-    chosen = None if missing is None else fullest_samples(missing, windows)
-    if windows.n_samples < windows.n_features:
-        samples = transform(windows.gather_all(pixels))
-        return decompose_samples(samples if chosen is None else samples[chosen], "gram")
+def summarise(
+    stack: Stack, windows: Windows, transform: Callable[[Array], Array] = np.asarray
+) -> Array | Moments:
+    """The transformed windows that a fit is to see: as rows, or as their moments if smaller."""
+    if not stack.valid_count:
+        return np.empty((0, windows.n_features))
+    chosen = None if stack.missing is None else _fullest_samples(stack.missing, windows)
+    if windows.n_samples < windows.n_features or is_wide(windows.n_features):
+        samples = windows.gather_all(stack.filled)
+        return transform(samples if chosen is None else samples[chosen])
 
     def moments_of(block: Block) -> Moments:
-        samples = transform(windows.gather(pixels, block))
-        return Moments.of(samples if chosen is None else samples[chosen[block.samples]])
+        samples = windows.gather(pixels, block)
+        return Moments.of(transform(samples if chosen is None else samples[chosen[block.samples]]))
 
+    pixels = stack.filled
     blocks = [block for block in windows.blocks() if chosen is None or chosen[block.samples].any()]
-    return decompose_moments(reduce(Moments.merge, ordered_map(moments_of, blocks, workers)))
+    return reduce(Moments.merge, ordered_map(moments_of, blocks))
 
 
-def fit_top_k(stack: Stack, windows: Windows, options: JobOptions) -> tuple[Decomposition, int]:
-    """The fit, and the k that `options.k` or `options.keep_variance` stands for."""
-    fit = fit_windows(stack.filled, stack.missing, windows, options.workers)
-    return fit, chosen_k(fit, options)
+def is_fitted_exactly(source: Source) -> bool:
+    """Whether wide samples may be held for an exact PCA, as they may if they are in memory."""
+    return isinstance(source.array, np.ndarray) or math.prod(source.spec.nyxc) <= MAX_EXACT_VALUES
 
 
-def chosen_k(fit: Decomposition, options: JobOptions) -> int:
+def decompose(streamed: StreamedFit, n_features: int) -> Decomposition:
+    """The fit's components. Where every value is missing, there are none with any variance."""
+    if not streamed.count:
+        return decompose_samples(np.zeros((1, n_features)), "gram")
+    return streamed.decompose()
+
+
+def chosen_k(fit: Decomposition, options: PCAOptions) -> int:
     if options.keep_variance is not None:
         return count_for_share(fit, options.keep_variance)
     assert options.k is not None
@@ -103,9 +125,8 @@ def rebuild(
     fit: Decomposition,
     gains: Floats,
     dtype: DTypeLike,
-    workers: int | None,
 ) -> Array:
-    """Rebuild every window from the first `len(gains)` components, each score times its gain."""
+    """The pixels from the first `len(gains)` components, with each score times its gain."""
     basis = fit.components[: len(gains)]
     weighted = basis * gains[:, None]
 
@@ -115,7 +136,7 @@ def rebuild(
         samples += fit.mean
         return windows.scatter(samples, block)
 
-    return windows.assemble(ordered_map(rebuild_block, windows.blocks(), workers), dtype)
+    return windows.assemble(ordered_map(rebuild_block, windows.blocks()), dtype)
 
 
 def available_components(fit: Decomposition) -> int:
@@ -123,7 +144,7 @@ def available_components(fit: Decomposition) -> int:
 
 
 def describe(fit: Decomposition, k: int, windows: Windows) -> Spectrum:
-    """Count the numbers that k components take, with patches tiled as they would be stored."""
+    """The figures of the top k components, counting patches as tiled, as they are stored."""
     scores = Windows(windows.shape, windows.size).n_samples * k
     available = available_components(fit)
     return Spectrum(
@@ -135,12 +156,10 @@ def describe(fit: Decomposition, k: int, windows: Windows) -> Spectrum:
     )
 
 
-def fullest_samples(missing: Mask, windows: Windows) -> Mask | None:
+def _fullest_samples(missing: Mask, windows: Windows) -> Mask:
     """The samples to fit: the complete ones, or where they are few, those with fewest gaps."""
     gaps = np.concatenate([windows.gather(missing, block).sum(1) for block in windows.blocks()])
     present = gaps < windows.n_features
-    if not present.any():
-        return None
     # With few samples, one that is left out would lie far from the span of the others.
     enough = min(4 * windows.n_features, int(present.sum()))
     chosen: Mask = gaps <= max(np.median(gaps[present]), np.partition(gaps, enough - 1)[enough - 1])

@@ -2,23 +2,29 @@
 
 import io
 import math
-import os
+from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from imgpca.arrays import Array
+from imgpca.arrays import Array, Floats
 from imgpca.errors import InputError
+from imgpca.image.spec import MAX_COLOUR_CHANNELS
 from imgpca.image.windows import Windows
+from imgpca.io.sources import ImageLike, as_source
+from imgpca.locations import FileLike, as_location, reading, writing
 from imgpca.models import storage
-from imgpca.models.series import SeriesFit, in_words
-from imgpca.options import MAX_PATCH_SIZE, JobOptions
+from imgpca.models.dataset import DataSet, Sampling, fit_data_set, in_words
+from imgpca.models.gaps import completed
+from imgpca.options import MAX_PATCH_SIZE, PCAOptions
 from imgpca.pca.decomposition import Decomposition
 from imgpca.pca.estimator import PCA, fitted_pca
 from imgpca.pca.rank import asked_k, find_noise_floor, numerical_rank
-from imgpca.runtime.atomic import atomic_file
+from imgpca.runtime.threads import thread_budget
+
+GRID_AXES = {"image": 0, "rows": 1, "patch": 2, "spectral": 2}  # of the samples in a frame
 
 
 class Model:
@@ -28,18 +34,21 @@ class Model:
 
     Attributes
     ----------
-    mode : "patch", "rows", "image" or "spectral".
-    sample_shape : the height, width and channels of one sample.
-    sigma : the level of white noise that the fitted images showed.
+    mode : str
+        "patch", "rows", "image" or "spectral".
+    sample_shape : tuple of int
+        The height, width and channels of one sample.
+    sigma : float
+        The level of white noise that the fitted images showed.
     """
 
     mode: str
     sample_shape: tuple[int, int, int]
     sigma: float
 
-    def __init__(self, series: SeriesFit, sigma: float) -> None:
-        self.mode, self.sample_shape, self.decomposition = series
-        self.sigma = sigma
+    def __init__(self, sampling: Sampling, fit: Decomposition, sigma: float) -> None:
+        self.mode, self.sample_shape = sampling.mode, sampling.sample_shape
+        self.decomposition, self.sigma = fit, sigma
         for array in vars(self.decomposition).values():
             if isinstance(array, np.ndarray):
                 array.flags.writeable = False  # the id stands for these values
@@ -74,17 +83,101 @@ class Model:
         storage.write_arrays(file, self._arrays())
         return file.getbuffer().nbytes
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write an `.npz` file, all or nothing."""
-        with atomic_file(Path(path)) as file:
+    def transform(
+        self,
+        images: ImageLike,
+        k: int | None = None,
+        *,
+        axes: str | None = None,
+        channel_axis: int | None = None,
+        alpha: bool | None = None,
+        nodata: float | None = None,
+    ) -> Floats:
+        """The scores of images: their coordinates along the model's components.
+
+        Parameters
+        ----------
+        images : image, stack or list of images
+            In the units of those that were fitted. Gaps are filled as `denoise` fills them.
+        k : int, optional
+            Take only the first `k` components.
+        axes, channel_axis, alpha, nodata
+            As in `denoise`.
+
+        Returns
+        -------
+        array
+            The components are last. Before them stand any N, T and Z, and then the grid of samples
+            in a frame: none in mode "image", Y in mode "rows", and Y and X in the other modes.
+        """
+        options = _ModelInput.of(locals(), model=self)
+        fit = self.decomposition
+        basis = fit.components[: asked_k(fit, options.k, None)]
+        source = as_source(images, options)
+        windows = model_windows(self, source.spec.nyxc)
+        scores, done = np.empty((windows.n_samples, len(basis))), 0
+        with thread_budget(None):
+            for chunk in Sampling(self.mode, self.sample_shape).grid(windows.shape):
+                stack = source.read(chunk.core)
+                own = Windows(stack.pixels.shape, windows.size)
+                for block in own.blocks():
+                    samples = completed(
+                        own.gather(stack.filled, block), stack.missing, own, block, fit
+                    )
+                    scores[done : (done := done + len(samples))] = (samples - fit.mean) @ basis.T
+        return scores.reshape(*source.spec.frame_shape, *windows.grid[: GRID_AXES[self.mode]], -1)
+
+    def inverse_transform(self, scores: ArrayLike, shape: tuple[int, int] | None = None) -> Floats:
+        """The images that scores stand for.
+
+        Parameters
+        ----------
+        scores : array
+            As `transform` gives them. Fewer than the model's components stand for the first ones.
+        shape : (int, int), optional
+            The height and width to crop to, where patches reached past the border.
+
+        Returns
+        -------
+        array
+            Floats with the leading axes of `scores`, then Y and X, and C if there are several.
+        """
+        scores, grid_axes = np.asarray(scores), GRID_AXES[self.mode]
+        if scores.ndim <= grid_axes or not scores.size:
+            raise InputError(f"scores of shape {scores.shape} do not suit the mode; use transform")
+        leading, grid = scores.shape[: -1 - grid_axes], (*scores.shape[-1 - grid_axes : -1], 1, 1)
+        samples = self.pca.inverse_transform(scores.reshape(-1, scores.shape[-1]))
+        height, width, channels = self.sample_shape
+        cells = samples.reshape(-1, *grid[:2], height, width, channels).swapaxes(2, 3)
+        images = cells.reshape(*leading, grid[0] * height, grid[1] * width, channels)
+        if shape is not None:
+            images = images[..., : shape[0], : shape[1], :]
+        return images[..., 0] if channels == 1 else images
+
+    def save(self, path: FileLike) -> None:
+        """Write an `.npz` file to a path or a buffer, all or nothing."""
+        with writing(path) as file:
             storage.write_arrays(file, self._arrays())
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Open a saved model. Raises `FormatError` for any other file; no code in it is run."""
-        with Path(path).open("rb") as file:
+    def load(cls, path: FileLike) -> Self:
+        """The model saved at a path or in a buffer; no code in it is run.
+
+        Raises `FormatError` for any other file.
+        """
+        with reading(as_location(path)) as file:
             arrays = storage.read_arrays(file)
-        return cls(_checked_series(arrays), float(arrays["sigma"]))
+        return cls(*_checked_fit(arrays), float(arrays["sigma"]))
+
+    def _mode_for_axes(self, shape: tuple[int, ...]) -> str:
+        """A model knows its channels, so it tells a stack from one image with several."""
+        channels = self.sample_shape[2]
+        if self.mode == "spectral" or channels > MAX_COLOUR_CHANNELS:
+            return "spectral"
+        is_stack = channels == 1 and (
+            shape[-1] > MAX_COLOUR_CHANNELS or shape[1:] == self.sample_shape[:2]
+        )
+        return "image" if len(shape) == 4 or is_stack else "auto"
 
     def _arrays(self) -> dict[str, Array]:
         return storage.as_stored(
@@ -95,10 +188,19 @@ class Model:
         )
 
 
-def model_of(series: SeriesFit, options: JobOptions) -> Model:
-    """Keep the components that were asked for, or else all that have any variance."""
-    k = asked_k(series.fit, options.k, options.keep_variance) or numerical_rank(series.fit)
-    return Model(series._replace(fit=series.fit.top(k)), find_noise_floor(series.fit).sigma)
+@dataclass(frozen=True, kw_only=True)
+class _ModelInput(PCAOptions):
+    model: Model
+
+    def mode_for_axes(self, shape: tuple[int, ...]) -> str:
+        return self.model._mode_for_axes(shape)
+
+
+def fit_model(data: DataSet) -> Model:
+    """The model with the components that were asked for, or else all that have any variance."""
+    fit, options = fit_data_set(data), data.options
+    k = asked_k(fit, options.k, options.keep_variance) or numerical_rank(fit)
+    return Model(data.sampling, fit.top(k), find_noise_floor(fit).sigma)
 
 
 def model_windows(model: Model, shape: tuple[int, ...], overlap: bool = False) -> Windows:
@@ -112,7 +214,7 @@ def model_windows(model: Model, shape: tuple[int, ...], overlap: bool = False) -
     return windows
 
 
-def _checked_series(arrays: dict[str, Array]) -> SeriesFit:
+def _checked_fit(arrays: dict[str, Array]) -> tuple[Sampling, Decomposition]:
     def require(condition: object, cause: str) -> None:
         if not condition:
             raise storage.damaged(cause)
@@ -155,4 +257,4 @@ def _checked_series(arrays: dict[str, Array]) -> SeriesFit:
         probe = np.random.default_rng(0).standard_normal(k)
         error = np.abs(fit.components @ (probe @ fit.components) - probe).max()
         require(error < 1e-4, "the components are not orthonormal")
-    return SeriesFit(mode, (height, width, channels), fit)
+    return Sampling(mode, (height, width, channels)), fit

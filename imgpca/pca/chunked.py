@@ -11,6 +11,7 @@ from imgpca.arrays import Array, Floats
 from imgpca.errors import InputError
 from imgpca.pca.moments import Moments
 from imgpca.pca.samples import as_matrix, finite_moments
+from imgpca.runtime.threads import thread_budget
 
 MERGED_AT_ONCE = 4
 
@@ -59,7 +60,8 @@ def _whole_rows(samples: Any) -> Any:
 
 
 def _chunk_moments(chunk: Array, first_row: int | None) -> Moments | None:
-    return finite_moments(as_matrix(chunk), 1, first_row) if len(chunk) else None
+    with thread_budget(1):  # Dask runs a task on each core
+        return finite_moments(as_matrix(chunk), first_row) if len(chunk) else None
 
 
 def _merged(*parts: Moments | None) -> Moments | None:

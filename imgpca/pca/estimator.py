@@ -85,7 +85,7 @@ class PCA:
         solver = choose_solver(rows, columns, count) if self.solver == "auto" else self.solver
         moments = None
         if solver == "covariance" or columns <= FEW_FEATURES:
-            moments = finite_moments(samples, workers=None)
+            moments = finite_moments(samples)
         if moments and solver == "covariance":
             fit = decompose_moments(moments, count, self.standardize)
         else:
@@ -106,7 +106,7 @@ class PCA:
             )
         samples = _checked(X, len(self._moments.mean) if self._moments else None)
         self._checked_count(samples.shape[1])
-        moments = chunked_moments(samples) if is_chunked(X) else finite_moments(samples, None)
+        moments = chunked_moments(samples) if is_chunked(X) else finite_moments(samples)
         self._moments = self._moments.merge(moments) if self._moments else moments
         self._decomposition = None
         return self
@@ -230,7 +230,7 @@ class PCA:
         rows, columns = samples.shape
         self._checked_count(columns)
         if self.solver == "auto" and rows < columns:  # smaller than its own moments
-            return self.fit(np.asarray(samples))
+            return self.fit(samples.compute())
         if self.solver not in ("auto", "covariance"):
             raise OptionError(
                 f"solver={self.solver!r} needs all samples in memory; leave it out, or pass "

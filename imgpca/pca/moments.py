@@ -23,13 +23,13 @@ class Moments:
     scatter: Floats
 
     @classmethod
-    def of(cls, samples: Array, workers: int | None = 1) -> Self:
+    def of(cls, samples: Array) -> Self:
         """Take the moments of at least one sample, in float64, without copying them all."""
         count, width = samples.shape
         block_rows = max(CACHED_VALUES // width, 2 * width)
         task_rows = block_rows * (BLOCKS_PER_TASK if width**2 < CACHED_VALUES else 1)
         parts = np.array_split(samples, -(-count // task_rows))
-        moments = ordered_map(lambda part: cls._of_part(part, block_rows), parts, workers)
+        moments = ordered_map(lambda part: cls._of_part(part, block_rows), parts)
         return reduce(cls.merge, moments)
 
     @classmethod

@@ -55,8 +55,8 @@ def check_layout(matrix: Any, n_features: int | None = None, least_columns: int 
         )
 
 
-def finite_moments(samples: Array, workers: int | None, first_row: int | None = 0) -> Moments:
-    moments = Moments.of(samples, workers)
+def finite_moments(samples: Array, first_row: int | None = 0) -> Moments:
+    moments = Moments.of(samples)
     if not np.isfinite(moments.scatter.diagonal()).all():  # spares a pass over good data
         require_finite(samples, first_row)
         require_squarable(moments.scatter.diagonal())

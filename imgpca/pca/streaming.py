@@ -1,6 +1,8 @@
 """A PCA of samples that arrive in batches, in memory that does not grow with their number."""
 
+from copy import copy
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -15,6 +17,10 @@ MAX_EXACT_FEATURES = 4096  # their scatter matrix takes 128 MiB
 BATCH_VALUES = 2**20
 HELD_VALUES, HELD_ROWS, MIN_HELD_ROWS = 2**25, 2048, 16
 KEPT_SHARE = 4  # a sketch keeps one direction for this many held rows
+
+
+def is_wide(n_features: int) -> bool:
+    return n_features > MAX_EXACT_FEATURES
 
 
 class Sketch:
@@ -37,7 +43,9 @@ class Sketch:
         gram = rows @ rows.T
         require_squarable(gram)
         self.total_scatter += float(gram.diagonal()[len(self.rows) :].sum())
-        self._varying |= (samples != (self.mean if self.count else samples[0])).any(axis=0)
+        self._varying = self._varying | (samples != (self.mean if self.count else samples[0])).any(
+            axis=0
+        )
         self.rows = np.ascontiguousarray(solve_symmetric(gram, self.rank)[1]) @ rows
         self.mean, self.count = self.mean + (mean - self.mean) * (len(samples) / count), count
 
@@ -57,27 +65,43 @@ class Sketch:
 class StreamedFit:
     """Holds samples until their moments are the smaller form, or for wide ones a sketch.
 
-    `k` is the number of components that the caller will need, where that is known.
+    `k` is the number of components that the caller will need, where that is known. An `exact` fit
+    never takes the sketch.
     """
 
     def __init__(
-        self, n_features: int, k: int | None, standardize: bool, workers: int | None
+        self, n_features: int, k: int | None, standardize: bool = False, exact: bool = False
     ) -> None:
-        self.count = 0
-        self._standardize, self._workers = standardize, workers
+        self.count, self._standardize = 0, standardize
         self._held: list[Array] = []
         self._held_rows = 0
         self._moments: Moments | None = None
         self._sketch: Sketch | None = None
         self._capacity = max(n_features, BATCH_VALUES // n_features)
-        if n_features > MAX_EXACT_FEATURES:
+        if is_wide(n_features) and not exact:
             affordable = max(min(HELD_ROWS, HELD_VALUES // n_features), MIN_HELD_ROWS)
             rank = max(affordable // KEPT_SHARE, 2 * (k or 0))
             if 2 * rank < n_features:
                 self._capacity = max(affordable, 2 * rank)
                 self._sketch = Sketch(n_features, rank)
 
-    def add(self, samples: Array) -> None:
+    @property
+    def is_approximate(self) -> bool:
+        return self._sketch is not None and self.count > self._capacity
+
+    def plus(self, samples: Array | Moments) -> Self:
+        """A fit with these samples too, while this one stays as it is."""
+        other = copy(self)
+        other._held, other._sketch = list(self._held), copy(self._sketch)
+        other.add(samples)
+        return other
+
+    def add(self, samples: Array | Moments) -> None:
+        """Wide samples may not come as their moments."""
+        if isinstance(samples, Moments):
+            self.count += samples.count
+            self._moments = self._moments.merge(samples) if self._moments else samples
+            return
         self.count += len(samples)
         while len(samples):
             if self._held_rows == self._capacity:
@@ -94,7 +118,8 @@ class StreamedFit:
             with np.errstate(over="ignore"):
                 require_squarable(np.einsum("ij,ij->", samples, samples, dtype=np.float64))
             return decompose_samples(samples, "gram", standardize=self._standardize)
-        self._fold()
+        if self._held:
+            self._fold()
         if self._sketch is not None:
             return self._sketch.decompose()
         assert self._moments is not None
@@ -107,7 +132,7 @@ class StreamedFit:
 
     def _fold(self) -> None:
         if self._sketch is None:
-            moments = Moments.of(self._take(), self._workers)
+            moments = Moments.of(self._take())
             self._moments = self._moments.merge(moments) if self._moments else moments
         elif self._standardize:
             raise InputError(

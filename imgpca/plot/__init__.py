@@ -4,7 +4,7 @@ from imgpca.plot.before_after import before_after
 from imgpca.plot.components import loadings
 from imgpca.plot.reconstructions import ladder
 from imgpca.plot.scatter import scores
-from imgpca.plot.scree import scree
-from imgpca.plot.spectrum import variance_ratios
+from imgpca.plot.scree import scree, variance_ratios
+from imgpca.plot.sweep_figure import sweep
 
-__all__ = ["before_after", "ladder", "loadings", "scores", "scree", "variance_ratios"]
+__all__ = ["before_after", "ladder", "loadings", "scores", "scree", "sweep", "variance_ratios"]

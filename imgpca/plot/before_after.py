@@ -1,16 +1,15 @@
 """Before, after and their difference, side by side."""
 
-import math
-
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from numpy.typing import ArrayLike
 
-from imgpca.arrays import Floats
-from imgpca.image.stack import ImageLike, Stack, as_stack, require_same_shape
+from imgpca.image.source import require_same_shape
+from imgpca.io.sources import ImageLike, as_source
 from imgpca.options import ImageOptions
-from imgpca.plot.display import busiest_crop, mosaic, reduced, to_screen, value_range, view
+from imgpca.pipeline.run import excerpt
+from imgpca.plot.display import busiest_crop, overview, to_screen, value_range, view
 from imgpca.plot.scree import MARK, draw_scree
 
 PANEL_INCHES = 4
@@ -32,16 +31,36 @@ def before_after(
 ) -> Figure:
     """Draw both images on one scale, and their difference, each above a zoomed crop.
 
-    A set is drawn as a grid, above one of its images. With `variances` the scree curve is added,
-    with `k` marked. A `rival` is a label and another method's result, to draw beside `after`.
-    Titles and labels are shown as plain text.
+    A set is drawn as a grid, above one of its images.
+
+    Parameters
+    ----------
+    before, after : image
+        Anything that `denoise` takes, of one size.
+    title : str
+        Shown as plain text, as are the labels.
+    labels : (str, str)
+        Above the two images.
+    rival : (str, image), optional
+        A label and another method's result, to draw beside `after`.
+    variances : array, optional
+        Adds the scree curve.
+    k : float, optional
+        Marked on that curve.
+    axes : str, optional
+        As in `denoise`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
     """
     named = [*zip(labels, (before, after), strict=True), *([rival] if rival else [])]
-    old, new, *_ = stacks = [as_stack(image, ImageOptions(axes=axes)) for _, image in named]
-    for stack in stacks[1:]:
-        require_same_shape(old, stack)
+    sources = [as_source(image, ImageOptions(axes=axes)) for _, image in named]
+    for source in sources[1:]:
+        require_same_shape(sources[0].spec, source.spec)
+    old, new, *_ = stacks = list(map(excerpt, sources))
     frames = len(old.pixels)
-    wholes = [_grid(stack) if frames > 1 else reduced(stack, 0, OVERVIEW_SIDE) for stack in stacks]
+    wholes = [overview(stack, OVERVIEW_SIDE, GRID_FRAMES) for stack in stacks]
     rows, columns = busiest_crop(new, min(CROP_SIDE, max(32, min(new.pixels.shape[1:3]) // 3)))
     crops = [view(stack, (slice(1), rows, columns))[0] for stack in stacks]
 
@@ -78,12 +97,3 @@ def before_after(
     if variances is not None:
         draw_scree(figure.add_subplot(grid[:, -1]), variances, k)
     return figure
-
-
-def _grid(stack: Stack) -> Floats:
-    """Frames from all through the set, fewer of them if they are large."""
-    frames, height, width, _ = stack.pixels.shape
-    count = min(frames, GRID_FRAMES if max(height, width) <= 128 else 9)
-    columns = math.ceil(math.sqrt(count))
-    chosen = np.linspace(0, frames - 1, count).astype(int)
-    return mosaic(np.stack([reduced(stack, n, OVERVIEW_SIDE // columns) for n in chosen]), columns)

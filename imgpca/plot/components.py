@@ -20,7 +20,16 @@ RGB = ("tab:red", "tab:green", "tab:blue")
 def loadings(fitted: Analysis | Model, *, title: str = "") -> Figure:
     """Draw the mean and the leading components, each with its share of the variance.
 
-    Patches and whole images are pictures; spectra and rows are curves.
+    Parameters
+    ----------
+    fitted : Analysis or Model
+        Its patches and whole images are drawn as pictures, and its spectra and rows as curves.
+    title : str
+        Shown as plain text.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
     """
     pca, as_curves = fitted.pca, fitted.mode in ("spectral", "rows")
     ratios = pca.explained_variance_ratio_[: CURVES if as_curves else PICTURES]
@@ -69,7 +78,7 @@ def _curves(samples: Floats, mode: str) -> Figure:
     for index, line in enumerate(lines):
         axes = figure.add_subplot(rows, columns, index + 1)
         axes.set_prop_cycle(color=RGB if line.shape[1] == 3 else [KEPT])
-        axes.plot(places, line, marker="." * (len(places) <= 32), linewidth=1.2)
+        axes.plot(places, line, marker="." if len(places) <= 32 else "", linewidth=1.2)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         if index:
             axes.axhline(0, color=DROPPED, linewidth=0.8, zorder=0)

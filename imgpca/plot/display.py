@@ -1,5 +1,7 @@
 """From pixels of any type and depth to something that a screen can show."""
 
+import math
+
 import numpy as np
 
 from imgpca.arrays import Array, Floats
@@ -56,6 +58,16 @@ def mosaic(frames: Floats, columns: int) -> Floats:
     cells = np.pad(frames, padding, constant_values=np.nan)
     grid = cells.reshape(rows, columns, height + gap, width + gap, channels).swapaxes(1, 2)
     return grid.reshape(rows * (height + gap), -1, channels)[:-gap, :-gap]
+
+
+def overview(stack: Stack, side: int, most_frames: int) -> Floats:
+    """About `side` pixels across: the frame, or a grid of frames from all through a set."""
+    frames, height, width, _ = stack.pixels.shape
+    if frames == 1:
+        return reduced(stack, 0, side)
+    count = min(frames, most_frames if max(height, width) <= 128 else most_frames // 4)
+    columns, chosen = math.ceil(math.sqrt(count)), np.linspace(0, frames - 1, count).astype(int)
+    return mosaic(np.stack([reduced(stack, n, side // columns) for n in chosen]), columns)
 
 
 def busiest_crop(stack: Stack, side: int) -> tuple[slice, slice]:

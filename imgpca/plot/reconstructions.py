@@ -17,7 +17,19 @@ EXACT_PSNR = 200  # beyond it there is only rounding error
 
 
 def ladder(analysis: Analysis, *, title: str = "") -> Figure:
-    """Draw examples at rising k, each step with its value ratio and its error over all samples."""
+    """Draw examples at rising k, each step with its value ratio and its error over all samples.
+
+    Parameters
+    ----------
+    analysis : Analysis
+        From `imgpca.analyze`.
+    title : str
+        Shown as plain text.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
     examples = examples_of(analysis).pixels
     pictures = [_laid_out(_rebuilt(analysis, rung.k)) for rung in analysis.ladder]
     pictures.append(_laid_out(examples.astype(float)))
@@ -28,7 +40,7 @@ def ladder(analysis: Analysis, *, title: str = "") -> Figure:
     size = max(inches * columns, 6), rows * (inches * aspect + 0.7) + 0.6
     figure = Figure(size, layout="constrained")
     figure.suptitle(title, parse_math=False)
-    chosen = f"; the chosen k = {analysis.k} is in red" * bool(analysis.k)
+    chosen = f"; the chosen k = {analysis.k} is in red" if analysis.k else ""
     figure.supxlabel(f"Ratios and errors are of the whole input{chosen}.", fontsize=9)
     for index, picture in enumerate(pictures):
         axes = figure.add_subplot(rows, columns, index + 1, xticks=[], yticks=[])

@@ -23,7 +23,18 @@ OTHERS = (0.8, 0.8, 0.8, 1.0)
 def scores(analysis: Analysis, *, groups: ArrayLike | None = None, title: str = "") -> Figure:
     """Scatter the first two scores, with a colour for each group and the farthest outliers named.
 
-    `groups` holds one label for each row of `analysis.scores`; by default, its sub-folder.
+    Parameters
+    ----------
+    analysis : Analysis
+        From `imgpca.analyze`.
+    groups : array, optional
+        One label for each row of `analysis.scores`; by default, its sub-folder.
+    title : str
+        Shown as plain text.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
     """
     labels = analysis.groups if groups is None else np.asarray(groups)
     if labels.shape != analysis.groups.shape:
@@ -47,9 +58,8 @@ def scores(analysis: Analysis, *, groups: ArrayLike | None = None, title: str = 
     first, second = [*analysis.variance_ratios[:2], 0][:2]
     axes.set_xlabel(f"score on component 1 ({first:.1%} of the variance)")
     axes.set_ylabel(f"score on component 2 ({second:.1%})")
-    count = f"{len(points):,} samples" + f", about {MAX_POINTS:,} shown" * (
-        len(drawn) < len(points)
-    )
+    count = f"{len(points):,} samples"
+    count += f", about {MAX_POINTS:,} shown" if len(drawn) < len(points) else ""
     axes.set_title(f"{count}; outliers: {len(analysis.outliers):,}", fontsize=10)
     axes.grid(alpha=0.25)
     axes.margins(0.08)

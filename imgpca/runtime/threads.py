@@ -26,14 +26,14 @@ def available_cores() -> int:
 
 
 def allowed_threads() -> int:
-    """For pools that are given no number, and for the file codecs' own threads."""
+    """The budget here: for our pools, and for the file codecs' own threads."""
     return _budget.get() or available_cores()
 
 
 @contextmanager
 def thread_budget(threads: int | None) -> Iterator[None]:
-    """Keep the enclosed work, BLAS included, to this many threads."""
-    token = _budget.set(threads)
+    """Keep the enclosed work, BLAS included, to this many threads; None keeps the budget."""
+    token = _budget.set(threads or _budget.get())
     try:
         with single_threaded_blas():
             yield
@@ -54,14 +54,13 @@ def _until_stopped(tasks: Sequence[Task]) -> Iterator[Task]:
         yield task
 
 
-def ordered_map(
-    function: Callable[[Task], Result], tasks: Sequence[Task], workers: int | None
-) -> Iterator[Result]:
+def ordered_map(function: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
     """Yield `function(task)` in the order of `tasks`, holding only a few results at a time.
 
-    The pool lives for this call alone, so that a forked child inherits no dead threads.
+    A task on the pool has a budget of one thread. The pool lives for this call alone, so that
+    a forked child inherits no dead threads.
     """
-    workers = min(workers or allowed_threads(), len(tasks))
+    workers = min(allowed_threads(), len(tasks))
     with single_threaded_blas():
         if workers <= 1:
             yield from map(function, _until_stopped(tasks))
@@ -76,15 +75,13 @@ def ordered_map(
                 yield pending.popleft().result()
 
 
-def interleave(
-    function: Callable[[Task], Result], tasks: Sequence[Task], workers: int | None
-) -> list[Result]:
+def interleave(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
     """Run a few tasks at once that do their heavy work in `ordered_map`, all on one pool.
 
     While one of them waits for its last tile or prepares its next map, the others fill the pool.
     The first runs in this thread, where it can reuse the memory that the caller has freed.
     """
-    workers = workers or allowed_threads()
+    workers = allowed_threads()
     if min(workers, len(tasks)) <= 1:
         return [function(task) for task in tasks]
     # The pool closes first, so that after an error or Ctrl-C the tasks end at their next tile.

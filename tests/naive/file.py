@@ -21,18 +21,29 @@ def decode(data, model=None):
     head = Fields(fields.sized())
     _, kind, axes, flags, frames, *frame = (head.number() for _ in range(8))
     dtype, nodata = np.dtype(TYPES[kind]), head.double() if flags & 4 else None
+    sizes, own = [[frame[0]], [frame[1]]], None
     while tag := fields.read(4).decode():
         payload = Fields(fields.sized())
-        if tag in CODERS:
-            shape = payload.number(), *frame
+        if tag == "GRID":
+            sizes = [[payload.number() for _ in range(payload.number())] for _ in range(2)]
+        elif tag == "axes":
+            own = {letter: payload.number() for letter in payload.sized().decode()}
+        elif tag in CODERS:
+            places = list(itertools.product(*sizes))
+            shape = payload.number(), *places[len(parts) % len(places)], frame[2]
             parts.append((CODERS[tag](payload, shape, dtype, model), {}))
-        elif not tag[0].islower():
+        elif tag == "mask" or not tag[0].islower():
             parts[-1][1][tag] = payload
-    array = np.concatenate([finished(*part, nodata) for part in parts])
+    pieces = [finished(*part, nodata) for part in parts]
+    for axis, count in ((2, len(sizes[1])), (1, len(sizes[0])), (0, len(parts))):
+        join = np.ma.concatenate if any(map(np.ma.isMA, pieces)) else np.concatenate
+        pieces = [join(pieces[n : n + count], axis) for n in range(0, len(pieces), count)]
+    (array,) = pieces
     assert len(array) == frames
-    order = AXES[axes] + "".join(axis for axis in "NYXC" if axis not in AXES[axes])
-    array = array.transpose(["NYXC".index(axis) for axis in order])
-    return array.reshape(array.shape[: len(AXES[axes])])
+    lengths = own or {axis: array.shape["NYXC".index(axis)] for axis in AXES[axes]}
+    stored = [axis for axis in lengths if axis in "NTZ"] + [a for a in "YXC" if a in lengths]
+    array = array.reshape([lengths[axis] for axis in stored])
+    return array.transpose([stored.index(axis) for axis in lengths])
 
 
 def convert(values, dtype):
@@ -127,6 +138,8 @@ def finished(values, chunks, nodata):
         values[marked] = exact(fields, (1, 1, marked.sum(), 1), dtype).ravel()
     if fields := chunks.get("ALPH"):
         values = np.concatenate([values, exact(fields, (*values.shape[:3], 1), dtype)], axis=3)
+    if fields := chunks.get("mask"):
+        values = np.ma.array(values, mask=exact(fields, values.shape, np.dtype(bool)))
     return values
 
 

@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -30,6 +30,9 @@ class Previews(NamedTuple):
         most = max(math.isqrt(PREVIEW_BYTES // (6 * len(paths))), MIN_CROP_SIDE)
         return cls(frozenset(paths[:MAX_PREVIEWS]), CARD_SIDE // math.ceil(CARD_SIDE / most))
 
+    def sides(self, paths: Iterable[Path]) -> list[int]:
+        return [self.side if path in self.paths else 0 for path in paths]
+
 
 class Preview(NamedTuple):
     """Two PNG files, and the part of the image that they show."""
@@ -41,25 +44,33 @@ class Preview(NamedTuple):
     place: str
 
 
-def make_preview(before: Stack, after: Stack, side: int, frames: int | None = None) -> Preview:
-    """Crop the first frame at its busiest. Deeper pixels are scaled to 8 bits, both sides alike."""
+def make_preview(before: Stack, after: Stack, side: int, shape: Sequence[int] = ()) -> Preview:
+    """The first frame at its busiest, both sides scaled to 8 bits alike.
+
+    `shape` is that of the whole, where the stacks are an excerpt.
+    """
     from imgpca.plot import display  # it loads matplotlib
 
     rows, columns = display.busiest_crop(after, side)
     limits = display.value_range(after.pixels.dtype, display.reduced(after, 0, RANGE_SIDE))
     old, new = (display.view(stack, (slice(1), rows, columns))[0] for stack in (before, after))
     files = [_png(display.to_screen(crop, *limits), crop.shape[-1] == 1) for crop in (old, new)]
-    frames, (height, width) = frames or len(after.pixels), after.pixels.shape[1:3]
+    frames, *size = (shape or after.pixels.shape)[:3]
+    is_cropped = math.prod(size) > math.prod(after.pixels.shape[1:3])
+    height, width = size if is_cropped else after.pixels.shape[1:3]
     place = f"{width}\N{MULTIPLICATION SIGN}{height}"
-    if new.shape[:2] != (height, width):
+    if is_cropped:
+        place = f"near the middle of {place}"
+    elif new.shape[:2] != (height, width):
         place = f"at x {columns.start}, y {rows.start} of {place}"
-    place += f", first of {frames:,} frames" * (frames > 1)
+    if frames > 1:
+        place += f", first of {frames:,} frames"
     return Preview(files[0], files[1], new.shape[1], len(new), place)
 
 
 def _png(rgba: Floats, is_gray: bool) -> bytes:
     screen = np.rint(255 * rgba).astype(np.uint8)
-    mode = ("L" if is_gray else "RGB") + "A" * bool(screen[..., 3].min() < 255)
+    mode = ("L" if is_gray else "RGB") + ("A" if screen[..., 3].min() < 255 else "")
     file = io.BytesIO()
     Image.fromarray(screen).convert(mode).save(file, "PNG")
     return file.getvalue()

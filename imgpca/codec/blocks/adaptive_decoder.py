@@ -15,7 +15,7 @@ from imgpca.runtime.threads import ordered_map
 MAX_CHANNELS = 4096
 
 
-def decode(reader: Reader, shape: tuple[int, ...], dtype: DTypeLike, workers: int | None) -> Array:
+def decode(reader: Reader, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     k, table_set = reader.varint(), reader.varint()
     if table_set != TABLE_SET:
         raise newer(f"table set {table_set}")
@@ -30,7 +30,7 @@ def decode(reader: Reader, shape: tuple[int, ...], dtype: DTypeLike, workers: in
         return to_pixels(planes, basis, task[0], dtype)
 
     pixels = np.empty(shape, dtype)
-    parts = counted(ordered_map(decode_one, tasks, workers), len(tasks))
+    parts = counted(ordered_map(decode_one, tasks), len(tasks))
     for (tile, _), part in zip(tasks, parts, strict=True):
         pixels[tile] = part
     return pixels

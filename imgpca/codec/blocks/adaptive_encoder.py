@@ -46,25 +46,25 @@ class AdaptiveCoder:
         diagonal = source.spread * math.sqrt(source.pixels.shape[3])
         self.finest = max(diagonal * STEP / LARGEST_SAMPLE, 0.05 * source.resolution)
         self.coarsest = 16 * diagonal
-        self._estimates = RateModel(source.pixels, self.fit, self.finest, self.coarsest)
+        self.rate_model = RateModel(source.pixels, self.fit, self.finest, self.coarsest)
         self._searched = math.inf, 0  # the step and k of the choices in `_maps`
         self._maps: list[Array | None] = []
 
     def guess_for_error(self, error: float) -> Guess:
         rounding = ROUNDING_ERROR * self.source.resolution
-        step, slope = self._estimates.for_error(max(error - rounding, min(error, 2 * rounding)))
+        step, slope = self.rate_model.for_error(max(error - rounding, min(error, 2 * rounding)))
         return Guess(
             step, 0.56 * slope
         )  # errors are squares, and rise a little faster than foreseen
 
     def guess_for_size(self, size: float) -> Guess:
-        return self._estimates.for_size(size)
+        return self.rate_model.for_size(size)
 
     def attempt(self, step: float) -> Attempt:
         source = self.source
         k = len(self.fit.components)
         if source.pixels.shape[3] > MAX_COLOUR_CHANNELS and step > self.finest:
-            k = self._estimates.worthwhile_components(step)
+            k = self.rate_model.worthwhile_components(step)
         rounded = round_channels(self.fit, k, source.middle, step)
         searched_step, searched_k = self._searched
         same_planes = k == searched_k or self.tiling.size[0] == 1
@@ -72,12 +72,12 @@ class AdaptiveCoder:
         if not (1 / near < step / searched_step < near and same_planes):
             self._searched, self._maps = (step, k), [None] * len(self.tiles)
         numbers = range(len(self.tiles))
-        coded = ordered_map(lambda n: self._encode(n, rounded), numbers, source.workers)
+        coded = ordered_map(lambda n: self._encode(n, rounded), numbers)
         done = list(counted(coded, len(numbers), ATTEMPT_SHARE))
         error = sum(tile.error for tile in done)
 
         def write() -> Part:
-            streams = ordered_map(lambda tile: sized(tile.write()), done, source.workers)
+            streams = ordered_map(lambda tile: sized(tile.write()), done)
             start = varint(len(source.pixels), k, TABLE_SET) + rounded.basis.to_bytes()
             return Part(Chunk(BLOCKS, start + self.tiling.to_bytes() + b"".join(streams)))
 

@@ -15,22 +15,18 @@ from imgpca.runtime.threads import ordered_map
 HALF_WORD = 2**31
 
 
-def encode_array(values: Array, workers: int | None) -> bytes:
-    return encode_tiles(values.shape, values.__getitem__, workers)
+def encode_array(values: Array) -> bytes:
+    return encode_tiles(values.shape, values.__getitem__)
 
 
-def encode_tiles(
-    shape: tuple[int, ...], values_at: Callable[[Tile], Array], workers: int | None
-) -> bytes:
+def encode_tiles(shape: tuple[int, ...], values_at: Callable[[Tile], Array]) -> bytes:
     tiling = Tiling.of(shape)
-    streams = ordered_map(lambda tile: _encode_tile(values_at(tile)), tiling.tiles(), workers)
+    streams = ordered_map(lambda tile: _encode_tile(values_at(tile)), tiling.tiles())
     return tiling.to_bytes() + b"".join(map(sized, streams))
 
 
-def decode_array(
-    reader: Reader, shape: tuple[int, ...], dtype: DTypeLike, workers: int | None
-) -> Array:
-    tiles = decode_tiles(reader, shape, dtype, workers)
+def decode_array(reader: Reader, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    tiles = decode_tiles(reader, shape, dtype)
     values = np.empty(shape, dtype)
     for tile, part in tiles:
         values[tile] = part
@@ -38,14 +34,14 @@ def decode_array(
 
 
 def decode_tiles(
-    reader: Reader, shape: tuple[int, ...], dtype: DTypeLike, workers: int | None
+    reader: Reader, shape: tuple[int, ...], dtype: DTypeLike
 ) -> Iterator[tuple[Tile, Array]]:
     def decode(task: tuple[Tile, bytes]) -> tuple[Tile, Array]:
         tile, stream = task
         keys = _decode_tile(Reader(stream), (*extent(tile), shape[3]))
         return tile, _from_keys(keys, np.dtype(dtype))
 
-    return ordered_map(decode, read_tiles(reader, shape), workers)
+    return ordered_map(decode, read_tiles(reader, shape))
 
 
 def _encode_tile(values: Array) -> bytes:

@@ -49,20 +49,20 @@ class PixelCoder:
             return corrected(self.floor[tile], self._levels(tile, step), step)
 
         def write() -> Part:
-            counts = write_corrections(source.pixels, self.floor, step, source.workers)
-            return self.flat().with_finishes(counts)
+            counts = write_corrections(source.pixels, self.floor, step)
+            return self.flat().with_side_chunks(counts)
 
         return Attempt(
             MODE, None, lambda: sum(source.error_of(decoded(t), t) for t in self.tiles), write
         )
 
     def lossless(self) -> Attempt:
-        pixels, workers = self.source.pixels, self.source.workers
-        return Attempt(MODE, None, lambda: 0.0, lambda: self._part(encode_array(pixels, workers)))
+        pixels = self.source.pixels
+        return Attempt(MODE, None, lambda: 0.0, lambda: self._part(encode_array(pixels)))
 
     def flat(self) -> Part:
         """The lowest value everywhere, for corrections to build on."""
-        return self._part(encode_array(self.floor, self.source.workers))
+        return self._part(encode_array(self.floor))
 
     @cached_property
     def _best_levels(self) -> Levels:
@@ -70,7 +70,7 @@ class PixelCoder:
         for tile in self.tiles:
             cells = self._levels(tile, self._cell).ravel()
             values = np.subtract(source.pixels[tile], source.lowest, dtype=float).ravel()
-            if source.stack.missing is not None and source.valid_count:
+            if source.stack.missing is not None and source.stack.valid_count:
                 valid = ~source.stack.missing[tile].ravel()
                 cells, values = cells[valid], values[valid]
             moments += [np.bincount(cells, each, CELLS + 1) for each in (None, values, values**2)]
@@ -86,7 +86,7 @@ class PixelCoder:
             MODE,
             None,
             lambda: sum(source.error_of(decoded(tile), tile) for tile in self.tiles),
-            lambda: self._part(encode_tiles(source.pixels.shape, decoded, source.workers)),
+            lambda: self._part(encode_tiles(source.pixels.shape, decoded)),
         )
 
     def _levels(self, tile: Tile, step: float) -> Array:

@@ -1,22 +1,25 @@
 """The textbook coder: quantise the mean, basis and scores of one PCA."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from imgpca.arrays import Array
-from imgpca.codec.container import Chunk, sized, varint
+from imgpca.codec.container import Chunk, float64, sized, varint
 from imgpca.codec.lossless.planes import encode_planes
 from imgpca.codec.original import Original
-from imgpca.codec.parts import TOP_K, Part
+from imgpca.codec.parts import MODEL, TOP_K, Part
 from imgpca.codec.quantising import LARGEST_VALUE, RoundedPCA, round_pca, singular_values
 from imgpca.codec.rate import Attempt, Guess
-from imgpca.codec.top_k.top_k_decoder import Factors, score_planes
+from imgpca.codec.top_k.top_k_decoder import Factors, basis_of, model_planes, score_planes
 from imgpca.image.windows import Block, Windows
-from imgpca.models.fitting import describe, fit_top_k, fit_windows, rebuild, windows_for
+from imgpca.job_options import CompressOptions
+from imgpca.models.fitting import describe, rebuild
 from imgpca.models.gaps import completed
-from imgpca.options import CompressOptions
+from imgpca.models.model import Model, model_windows
 from imgpca.pca.decomposition import Decomposition
+from imgpca.pca.rank import asked_k
 from imgpca.runtime.threads import ordered_map
 
 # Rounding a little towards zero saves more bits than it adds error.
@@ -43,7 +46,7 @@ class TopKCoder:
     def unquantised_error(self) -> float:
         source, k = self.source, len(self.fit.components) if self.k is None else self.k
         given = source.pixels, source.stack.missing, self.windows, self.fit, np.ones(k)
-        return source.error_of(rebuild(*given, source.pixels.dtype, source.workers))
+        return source.error_of(rebuild(*given, source.pixels.dtype))
 
     def guess_for_error(self, error: float) -> Guess:
         return Guess(math.sqrt(12 * error) * (1 if self.k is None else 0.3) or 0.2)
@@ -60,7 +63,7 @@ class TopKCoder:
         return Attempt(
             self.mode,
             describe(self.fit, factors.basis.k, self.windows),
-            lambda: source.error_of(factors.to_pixels(source.pixels.dtype, source.workers)),
+            lambda: source.error_of(factors.to_pixels(source.pixels.dtype)),
             lambda: self._write(factors),
         )
 
@@ -83,7 +86,7 @@ class TopKCoder:
             return whole.clip(-LARGEST_VALUE, LARGEST_VALUE)
 
         scores, blocks = np.empty((k, windows.n_samples), np.int32), windows.blocks()
-        parts = ordered_map(score_block, blocks, source.workers)
+        parts = ordered_map(score_block, blocks)
         for block, part in zip(blocks, parts, strict=True):
             scores[:, block.samples] = part
         return Factors(windows, rounded.basis, scores)
@@ -95,12 +98,31 @@ class TopKCoder:
         return Part(Chunk(TOP_K, start + factors.basis.to_bytes() + sized(scores)))
 
 
-def fitted_coder(source: Original, mode: str, options: CompressOptions) -> TopKCoder:
-    """The coder for the image's own PCA."""
-    stack, k = source.stack, None
-    windows = windows_for(mode, stack.pixels.shape, options, overlap=False)
-    if options.top_k:
-        fit, k = fit_top_k(stack, windows, options)
-    else:
-        fit = fit_windows(stack.filled, stack.missing, windows, source.workers)
-    return TopKCoder(source, mode, windows, fit, k, source.spread)
+class ModelCoder(TopKCoder):
+    def __init__(self, source: Original, model: Model, options: CompressOptions) -> None:
+        self.model, fit = model, model.decomposition
+        windows = model_windows(model, source.pixels.shape)
+        spread = max(source.highest, fit.mean.max()) - min(source.lowest, fit.mean.min())
+        k = asked_k(fit, options.k, options.keep_variance)
+        super().__init__(source, model.mode, windows, fit, k, float(spread) or source.spread)
+
+    def attempt(self, step: float) -> Attempt:
+        factors = self._quantise(step, self.k or self.model.k)
+        k = self.k or int(np.flatnonzero(factors.scores.any(axis=1)).max(initial=-1)) + 1
+        basis = basis_of(self.model, k, self.source.middle, step)
+        attempt = self._attempt_of(replace(factors, basis=basis, scores=factors.scores[:k]))
+        if attempt.spectrum is not None:  # the mean and the basis are not in the file
+            numbers = max(k, 1) * self.windows.n_samples
+            ratio = math.prod(self.windows.shape) / numbers
+            attempt.spectrum = replace(attempt.spectrum, value_ratio=ratio)
+        return attempt
+
+    def _round(self, step: float, k: int) -> RoundedPCA:
+        basis = basis_of(self.model, k, self.source.middle, step)
+        return RoundedPCA(basis, self.fit.mean, self.fit.components[:k] / step)
+
+    def _write(self, factors: Factors) -> Part:
+        windows, basis = factors.windows, factors.basis
+        scores = encode_planes(factors.scores.reshape(model_planes(windows, basis.k)))
+        start = varint(windows.shape[0], basis.k) + bytes.fromhex(self.model.id)
+        return Part(Chunk(MODEL, start + float64(basis.offset, basis.step) + sized(scores)))

@@ -15,7 +15,7 @@ MIN_TILE_GROUPS, TILES = 256, 16
 
 
 def run_passes(
-    noisy: Array, passes: Sequence[Pass], workers: int | None, origin: tuple[int, int] = (0, 0)
+    noisy: Array, passes: Sequence[Pass], origin: tuple[int, int] = (0, 0)
 ) -> tuple[Array, Kept]:
     """Denoise (channel, y, x) planes of at least MIN_SIDE, grouping patches by the first.
 
@@ -24,7 +24,7 @@ def run_passes(
     estimate, reports = noisy, []
     for step in passes:
         source = noisy if step.feedback == 1 else estimate + step.feedback * (noisy - estimate)
-        result, kept = run_pass(source, estimate, step, workers, origin)
+        result, kept = run_pass(source, estimate, step, origin)
         estimate = result if step.blend == 1 else estimate + step.blend * (result - estimate)
         reports.append((step.piloted, kept))
     # Later passes work on less noise, so the first Wiener pass says most about the image.
@@ -32,7 +32,7 @@ def run_passes(
 
 
 def run_pass(
-    noisy: Array, pilot: Array, step: Pass, workers: int | None, origin: tuple[int, int] = (0, 0)
+    noisy: Array, pilot: Array, step: Pass, origin: tuple[int, int] = (0, 0)
 ) -> tuple[Array, Kept]:
     channels, height, width = noisy.shape
     stacked = stack_planes(noisy)
@@ -52,7 +52,7 @@ def run_pass(
     tiles = np.array_split(references, min(TILES, -(-len(references) // MIN_TILE_GROUPS)))
     sums, weights = np.zeros((2, *noisy.shape), np.float32)
     kept = 0.0
-    for canvas, gains in ordered_map(filter_tile, tiles, workers):
+    for canvas, gains in ordered_map(filter_tile, tiles):
         for whole, part in ((sums, canvas.sums), (weights, canvas.weights)):
             part = part.reshape(channels, -1, part.shape[1])[..., :width]
             whole[:, canvas.top : canvas.top + part.shape[1]] += part

@@ -21,7 +21,7 @@ MIN_COARSE_SIDE = 24
 TYPICAL_FREQUENCY = 0.06
 FADE = (0.03, 0.28)
 THIN_SIDE, THIN_EXPONENT = 7, 0.8
-INTERLEAVED_VALUES = 2**21  # the scales of more take turns, as each thread's heap keeps its peak
+INTERLEAVED_VALUES = 2**21  # above it the scales run one by one, which bounds the memory
 
 
 def denoise_planes(
@@ -29,7 +29,6 @@ def denoise_planes(
     noise: NoiseModel,
     strength: float,
     passes: Sequence[Pass],
-    workers: int | None,
     origin: tuple[int, int] = (0, 0),
 ) -> tuple[Array, Kept]:
     """Denoise float32 (channel, y, x) planes of any size, whose noise has `noise`'s spectrum."""
@@ -47,12 +46,12 @@ def denoise_planes(
             levels = np.sqrt(levels * amplitudes(noise, frequencies_of(band) / 2**scale))
         levels = levels * np.float32(strength)
         planes = from_cosines(band / levels) if scale or noise.correlated else padded / levels
-        result, kept = run_passes(planes, passes, workers, (origin[0] >> scale, origin[1] >> scale))
+        result, kept = run_passes(planes, passes, (origin[0] >> scale, origin[1] >> scale))
         return to_cosines(result) * levels, kept
 
     coarser = [s for s in range(1, SCALES) if min(height, width) >> s >= MIN_COARSE_SIDE]
-    at_once = noisy.size <= INTERLEAVED_VALUES
-    (result, kept), *others = interleave(denoise_scale, [0, *coarser], workers if at_once else 1)
+    each = interleave if noisy.size <= INTERLEAVED_VALUES else map
+    (result, kept), *others = each(denoise_scale, [0, *coarser])
     for coarse, _ in others:
         finer = result[:, : coarse.shape[1], : coarse.shape[2]]
         finer += np.interp(frequencies_of(coarse), FADE, (1, 0)) * (coarse - finer)

@@ -1,0 +1,195 @@
+"""`open`, `read` and `write`, in any format."""
+
+import io
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from imgpca.errors import InputError, LossWarning
+from imgpca.image.picture import Picture
+from imgpca.image.source import Source
+from imgpca.io.opening import LazyImage, Request, count_pixels, open_images
+from imgpca.io.saving import format_for, save
+from imgpca.io.sources import ImageLike, as_picture, as_source, only_picture
+from imgpca.job_options import JobOptions
+from imgpca.limits import MAX_PIXELS, check_pixels
+from imgpca.locations import FileLike, Location, as_location, is_path
+from imgpca.options import ImageOptions
+
+if TYPE_CHECKING:
+    from imgpca.models.model import Model
+
+
+def open(
+    path: FileLike,
+    *,
+    section: int | None = None,
+    model: "Model | None" = None,
+    max_pixels: int = MAX_PIXELS,
+) -> LazyImage:
+    """Open a file of any size, to slice it or to pass it to any function as an image.
+
+    TIFF, `.npy` and `.ipca` files are read only where they are sliced. The formats of photos can
+    only be decoded whole, which is done now.
+
+    Parameters
+    ----------
+    path : path or buffer
+        The content decides the format.
+    section : int, optional
+        Which array to take, counted from 0, of a file whose pages differ in size or type.
+    model : Model, optional
+        For an `.ipca` file that was compressed with one.
+    max_pixels : int
+        The most pixels to hold at once.
+
+    Returns
+    -------
+    LazyImage
+        With the file's own `axes`, such as "TZCYX", and their `spacing`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> write(file := io.BytesIO(), np.zeros((2, 5, 30, 40), np.uint16), axes="TZYX", format="tif")
+    >>> image = open(io.BytesIO(file.getvalue()))
+    >>> image.axes, image.shape, image[1, :, :10, -4:].shape
+    ('TZYX', (2, 5, 30, 40), (5, 10, 4))
+    """
+    images = open_images(as_location(path), _request(locals()))
+    if section is not None and section not in range(len(images)):
+        raise InputError(f"the file has no section {section}; give one from 0 to {len(images) - 1}")
+    return only_picture(images) if section is None else images[section]
+
+
+def read(path: FileLike, *, model: "Model | None" = None, max_pixels: int = MAX_PIXELS) -> Picture:
+    """Load an image, stack, cube, `.npy` or `.ipca` file at its full depth, with its metadata.
+
+    Parameters
+    ----------
+    path, model
+        As in `open`.
+    max_pixels : int
+        A file whose header states more is refused with an `InputError`.
+
+    Returns
+    -------
+    Picture
+        Its pixels are as stored, not turned by an EXIF orientation. T and Z are counted as N.
+    """
+    images = open_images(as_location(path), request := _request(locals()))
+    return _held([only_picture(images)], request)[0]
+
+
+def read_sections(
+    path: FileLike, *, model: "Model | None" = None, max_pixels: int = MAX_PIXELS
+) -> list[Picture]:
+    """Load a file whose pages may differ in size or type.
+
+    Parameters
+    ----------
+    path, model, max_pixels
+        As in `read`.
+
+    Returns
+    -------
+    list of Picture
+        One for each run of pages of one size and type.
+    """
+    request = _request(locals())
+    return _held(open_images(as_location(path), request), request)
+
+
+def _request(arguments: dict[str, Any]) -> Request:
+    options = JobOptions.of(arguments)
+    return Request(options.max_pixels, options.model)
+
+
+def _held(images: Sequence[LazyImage], request: Request) -> list[Picture]:
+    check_pixels(sum(count_pixels(one.shape, one.axes) for one in images), request.max_pixels)
+    pictures = [as_picture(image, ImageOptions()) for image in images]
+    for number, picture in enumerate(pictures):
+        if picture.axes is None:
+            pictures[number] = replace(picture, pixels=picture.pixels[...])
+        else:
+            source = Source.of(picture, ImageOptions(max_pixels=request.max_pixels)).folded()
+            pictures[number] = replace(picture, pixels=source.to_array(), axes=source.spec.axes)
+    return pictures
+
+
+def write(
+    path: FileLike,
+    picture: ImageLike,
+    *,
+    axes: str | None = None,
+    format: str | None = None,
+    strip_metadata: bool = False,
+) -> None:
+    """Save an image, all or nothing. An `.ipca` file gets the default target of `compress`.
+
+    Parameters
+    ----------
+    path : path or buffer
+        Its extension names the format.
+    picture : image
+        Anything that `denoise` takes. A lazy one passes into TIFF, `.npy` and `.ipca` in chunks.
+    axes : str, optional
+        Such as "NYX" or "TZYX", where neither the picture nor its shape tells.
+    format : str, optional
+        An extension such as "png", in place of the path's. A buffer gets the format that the
+        picture was read from by default, or else TIFF.
+    strip_metadata : bool
+        Leave out EXIF with its GPS position, XMP, IPTC and comments.
+
+    Raises
+    ------
+    InputError
+        For pixels that the format cannot hold.
+
+    Warns
+    -----
+    LossWarning
+        For metadata that it cannot hold.
+    """
+    save_and_warn(path, [as_source(picture, ImageOptions(axes=axes))], format, strip_metadata)
+
+
+def write_sections(
+    path: FileLike,
+    pictures: Iterable[ImageLike],
+    *,
+    axes: str | None = None,
+    format: str | None = None,
+    strip_metadata: bool = False,
+) -> None:
+    """Save pictures of any sizes and types in one TIFF, HEIF or `.ipca` file.
+
+    Parameters
+    ----------
+    pictures : iterable of images
+        Each becomes a section.
+    path, axes, format, strip_metadata
+        As in `write`.
+    """
+    if not (sources := [as_source(picture, ImageOptions(axes=axes)) for picture in pictures]):
+        raise InputError("there is nothing to write; pass at least one picture")
+    save_and_warn(path, sources, format, strip_metadata)
+
+
+def save_and_warn(
+    target: Any,
+    sources: Sequence[Source],
+    format: str | None = None,
+    strip: bool = False,
+    stacklevel: int = 3,
+) -> Location:
+    """Returns where the file can be read again."""
+    chosen, draft = format_for(target, format, sources[0]), io.BytesIO()
+    for note in save(target if is_path(target) else draft, sources, chosen, strip):
+        warnings.warn(note, LossWarning, stacklevel=stacklevel)
+    if is_path(target):
+        return Path(target)
+    target.write(content := draft.getvalue())
+    return content

@@ -1,0 +1,63 @@
+"""`sweep`."""
+
+from collections.abc import Iterable
+
+from imgpca.io.sources import ImageLike, as_source, reference_source
+from imgpca.job_options import SweepOptions
+from imgpca.limits import MAX_PIXELS
+from imgpca.runtime.threads import thread_budget
+from imgpca.sweeps import Sweep, sweep_source
+
+
+def sweep(
+    image: ImageLike,
+    k: int | Iterable[int] | None = None,
+    *,
+    reference: ImageLike | None = None,
+    add_noise: float | None = None,
+    seed: int = 0,
+    mode: str = "auto",
+    patch_size: int = 8,
+    peak: float | None = None,
+    axes: str | None = None,
+    channel_axis: int | None = None,
+    alpha: bool | None = None,
+    nodata: float | None = None,
+    max_pixels: int = MAX_PIXELS,
+    workers: int | None = None,
+) -> Sweep:
+    """Compress an image with each of several values of k, and measure what comes back.
+
+    Against a clean reference the error is least in between: few components lose the signal, and
+    many keep the noise. One PCA serves all the values.
+
+    Parameters
+    ----------
+    image : image
+        Anything that `denoise` takes.
+    k : iterable of int, optional
+        By default, six values around the one that `analyze` suggests.
+    reference, add_noise, seed, peak
+        As in `denoise_with_report`. With neither of the first two, errors are against `image`.
+    mode, patch_size, axes, channel_axis, alpha, nodata, max_pixels, workers
+        As in `fit`.
+
+    Returns
+    -------
+    Sweep
+        Its `rows` have the figures, and `imgpca.plot.sweep` draws it.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> clean = rng.random((200, 3)) @ rng.random((3, 50))
+    >>> rows = sweep(clean, [1, 3, 30], mode="rows", add_noise=0.1).rows
+    >>> max(rows, key=lambda row: row.psnr).k, rows[0].bytes < rows[2].bytes
+    (3, True)
+    """
+    options = SweepOptions.of(locals())
+    with thread_budget(workers):
+        source = as_source(image, options)
+        clean = None if reference is None else reference_source(reference, source, options)
+        return sweep_source(source, clean, options)

@@ -1,0 +1,9 @@
+"""One module for each format, which `io.registry` lists and loads when it is first needed.
+
+A module has
+- `open_sections(location, request)`: a `Picture` for each array in the file. Its pixels may be
+  any lazy array that a tuple of slices reads; a module that decodes at once checks the limit.
+- `count_pixels(path)`, if it decodes at once: the size from the header.
+- `write(file, sources)`, unless it is read-only: returns notes on what was lost. A format that is
+  a folder gets an empty one. Each source has been fitted to the module's `CAPABILITIES`.
+"""

@@ -1,0 +1,33 @@
+"""BMP through Pillow, whose header would not declare a fourth byte as alpha."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import BinaryIO
+
+from PIL.BmpImagePlugin import BmpImageFile
+
+from imgpca.image.picture import Picture
+from imgpca.image.source import Source
+from imgpca.io.capabilities import CLEAR, Capabilities
+from imgpca.io.formats import photos
+from imgpca.io.opening import Request
+from imgpca.locations import Location, read_bytes
+
+CAPABILITIES = Capabilities(("1", *CLEAR), ("dpi",))
+
+count_pixels = partial(photos.count_pixels, BmpImageFile)
+
+
+def open_sections(location: Location, request: Request) -> list[Picture]:
+    return photos.as_sections(*photos.decode(BmpImageFile, read_bytes(location), request)[1:])
+
+
+def write(file: BinaryIO, sources: Sequence[Source]) -> list[str]:
+    (frames, settings), dpi = photos.frames_and_settings(sources), sources[0].metadata.dpi
+    if sources[0].spec.alpha:
+        import imagecodecs
+
+        file.write(imagecodecs.bmp_encode(frames[0], ppm=round(dpi[0] / 0.0254) if dpi else None))
+    else:
+        photos.save(file, frames, "BMP", settings)
+    return []

@@ -1,0 +1,78 @@
+"""GIF through Pillow. Each frame gets a palette, with one transparent entry."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import BinaryIO
+
+import numpy as np
+from PIL import Image
+from PIL.GifImagePlugin import GifImageFile
+
+from imgpca.arrays import Array
+from imgpca.image.picture import Picture
+from imgpca.image.source import Source
+from imgpca.io.capabilities import CLEAR, Capabilities
+from imgpca.io.formats import photos
+from imgpca.io.opening import Request
+from imgpca.locations import Location, read_bytes
+
+CLEAR_INDEX = 255
+RESTORE_BACKGROUND = 2
+CAPABILITIES = Capabilities(CLEAR, ("durations", "plays"), ("comment",), 65_535)
+
+count_pixels = partial(photos.count_pixels, GifImageFile)
+
+
+def open_sections(location: Location, request: Request) -> list[Picture]:
+    image, pixels, metadata = photos.decode(GifImageFile, read_bytes(location), request)
+    repeats, duration = image.info.get("loop"), image.info.get("duration")
+    if len(pixels) > 1:  # a GIF counts the repeats, and has none unless it says so
+        metadata = replace(metadata, plays=1 if repeats is None else repeats and int(repeats) + 1)
+    elif duration:
+        metadata = replace(metadata, durations=(float(duration),))
+    return photos.as_sections(pixels, photos.with_comment(replace(metadata, lossy=True), image))
+
+
+def write(file: BinaryIO, sources: Sequence[Source]) -> list[str]:
+    (frames, settings), metadata = photos.frames_and_settings(sources), sources[0].metadata
+    images, notes = [], []
+    if metadata.durations:
+        settings["duration"] = [10 * round(duration / 10) for duration in metadata.durations]
+    if any(duration % 10 for duration in metadata.durations):
+        notes.append("GIF cannot hold times finer than 10 ms, so they are rounded")
+    if settings.pop("loop", 1) != 1:
+        settings["loop"] = min(max(metadata.plays - 1, 0), 65535)
+    has_clear = any(frame.shape[2:] == (4,) and frame[..., 3].min() < 128 for frame in frames)
+    if has_clear:
+        settings = settings | {"transparency": CLEAR_INDEX, "disposal": RESTORE_BACKGROUND}
+    for frame in frames:
+        image, lost = _indexed(frame, has_clear)
+        images.append(image)
+        notes += lost
+    # Left to optimise, Pillow renumbers the palettes of the frames but not the transparent entry.
+    images[0].save(file, "GIF", save_all=True, append_images=images[1:], optimize=False, **settings)
+    return notes
+
+
+def _indexed(frame: Array, has_clear: bool) -> tuple[Image.Image, list[str]]:
+    if frame.ndim == 2:
+        return Image.fromarray(frame), []
+    notes, colours = [], frame[..., :3].copy()
+    alpha = frame[..., 3] if frame.shape[2] == 4 else np.full(frame.shape[:2], 255)
+    if ((alpha > 0) & (alpha < 255)).any():
+        notes.append("GIF cannot hold partial transparency, so each pixel is clear or opaque")
+    clear = alpha < 128
+    colours[clear] = colours.reshape(-1, 3)[clear.argmin()]  # hidden colours need no entries
+    image, room = Image.fromarray(colours), 256 - has_clear
+    if image.getcolors(room) is None:
+        notes.append("GIF cannot hold more than 256 colours in a frame, so the nearest are used")
+    image = image.quantize(room, kmeans=1)
+    if has_clear:
+        palette = image.getpalette() or []
+        # Pillow compares frames by their colours, so the transparent entry needs one of its own.
+        used = set(zip(palette[::3], palette[1::3], palette[2::3], strict=True))
+        unused = next((red, 0, 255) for red in range(256) if (red, 0, 255) not in used)
+        image.putpalette([*palette, *[0] * 768][: 3 * CLEAR_INDEX] + list(unused))
+        image.paste(CLEAR_INDEX, mask=Image.fromarray(clear))
+    return image, notes

@@ -1,0 +1,102 @@
+"""HEIF through the optional pillow-heif."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from imgpca import limits
+from imgpca.errors import InputError
+from imgpca.image.picture import Metadata, Picture, metadata_from_info
+from imgpca.image.source import Source
+from imgpca.io.capabilities import CLEAR, DEEP, EMBEDDED, Capabilities
+from imgpca.io.opening import Request
+from imgpca.locations import Location, read_bytes
+from imgpca.runtime.threads import allowed_threads
+
+QUALITY = 80  # x265 reaches at 80 what the others reach at 95
+UNSPECIFIED = 2
+SRGB_PRIMARIES, SDR_TRANSFERS = (1, UNSPECIFIED), (1, UNSPECIFIED, 6, 13)
+CAPABILITIES = Capabilities(
+    ("LA", *CLEAR, *DEEP),
+    (*EMBEDDED, "premultiplied"),
+    ("cICP",),
+    32_768,
+    sections=True,
+    coded_bits=(10, 12),
+)
+
+
+def _library() -> Any:
+    try:
+        import pillow_heif
+    except ImportError as error:
+        raise InputError(
+            "HEIC and HEIF files need the heif extra; pip install 'imgpca[heif]'"
+        ) from error
+    return pillow_heif
+
+
+def count_pixels(path: Path) -> int:
+    return sum(image.size[0] * image.size[1] for image in _library().open_heif(path))
+
+
+def open_sections(location: Location, request: Request) -> list[Picture]:
+    """The primary image first. libheif turns the pixels upright, so the orientation is reset."""
+    library = _library()
+    library.options.DECODE_THREADS = allowed_threads()  # it has no such argument
+    images = library.open_heif(io.BytesIO(read_bytes(location)), convert_hdr_to_8bit=False)
+    limits.check_pixels(sum(one.size[0] * one.size[1] for one in images), request.max_pixels)
+    pictures = []
+    for image in sorted(images, key=lambda image: not image.info["primary"]):
+        pixels, info = np.array(image), image.info
+        library.set_orientation(info)
+        space = info.get("nclx_profile") or {}
+        metadata = replace(
+            metadata_from_info(info, image.mode),
+            format="HEIF",
+            lossy=True,
+            coded_bits=info["bit_depth"] if pixels.dtype == np.uint16 else None,
+            blocks=colour_space_block(
+                space.get("color_primaries", UNSPECIFIED),
+                space.get("transfer_characteristics", UNSPECIFIED),
+            ),
+            omitted=("depth or gain maps",) if info.get("depth_images") or info.get("aux") else (),
+        )
+        axes, colour = "YXC"[: pixels.ndim], image.mode.startswith("RGB")
+        pictures.append(Picture(pixels, axes, image.has_alpha, None, colour, metadata))
+    return pictures
+
+
+def write(file: BinaryIO, sources: Sequence[Source]) -> list[str]:
+    images = _library().HeifFile()
+    for source in sources:
+        metadata, (_, height, width, channels) = source.metadata, source.spec.nyxc
+        mode = "L" if channels == 1 else "RGB"
+        mode += "" if not source.spec.alpha else "a" if metadata.premultiplied else "A"
+        pixels = source.to_array()[0]
+        if pixels.dtype == np.uint16:
+            bits = metadata.coded_bits or 12
+            mode, pixels = f"{mode};{bits}", pixels >> 16 - bits
+        info = images.add_frombytes(mode, (width, height), pixels.tobytes()).info
+        kept = {name: getattr(metadata, name) for name in ("exif", "xmp", "icc_profile")}
+        info |= {name: value for name, value in kept.items() if value}
+        if space := colour_space(metadata):
+            info |= {"color_primaries": space[0], "transfer_characteristics": space[1]}
+    threads = {"x265:pools": str(allowed_threads()), "x265:frame-threads": "1"}
+    images.save(file, quality=QUALITY, chroma=444, primary_index=0, enc_params=threads)
+    return []
+
+
+def colour_space_block(primaries: int, transfer: int) -> tuple[tuple[str, bytes], ...]:
+    """A wide gamut or HDR, as PNG's chunk for the same code points."""
+    if primaries in SRGB_PRIMARIES and transfer in SDR_TRANSFERS:
+        return ()
+    return (("cICP", bytes([primaries, transfer, 0, 1])),)
+
+
+def colour_space(metadata: Metadata) -> bytes:
+    return dict(metadata.blocks).get("cICP", b"")[:2]

@@ -1,0 +1,55 @@
+"""NumPy's own format, read and written a region at a time. No pickle is loaded."""
+
+import io
+import math
+from collections.abc import Sequence
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from imgpca import limits
+from imgpca.errors import InputError
+from imgpca.image.picture import Metadata, Picture
+from imgpca.image.source import DiskArray, Source
+from imgpca.io.capabilities import Capabilities
+from imgpca.io.opening import Request
+from imgpca.locations import Location, reading
+
+CAPABILITIES = Capabilities(None, is_viewed=False)
+
+
+def open_sections(location: Location, request: Request) -> list[Picture]:
+    with reading(location) as file:
+        is_first_version = npy.read_magic(file) == (1, 0)
+        read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+        shape, is_fortran, dtype = read_header(file)
+        offset, size = file.tell(), file.seek(0, io.SEEK_END)
+    if dtype.kind not in "biuf":
+        cause = "Python objects, which only pickle loads" if dtype.hasobject else f"{dtype} values"
+        raise InputError(f"the file holds {cause}; save an array of integers or floats")
+    if (end := offset + math.prod(shape) * dtype.itemsize) > size:
+        raise EOFError("it is truncated")
+    array: Any = DiskArray(location, shape, dtype, offset, "F" if is_fortran else "C")
+    return [
+        Picture(array if end > offset else np.empty(shape, dtype), metadata=Metadata(format="NPY"))
+    ]
+
+
+def write(file: BinaryIO, sources: Sequence[Source]) -> list[str]:
+    (source,) = sources
+    shape, dtype = source.spec.shape, source.spec.dtype
+    header = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    npy.write_array_header_1_0(file, header)
+    # Slabs along the first axis of which one step is small.
+    axis = next(n for n in range(len(shape)) if math.prod(shape[n + 1 :]) <= limits.CHUNK_VALUES)
+    step, inner = (
+        limits.CHUNK_VALUES // math.prod(shape[axis + 1 :]),
+        [slice(0, n) for n in shape[axis + 1 :]],
+    )
+    for outer in np.ndindex(shape[:axis]):
+        for start in range(0, shape[axis], step):
+            run = slice(start, min(start + step, shape[axis]))
+            slab = source.array[*(slice(at, at + 1) for at in outer), run, *inner]
+            file.write(np.ascontiguousarray(slab, dtype).reshape(-1).view(np.uint8).data)
+    return []

@@ -1,0 +1,100 @@
+"""What the formats that go through Pillow share: their frames, timing and metadata."""
+
+import io
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from PIL import Image, ImageSequence
+
+from imgpca import limits
+from imgpca.arrays import Array
+from imgpca.errors import InputError
+from imgpca.image.picture import EXIF_PREFIX, Metadata, Picture, from_pillow, metadata_from_info
+from imgpca.image.source import Source
+from imgpca.io.opening import Request
+
+QUALITY = 95
+
+# `Image.open` would apply Pillow's own limit, which belongs to the whole process. So each format
+# passes its plugin's class.
+Opener = Callable[[BinaryIO], Any]
+
+
+def count_pixels(opener: Opener, path: Path) -> int:
+    with path.open("rb") as file:
+        return _count(opener(file))
+
+
+def _count(image: Any) -> int:
+    return limits.count_pixels((getattr(image, "n_frames", 1), *image.size, 1))
+
+
+def decode(opener: Opener, data: bytes, request: Request) -> tuple[Any, Array, Metadata]:
+    """Pillow's image, its NYXC pixels as a viewer shows them, and its metadata."""
+    try:
+        image = opener(io.BytesIO(data))
+        limits.check_pixels(_count(image), request.max_pixels)
+        pixels, durations = _frames(image, request.max_pixels)
+    except Image.DecompressionBombError as error:
+        raise InputError(
+            "Pillow decodes no file of this format and size; save it as PNG or TIFF"
+        ) from error
+    metadata = replace(metadata_from_info(image.info, image.mode), format=image.format)
+    if len(pixels) > 1:
+        metadata = replace(metadata, durations=durations, plays=int(image.info.get("loop") or 0))
+    return image, pixels, metadata
+
+
+def _frames(image: Image.Image, max_pixels: int) -> tuple[Array, tuple[float, ...]]:
+    if (frames := getattr(image, "n_frames", 1)) == 1:
+        return np.atleast_3d(from_pillow(image).pixels)[None], ()
+    shown = []
+    for frame in ImageSequence.Iterator(image):
+        limits.check_pixels(_count(frame), max_pixels)  # a GIF's frame may enlarge the canvas
+        shown.append(frame.copy())
+    if len(shown) < frames:
+        raise EOFError("it is truncated")
+    mode = "L" if all(Image.getmodebase(one.mode) == "L" for one in shown) else "RGB"
+    mode += "A" if any(one.has_transparency_data for one in shown) else ""
+    pixels = np.zeros((frames, image.height, image.width, len(mode)), np.uint8)
+    for canvas, one in zip(pixels, shown, strict=True):
+        canvas[: one.height, : one.width] = np.atleast_3d(np.asarray(one.convert(mode)))
+    return pixels, tuple(float(one.info.get("duration", 0)) for one in shown)
+
+
+def with_comment(metadata: Metadata, image: Image.Image) -> Metadata:
+    comment = image.info.get("comment")
+    return (
+        replace(metadata, blocks=(*metadata.blocks, ("comment", comment))) if comment else metadata
+    )
+
+
+def as_sections(pixels: Array, metadata: Metadata) -> list[Picture]:
+    """NYXC pixels as a file's one picture, without the axes that it does not need."""
+    frames, _, _, channels = pixels.shape
+    axes = "NYXC"[frames == 1 : 3 if channels == 1 else 4]
+    pixels = pixels[0 if frames == 1 else slice(None), ..., 0 if channels == 1 else slice(None)]
+    alpha, colour = (flag and not metadata.cmyk for flag in (channels % 2 == 0, channels > 2))
+    return [Picture(np.ascontiguousarray(pixels), axes, alpha, None, colour, metadata)]
+
+
+def frames_and_settings(sources: Sequence[Source]) -> tuple[list[Array], dict[str, Any]]:
+    """Each frame of the one source as Pillow takes it, and the metadata as keywords of `save`."""
+    (source,) = sources
+    pixels, metadata = source.to_array(), source.metadata
+    kept = {name: getattr(metadata, name) for name in ("xmp", "icc_profile", "dpi")}
+    kept["exif"] = metadata.exif and EXIF_PREFIX + metadata.exif.removeprefix(EXIF_PREFIX)
+    kept["comment"] = dict(metadata.blocks).get("comment")
+    settings = {name: value for name, value in kept.items() if value}
+    if len(pixels) > 1:
+        settings["duration"] = [round(duration) for duration in metadata.durations]
+        settings["loop"] = min(metadata.plays, 65535)
+    return list(pixels[..., 0] if pixels.shape[3] == 1 else pixels), settings
+
+
+def save(file: BinaryIO, frames: Sequence[Array], format: str, settings: dict[str, Any]) -> None:
+    first, *others = map(Image.fromarray, frames)
+    first.save(file, format, save_all=bool(others), append_images=others, **settings)

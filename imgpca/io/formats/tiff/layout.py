@@ -1,0 +1,96 @@
+"""Between the pages of a TIFF and frames with channels."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+from tifffile import EXTRASAMPLE, PHOTOMETRIC
+
+from imgpca.arrays import Array
+from imgpca.image.picture import TiffLayout
+
+CHANNEL_AXES = "CS"
+
+
+class Pages:
+    """What follows from a layout. Every axis across pages that is no channel folds into N."""
+
+    def __init__(self, layout: TiffLayout) -> None:
+        self.layout = layout
+        inner = len(layout.page_axes)
+        self._outer_axes, self._outer_shape = layout.axes[:-inner], layout.shape[:-inner]
+        self.page_shape = layout.shape[-inner:]
+        lengths = dict(zip(layout.page_axes, self.page_shape, strict=True))
+        self.count = math.prod(self._outer_shape)
+        self.samples = lengths.get("S", 1)
+        self.pages_in_a_frame = math.prod(
+            length
+            for axis, length in zip(self._outer_axes, self._outer_shape, strict=True)
+            if axis in CHANNEL_AXES
+        )
+        frames = self.count // max(self.pages_in_a_frame, 1)
+        channels = self.pages_in_a_frame * self.samples + layout.masked
+        self.shape = frames, lengths["Y"], lengths["X"], channels  # with alpha
+
+    @cached_property
+    def numbers(self) -> Array:
+        """For each frame, the pages that hold its channels."""
+        order = np.array(self.layout.page_order or range(self.count)).reshape(self._outer_shape)
+        channels = [index for index, axis in enumerate(self._outer_axes) if axis in CHANNEL_AXES]
+        moved = np.moveaxis(order, channels, range(-len(channels), 0))
+        return moved.reshape(-1, self.pages_in_a_frame)
+
+    @property
+    def picture_axes(self) -> str:
+        """The axes with T and Z as N.
+
+        Channels lead where the file has them so by name; planar samples are only storage.
+        """
+        frames, _, _, channels = self.shape
+        axes = self.layout.axes
+        leading = "C" in axes.partition("Y")[0] and "S" not in axes
+        inner = "YX" if channels == 1 else "CYX" if leading else "YXC"
+        return "N" + inner if frames > 1 else inner
+
+    @property
+    def own_axes_and_shape(self) -> tuple[str, tuple[int, ...]]:
+        """With T, Z and C where the file has them. Any other axis is N, if there is only one."""
+        folded, lengths = self.picture_axes, dict(zip("NYXC", self.shape, strict=True))
+        outer = zip(self.layout.axes.partition("Y")[0], self.layout.shape, strict=False)
+        leading = "CYX" in folded
+        named = [
+            (axis if axis in "TZC" else "N", length)
+            for axis, length in outer
+            if length > 1 and (axis not in CHANNEL_AXES or leading)
+        ]
+        axes = "".join(axis for axis, _ in named) + folded[folded.index("Y") :]
+        if len(set(axes)) < len(axes) or ("C" in axes) != ("C" in folded):
+            return folded, tuple(lengths[axis] for axis in folded)
+        lengths |= {axis: length for axis, length in named if axis != "C"}
+        return axes, tuple(lengths[axis] for axis in axes)
+
+    @property
+    def has_alpha(self) -> bool:
+        last = self.layout.extra_samples[-1:]
+        declared = last in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
+        return self.layout.masked or (declared and self.pages_in_a_frame == 1 and self.samples > 1)
+
+    def to_samples(self, page: Array) -> Array:
+        """A page, or a part of it, as YXS."""
+        return np.moveaxis(page, 0, -1) if self.layout.page_axes == "SYX" else np.atleast_3d(page)
+
+    def page_box(self, rows: slice, columns: slice) -> tuple[slice, ...]:
+        runs = {"Y": rows, "X": columns, "S": slice(None)}
+        return tuple(runs[axis] for axis in self.layout.page_axes)
+
+    def flip(self, samples: Array, max_value: int | None, which: slice = slice(None)) -> Array:
+        """The samples with min-is-white as min-is-black and signed a and b unsigned, or back."""
+        if not self.layout.flipped:
+            return samples
+        white = 1 if samples.dtype == bool else max_value or np.iinfo(samples.dtype).max
+        bits = np.zeros(self.samples, samples.dtype)
+        if self.layout.photometric == PHOTOMETRIC.MINISWHITE:
+            bits[0] = white
+        else:
+            bits[1:3] = white // 2 + 1
+        return samples ^ bits[which]

@@ -1,0 +1,352 @@
+"""The sections of a TIFF as lazy arrays, which decode only the strips or tiles that are read."""
+
+import io
+import json
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property, lru_cache, partial
+from typing import Any, cast
+
+import numpy as np
+import tifffile
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
+
+from imgpca import limits
+from imgpca.arrays import Array
+from imgpca.image.picture import Metadata, Picture, TiffLayout, TiffTag
+from imgpca.image.source import DiskArray, FrameArray
+from imgpca.image.spec import Region, Spec
+from imgpca.io import tiff_tags as tags
+from imgpca.io.formats.tiff.directories import read_exif
+from imgpca.io.formats.tiff.layout import Pages
+from imgpca.io.formats.tiff.series import PageRun, find_runs
+from imgpca.io.formats.tiff.spacing import read_spacing
+from imgpca.io.opening import Request
+from imgpca.locations import Location
+from imgpca.pipeline.grid import ChunkCache, Grid, GridChunk
+from imgpca.runtime.threads import allowed_threads
+
+JPEG_CODINGS = (COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
+# How many samples each photometric interpretation takes; others are kept as plain bands.
+OWN_SAMPLES = {0: 1, 1: 1, 2: 3, 3: 1, 4: 1, 5: 4, 6: 3, 8: 3, 9: 3, 10: 3}
+
+
+class _File:
+    """tifffile's headers of a file, which is open only while it is read."""
+
+    def __init__(self, location: Location) -> None:
+        # A file stands for its own pages, also where its description names further files.
+        alone: dict[str, Any] = {"_multifile": False, "is_mmstack": False, "is_ndtiff": False}
+        given = io.BytesIO(location) if isinstance(location, bytes) else location
+        self.tiff: Any = tifffile.TiffFile(given, is_scanimage=False, **alone)
+        self.location, self.cache, self._lock = location, ChunkCache(), threading.Lock()
+        self.page = lru_cache(64)(lambda number, pages=self.tiff.pages: pages.get(number).aspage())
+
+    @contextmanager
+    def opened(self) -> Iterator[Any]:
+        with self._lock:
+            self.tiff.filehandle.open()
+            try:
+                yield self.tiff
+            finally:
+                self.tiff.filehandle.close()
+
+
+def open_sections(location: Location, request: Request) -> list[Picture]:
+    file = _File(location)
+    with file.opened() as tiff:
+        runs, has_overviews = find_runs(tiff)
+        file_pages = sum(len(run.numbers) for run in runs) if tiff.is_ome else 0
+        sections = [TiffSection(file, run, file_pages) for run in runs]
+        limits.check_pixels(max(section.held_pixels for section in sections), request.max_pixels)
+        return [section.to_picture(has_overviews) for section in sections]
+
+
+class TiffSection(FrameArray):
+    """Pages of one size and type."""
+
+    def __init__(self, file: _File, run: PageRun, file_pages: int) -> None:
+        self._file, self._run, self._page = file, run, file.page
+        self._tiff = tiff = file.tiff
+        self._numbers = sorted(run.numbers)
+        page = run.first
+        self.nodata = _nodata_of(page)
+        # In a microscope's file, a palette or min-is-white only says how to show the counts.
+        self._is_measured = bool(tiff.is_imagej or tiff.is_ome)
+        self._stored = Pages(self._stored_layout(file_pages))
+        self._pages = self._stored
+        self._palette_dtype: np.dtype[Any] | None = None
+        if self._stored.layout.photometric == PHOTOMETRIC.PALETTE and not self._is_measured:
+            self._expand_palette()
+        layout, alpha = self._pages.layout, self._pages.has_alpha
+        axes, shape = self._pages.own_axes_and_shape
+        colour = layout.photometric == PHOTOMETRIC.RGB
+        super().__init__(Spec(axes, shape, np.dtype(layout.dtype), alpha, self.nodata, colour))
+        bits = page.bitspersample
+        narrow = isinstance(bits, int) and page.dtype.kind == "u" and bits < 8 * page.dtype.itemsize
+        self._max_value = 2**bits - 1 if narrow and self._palette_dtype is None else None
+
+    def _stored_layout(self, file_pages: int) -> TiffLayout:
+        run, page = self._run, self._run.first
+        samples = run.shape[run.page_axes.index("S") - 3] if "S" in run.page_axes else 1
+        photometric = int(page.photometric)
+        if photometric == PHOTOMETRIC.YCBCR and page.compression in JPEG_CODINGS:
+            photometric = PHOTOMETRIC.RGB
+        if (
+            OWN_SAMPLES.get(photometric, samples + 1) > samples
+            or samples != page.samplesperpixel
+            or (photometric == PHOTOMETRIC.PALETTE and page.colormap is None)
+        ):
+            photometric = PHOTOMETRIC.MINISBLACK
+        if 262 not in page.tags and page.dtype != bool:  # tifffile's default is min-is-white
+            photometric = PHOTOMETRIC.RGB if samples in (3, 4) else PHOTOMETRIC.MINISBLACK
+        spare = samples - OWN_SAMPLES[photometric]
+        declared = page.extrasamples if samples == page.samplesperpixel else ()
+        if not declared and (photometric, spare) == (PHOTOMETRIC.RGB, 1):
+            declared = (EXTRASAMPLE.UNASSALPHA,)  # as viewers take it
+        kinds = [int(kind) if kind in tuple(EXTRASAMPLE) else 0 for kind in declared]
+        inverted = photometric == PHOTOMETRIC.MINISWHITE and not self._is_measured
+        rank = {number: place for place, number in enumerate(self._numbers)}
+        return TiffLayout(
+            axes=run.axes,
+            shape=tuple(map(int, run.shape)),
+            dtype=page.dtype.name,
+            page_axes=run.page_axes,
+            photometric=int(photometric),
+            extra_samples=tuple(([0] * spare + kinds)[len(kinds) :]),
+            page_order=() if run.numbers == self._numbers else tuple(rank[n] for n in run.numbers),
+            tile=(page.tilelength, page.tilewidth) if page.is_tiled else (),
+            flipped=(inverted or photometric == PHOTOMETRIC.CIELAB)
+            and page.dtype.kind in "bu"
+            and self.nodata is None,
+            masked=run.mask is not None,
+            file_pages=file_pages,
+        )
+
+    def _expand_palette(self) -> None:
+        """Indices become colours, and an index for missing pixels becomes transparency."""
+        stored = self._stored
+        self._clear_index, self.nodata = self.nodata, None
+        is_clear = stored.has_alpha or self._clear_index is not None
+        colours = np.concatenate([self._page(n).colormap for n in self._numbers], axis=None)
+        is_shallow = not (colours % 257).any() or not (colours % 256).any()
+        self._palette_dtype = np.dtype(np.uint8 if is_shallow else np.uint16)
+        outer = -len(stored.layout.page_axes)
+        layout = replace(
+            stored.layout,
+            axes=stored.layout.axes[:outer] + "YXS",
+            shape=(*stored.layout.shape[:outer], *stored.shape[1:3], 3 + is_clear),
+            dtype=self._palette_dtype.name,
+            page_axes="YXS",
+            photometric=int(PHOTOMETRIC.RGB),
+            extra_samples=(int(EXTRASAMPLE.UNASSALPHA),) if is_clear else (),
+        )
+        self._pages = Pages(layout)
+
+    @property
+    def held_pixels(self) -> int:
+        """The size of what can only be decoded whole."""
+        run, page = self._run, self._run.first
+        if self._is_whole:
+            return limits.count_pixels(self._stored.shape)
+        if run.series is not None or page.is_final:
+            return 0
+        return limits.count_pixels((1, *_segment_size(page), page.shaped[4]))
+
+    @property
+    def _is_whole(self) -> bool:
+        run = self._run
+        return run.first.imagedepth > 1 if run.series is None else run.series.dataoffset is None
+
+    def to_picture(self, has_overviews: bool) -> Picture:
+        spec, lazy = self.spec, cast(Array, self)
+        return Picture(
+            lazy, spec.axes, spec.alpha, spec.nodata, spec.colour, self._metadata(has_overviews)
+        )
+
+    def read(self, region: Region, channels: slice) -> Array:
+        pages, (_, rows, columns) = self._pages, region
+        first = 0 if pages.layout.masked else channels.start // pages.samples
+        numbers = pages.numbers[region.frames, first : -(-channels.stop // pages.samples)]
+        with self._file.opened():
+            if numbers.size == 1 and not pages.layout.masked:  # a large page is not copied
+                pixels = self._samples(int(numbers[0, 0]), rows, columns)[None]
+            else:
+                count = numbers.shape[1] * pages.samples + pages.layout.masked
+                pixels = np.empty((*region.shape, count), self.dtype)
+                for (frame, place), number in np.ndenumerate(numbers):
+                    own = slice(place * pages.samples, (place + 1) * pages.samples)
+                    pixels[frame, ..., own] = self._samples(int(number), rows, columns)
+            if self._run.mask is not None:
+                opaque = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "iu" else 1
+                mask = self._decode(self._page(self._run.mask), rows, columns)[..., 0]
+                pixels[..., -1] = np.where(mask, self._max_value or opaque, 0)
+        start = first * pages.samples
+        return pixels[..., channels.start - start : channels.stop - start]
+
+    def _decode(self, page: Any, rows: slice, columns: slice) -> Array:
+        """A part of a page, as YXS."""
+        planes, _, height, width, _ = page.shaped
+        if (rows.stop - rows.start, columns.stop - columns.start) == (height, width):
+            block = self._whole_page(page)[:, 0]
+        elif page.is_final:
+            box = slice(None), slice(None), rows, columns
+            block = self._raw(page.shaped, page.dataoffsets[0], box)[:, 0]
+        else:
+            down, across = _segment_size(page)
+            edges = (
+                range(planes + 1),
+                [*range(0, height, down), height],
+                [*range(0, width, across), width],
+            )
+            region = Region(slice(0, planes), rows, columns)
+            block = self._file.cache.read(
+                Grid(edges), region, partial(self._segment, page), page.offset
+            )
+        return block[0] if planes == 1 else np.moveaxis(block[..., 0], 0, -1)
+
+    def _raw(self, shape: tuple[int, ...], offset: int, box: tuple[slice, ...]) -> Array:
+        dtype = self._run.first.dtype
+        if offset + math.prod(shape) * dtype.itemsize > self._tiff.filehandle.size:
+            raise EOFError("it is truncated")
+        stored = DiskArray(
+            self._file.location, shape, dtype.newbyteorder(self._tiff.byteorder), offset
+        )
+        return stored[box].astype(dtype, copy=False)
+
+    def _whole_page(self, page: Any) -> Array:
+        ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=False))
+        if page.compression != COMPRESSION.NONE and max(ends) > self._tiff.filehandle.size:
+            raise EOFError("it is truncated")  # some decoders would fill in the rest
+        pixels: Array = page.asarray(squeeze=False, maxworkers=allowed_threads())
+        return pixels
+
+    def _segment(self, page: Any, chunk: GridChunk) -> Array:
+        """A strip or a tile, as NYXC."""
+        offset, length = page.dataoffsets[chunk.number], page.databytecounts[chunk.number]
+        shape, handle = (*chunk.core.shape, page.shaped[4]), self._tiff.filehandle
+        if not (offset and length):
+            return np.full(shape, page.nodata, page.dtype)
+        handle.seek(offset)
+        if len(data := handle.read(length)) < length and page.compression != COMPRESSION.NONE:
+            raise EOFError("it is truncated")
+        tables = {"jpegtables": page.jpegtables, "jpegheader": page.jpegheader}
+        values: Array = page.decode(data, chunk.number, **tables)[0]
+        return values[:, : shape[1], : shape[2]].astype(page.dtype, copy=False)
+
+    @cached_property
+    def _all_planes(self) -> Array:
+        """For the rare file whose pages cut across its planes."""
+        if self._run.series is not None:
+            whole = self._run.series.asarray(maxworkers=allowed_threads())
+        else:  # volumes, with any planar samples moved last
+            volumes = [self._whole_page(self._page(number)) for number in self._numbers]
+            whole = np.moveaxis(np.stack(volumes), 1, -1)
+        return np.reshape(whole, (-1, *self._stored.page_shape))
+
+    def _samples(self, place: int, rows: slice, columns: slice) -> Array:
+        """A part of the section's page at this place, as YXS."""
+        run, stored, page = self._run, self._stored, self._run.first
+        box = stored.page_box(rows, columns)
+        if self._is_whole:
+            samples = stored.to_samples(self._all_planes[place][box].copy())
+        elif run.series is not None:
+            offset = (
+                run.series.dataoffset + place * math.prod(stored.page_shape) * page.dtype.itemsize
+            )
+            samples = stored.to_samples(self._raw(stored.page_shape, offset, box))
+        else:
+            samples = self._decode(page := self._page(self._numbers[place]), rows, columns)
+        samples = stored.flip(samples, self._max_value)
+        return samples if self._palette_dtype is None else self._colours(samples, page)
+
+    def _colours(self, samples: Array, page: Any) -> Array:
+        dtype: Any = self._palette_dtype
+        indices, opaque = samples[..., 0], np.iinfo(dtype).max
+        palette = (page.colormap.T >> 16 - 8 * dtype.itemsize).astype(dtype)
+        colours: Array = palette.take(indices, axis=0)
+        if self._stored.has_alpha:
+            alpha = np.rint(samples[..., -1] * (opaque / (2**page.bitspersample - 1)))
+        elif self._clear_index is not None:
+            alpha = np.where(indices == self._clear_index, 0, opaque)
+        else:
+            return colours
+        return np.dstack([colours, alpha.astype(dtype)])
+
+    def _metadata(self, has_overviews: bool) -> Metadata:
+        page, layout = self._run.first, self._pages.layout
+        kept = self._kept_tags()
+        exif, omitted = read_exif(self._tiff, page)
+        if has_overviews:
+            omitted.append("overviews")
+        private = [
+            tag.name
+            for tag in page.tags
+            if tag.code >= tags.FIRST_PRIVATE and tag.code not in tags.KEPT | tags.UNDERSTOOD
+        ]
+        if private:
+            omitted.append(f"private tags ({', '.join(private)})")
+        xmp, profile = (
+            tags.raw_tag(page.tags[code]).value if code in page.tags else None
+            for code in (tags.XMP, tags.ICC_PROFILE)
+        )
+        return Metadata(
+            format="TIFF",
+            cmyk=layout.photometric == PHOTOMETRIC.SEPARATED,
+            premultiplied=layout.extra_samples[-1:] == (EXTRASAMPLE.ASSOCALPHA,),
+            max_value=self._max_value,
+            exif=exif,
+            xmp=xmp or None,
+            icc_profile=profile or None,
+            dpi=tags.dpi_of(tags.first_values(kept)),
+            tiff_layout=layout,
+            tiff_tags=kept,
+            spacing=read_spacing(self._tiff, self._run),
+            omitted=tuple(omitted),
+        )
+
+    def _kept_tags(self) -> tuple[TiffTag, ...]:
+        run, tiff = self._run, self._tiff
+        own = [tags.raw_tag(tag) for tag in run.first.tags if tag.code in tags.KEPT]
+        unwanted = set(tags.IMAGEJ)
+        if self._palette_dtype is not None:
+            unwanted.add(tags.COLOUR_MAP)
+        if tags.resolution_of(tags.first_values(own)) in (None, (((1, 1), (1, 1)), 1)):
+            unwanted |= set(tags.RESOLUTION)
+        kept = [
+            self._for_all_pages(tag) if tag.code == tags.DESCRIPTION else tag
+            for tag in own + run.later_tags
+            if (tag.page or tag.code not in unwanted)
+            and (tag.code, tag.value) not in ((tags.SOFTWARE, b"tifffile.py"), (254, bytes(4)))
+        ]
+        if tags.IMAGEJ[1] in run.first.tags and tiff.is_imagej:  # its content has a byte order
+            entries = tifffile.imagej_metadata_tag(run.first.tags[tags.IMAGEJ[1]].value, "<")
+            kept += [TiffTag(0, code, kind, value) for code, kind, _, value, _ in entries]
+        return tuple(tag for tag in kept if tag.value)
+
+    def _for_all_pages(self, tag: TiffTag) -> TiffTag:
+        """tifffile's own description, for an output with a header on each page and no palette."""
+        if tags.dialect_of(tag.value) != "shape":
+            return tag
+        if self._palette_dtype is not None:
+            return tag._replace(value=b"")
+        if b'"truncated"' not in tag.value:
+            return tag
+        fields = json.loads(tag.value)
+        fields.pop("truncated", None)
+        return tag._replace(value=json.dumps(fields).encode())
+
+
+def _segment_size(page: Any) -> tuple[int, int]:
+    if page.is_tiled:
+        return page.tilelength, page.tilewidth
+    return min(page.rowsperstrip or page.imagelength, page.imagelength), page.imagewidth
+
+
+def _nodata_of(page: Any) -> float | None:
+    with suppress(TypeError, ValueError):
+        return float(page.tags.valueof(tags.NODATA))
+    return None

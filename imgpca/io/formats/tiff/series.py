@@ -1,0 +1,211 @@
+"""Divide the pages of a TIFF into sections, from its headers alone.
+
+Sections keep the order of the pages, so a description that counts pages holds for the output too.
+"""
+
+import math
+import re
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from imgpca.errors import InputError
+from imgpca.image.picture import TiffTag
+from imgpca.io import tiff_tags as tags
+
+DESCRIBED_KINDS = ("ome", "imagej", "shaped", "lsm", "stk", "fluoview")
+MAX_OME_PLANES = 10**7  # tifffile makes a list of all that the description claims
+OME_PIXELS = re.compile(r"<(?:\w+:)?Pixels\s[^<>]*")
+
+
+@dataclass
+class PageRun:
+    """The pages of one section.
+
+    `series` is set where the pages are not the planes: one header stands for many, or one page
+    holds a volume.
+    """
+
+    first: Any  # tifffile's page
+    numbers: list[int]  # in the order of the array's planes
+    axes: str
+    shape: tuple[int, ...]
+    page_axes: str
+    series: Any = None
+    mask: int | None = None
+    image: int | None = None  # its number among those that the file describes
+    later_tags: list[TiffTag] = field(default_factory=list)
+
+
+def find_runs(tiff: Any) -> tuple[list[PageRun], bool]:
+    """The sections, and whether there are overviews besides."""
+    _require_whole(tiff)
+    described = {min(run.numbers): run for run in _described_runs(tiff)}
+    covered = {number for run in described.values() for number in run.numbers}
+    runs: list[PageRun] = []
+    overviews, plain_kind = [], None
+    for number in range(len(tiff.pages)):
+        if number in covered:
+            if number in described:
+                runs.append(described[number])
+            plain_kind = None
+            continue
+        page = _page(tiff, number)
+        if page.is_reduced:
+            overviews.append(number)
+        elif not page.shape or not all(page.shape):
+            continue
+        elif runs and _is_mask_of(page, runs[-1]):
+            runs[-1].mask, plain_kind = number, None
+        elif (kind := _kind_of(page)) == plain_kind:
+            _extend(runs[-1], page, number)
+        else:
+            runs.append(_single(page, number))
+            plain_kind = kind
+    if not runs and overviews and not tiff.pages.first.subifds:  # a thumbnail saved on its own
+        return [_single(_page(tiff, overviews[0]), overviews[0])], len(overviews) > 1
+    if not runs:
+        raise InputError(
+            "the TIFF has no page of full size; if it is a camera's raw file, develop it"
+        )
+    return runs, bool(overviews) or any(run.first.subifds for run in runs)
+
+
+def _page(tiff: Any, number: int) -> Any:
+    return tiff.pages.get(number).aspage()
+
+
+def _require_whole(tiff: Any) -> None:
+    """tifffile only logs a cut list of pages, and goes on with those before the cut."""
+    if not len(tiff.pages):
+        raise EOFError("it is truncated")
+    handle = tiff.filehandle
+    handle.seek(tiff.pages.next_page_offset)
+    stored = handle.read(tiff.tiff.offsetsize).ljust(tiff.tiff.offsetsize, b"\0")
+    if struct.unpack(tiff.tiff.offsetformat, stored)[0] + tiff.tiff.tagnosize > handle.size:
+        raise EOFError("it is truncated")
+    # ImageJ may give one header for a whole stack, and tifffile then settles for the first image.
+    first, claimed = tiff.pages.first, (tiff.imagej_metadata or {}).get("images", 1)
+    if len(tiff.pages) == 1 and first.is_final and isinstance(claimed, int):
+        present = (handle.size - first.dataoffsets[0]) // max(first.nbytes, 1)
+        if 2 <= present < claimed // first.samplesperpixel:
+            raise EOFError("it is truncated")
+
+
+def _kind_of(page: Any) -> tuple[object, ...]:
+    """Pages that agree in these are frames of one array."""
+    nodata, orientation = page.tags.valueof(tags.NODATA), page.tags.valueof(tags.ORIENTATION, 1)
+    coding = page.dtype, page.bitspersample, page.photometric, page.extrasamples
+    return page.shaped, *coding, nodata, orientation, page.iccprofile
+
+
+def _single(page: Any, number: int) -> PageRun:
+    if page.dtype is None:
+        raise InputError("the TIFF has samples of an unknown type; save it with 8, 16 or 32 bits")
+    _, depth, height, width, _ = page.shaped
+    samples = page.samplesperpixel
+    if samples == 1:
+        axes, shape = "YX", (height, width)
+    elif page.shaped[0] > 1 and depth == 1:
+        axes, shape = "SYX", (samples, height, width)  # type: ignore[assignment]
+    else:
+        axes, shape = "YXS", (height, width, samples)  # type: ignore[assignment]
+    if depth > 1:
+        return PageRun(page, [number], "Z" + axes, (depth, *shape), axes)
+    return PageRun(page, [number], axes, shape, axes)
+
+
+def _extend(run: PageRun, page: Any, number: int) -> None:
+    depth = page.imagedepth
+    plane = run.shape[-len(run.page_axes) :]
+    run.axes, run.shape = "I" + run.page_axes, (depth * (len(run.numbers) + 1), *plane)
+    for tag in page.tags:
+        if tag.code in tags.KEPT and tag.code != tags.COLOUR_MAP:
+            shared = run.first.tags.get(tag.code)
+            if (
+                tag.code in tags.OF_ONE_PAGE
+                or not shared
+                or not np.array_equal(tag.value, shared.value)
+            ):
+                run.later_tags.append(tags.raw_tag(tag, depth * len(run.numbers)))
+    run.numbers.append(number)
+
+
+def _is_mask_of(page: Any, run: PageRun) -> bool:
+    """GDAL marks the valid pixels of a page on a page of one bit that follows it."""
+    owner = run.first
+    return bool(
+        page.is_mask
+        and page.shape == (owner.imagelength, owner.imagewidth)
+        and run.axes == run.page_axes
+        and run.mask is None
+        and not any(owner.extrasamples)
+        and owner.colormap is None
+    )
+
+
+def _described_runs(tiff: Any) -> list[PageRun]:
+    """The arrays that ImageJ, OME and the like describe; none unless each has its own pages."""
+    if not any(getattr(tiff, f"is_{kind}") for kind in DESCRIBED_KINDS) or _claims_too_much(tiff):
+        return []
+    every = [one for one in tiff.series if one.kind in DESCRIBED_KINDS]
+    every = [one for one in every if one.kind == "ome" or not one.keyframe.is_reduced]
+    appended = len(every) > 1 and every[0].kind == "shaped"
+    if appended and not any("C" in one.axes or one.is_truncated for one in every):
+        return []
+    found = ((_described_run(tiff, series), number) for number, series in enumerate(every))
+    runs = [replace(run, image=number) for run, number in found if run]
+    runs.sort(key=lambda run: min(run.numbers))
+    in_order = [number for run in runs for number in sorted(run.numbers)]
+    return runs if in_order == sorted(set(in_order)) else []
+
+
+def _claims_too_much(tiff: Any) -> bool:
+    planes = (
+        math.prod(map(int, re.findall(r"\bSize[ZCT]=.(\d{1,18})", pixels)))
+        for pixels in OME_PIXELS.findall(tiff.ome_metadata or "")
+    )
+    return sum(planes) > MAX_OME_PLANES
+
+
+def _described_run(tiff: Any, series: Any) -> PageRun | None:
+    numbers = list(_page_numbers(tiff, series))
+    present = [number for number in numbers if number >= 0]
+    if not present:
+        return None
+    first = _page(tiff, min(present))
+    axes, shape = series.axes, tuple(series.shape)
+    while len(shape) > 2 and shape[-1] == 1 and axes[-1] != "X":
+        axes, shape = axes[:-1], shape[:-1]
+    stored = _single(first, min(present))
+    page_axes = stored.page_axes
+    inner = len(page_axes)
+    by_page = shape[-inner:] == stored.shape and re.fullmatch(
+        page_axes.replace("S", "[SCQ]"), axes[-inner:]
+    )
+    if not by_page:  # the names of the axes count for more than how tifffile chose to store them
+        if not (ending := re.search("YX[CS]?$", axes)):
+            return None
+        page_axes = ending[0].replace("C", "S")
+        inner = len(page_axes)
+    outer = shape[:-inner]
+    if not by_page or (series.is_truncated and len(numbers) < math.prod(outer)):
+        return PageRun(first, present, axes, shape, page_axes, series)
+    if len(numbers) != math.prod(outer):
+        return None
+    # One file of a set that OME spreads over several holds a box out of the whole array.
+    grid = np.reshape(numbers, outer)
+    box = grid[np.ix_(*map(np.unique, np.nonzero(grid >= 0)))] if outer else grid
+    if box.size != len(present):
+        return None
+    return PageRun(first, present, axes, box.shape + shape[-inner:], page_axes)
+
+
+def _page_numbers(tiff: Any, series: Any) -> Iterator[int]:
+    """-1 for a page that is absent, or in another file."""
+    for page in series.pages:
+        own = page is not None and page.parent is tiff and len(page.treeindex) == 1
+        yield page.index if own else -1

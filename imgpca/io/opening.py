@@ -1,0 +1,217 @@
+"""Open a file in any format, as lazy images."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from imgpca import limits
+from imgpca.arrays import Array, concatenate
+from imgpca.errors import ImgpcaError, InputError
+from imgpca.image.picture import Metadata, Picture
+from imgpca.io.registry import format_of_content
+from imgpca.locations import Location
+
+READ_FAILURE = "the file cannot be read", "replace it or save it again"
+
+
+class Request(NamedTuple):
+    """What a format's reader is told. `model` is for an `.ipca` file that needs one."""
+
+    max_pixels: int = limits.MAX_PIXELS
+    model: Any = None
+
+
+class LazyImage:
+    """An image in a file, which is read only where it is sliced. `imgpca.open` makes one.
+
+    It is indexed as a numpy array is, works wherever an image does, and can be pickled. It keeps
+    no file open, so the file must stay as it is.
+
+    Attributes
+    ----------
+    axes : str or None
+        Such as "TZCYX"; None where the file does not say.
+    shape, ndim, dtype
+        As of an array.
+    spacing, units : dict
+        For each axis that the file calibrates, the distance between neighbours and its unit.
+    alpha, nodata, colour, metadata
+        As in `Picture`.
+    """
+
+    axes: str | None
+    shape: tuple[int, ...]
+    ndim: int
+    dtype: np.dtype[Any]
+    spacing: dict[str, float]
+    units: dict[str, str]
+    alpha: bool | None
+    nodata: float | None
+    colour: bool
+    metadata: Metadata
+
+    def __init__(
+        self, picture: Picture, location: Location, section: int, request: Request
+    ) -> None:
+        self._array, self._origin = picture.pixels, (location, section, request)
+        self.shape, self.ndim, self.dtype = picture.shape, len(picture.shape), picture.dtype
+        self.axes, self.alpha, self.nodata = picture.axes, picture.alpha, picture.nodata
+        self.colour, self.metadata = picture.colour, picture.metadata
+        self.spacing = {axis: step for axis, step, _ in picture.metadata.spacing}
+        self.units = {axis: unit for axis, _, unit in picture.metadata.spacing}
+        self.masked = getattr(self._array, "masked", False)
+        # Whether another machine does better to read regions itself than to be sent them.
+        self.is_shared = isinstance(location, Path) and not isinstance(self._array, np.ndarray)
+
+    def __repr__(self) -> str:
+        return f"<LazyImage {self.axes or 'of shape'} {self.shape} {self.dtype}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, self._origin
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        return np.asarray(self[...], dtype)
+
+    def __getitem__(self, index: Any) -> Any:
+        if _is_box(index, self.shape):
+            return self._read(index)
+        wanted, within = _as_outer_index(index, self.shape)
+        shape = tuple(map(len, wanted))
+        limits.check_pixels(count_pixels(shape, self.axes), self._origin[2].max_pixels)
+        block = self._gather(wanted) if all(shape) else np.empty(shape, self.dtype)
+        return block[within]
+
+    def _read(self, box: tuple[slice, ...]) -> Array:
+        with explained(*READ_FAILURE):
+            block = np.asanyarray(self._array[box])
+        return block.copy() if isinstance(self._array, np.ndarray) else block
+
+    def _gather(self, wanted: list[Array]) -> Array:
+        """The values at every combination of the rising indices, read a bounded box at a time."""
+        box = tuple(slice(int(own[0]), int(own[-1]) + 1) for own in wanted)
+        size = math.prod(run.stop - run.start for run in box)
+        if size == math.prod(map(len, wanted)):
+            return self._read(box)
+        if size <= limits.CHUNK_VALUES:
+            return self._read(box)[np.ix_(*(own - own[0] for own in wanted))]
+        axis = next(axis for axis, own in enumerate(wanted) if len(own) > 1)
+        halves = np.array_split(wanted[axis], 2)
+        return concatenate(
+            [self._gather([*wanted[:axis], h, *wanted[axis + 1 :]]) for h in halves], axis
+        )
+
+
+def _is_box(index: Any, shape: tuple[int, ...]) -> bool:
+    return (
+        isinstance(index, tuple)
+        and len(index) == len(shape)
+        and all(
+            isinstance(run, slice)
+            and (run.start, run.stop, run.step or 1) == run.indices(length)
+            and run.step is None
+            and run.start < run.stop
+            for run, length in zip(index, shape, strict=True)
+        )
+    )
+
+
+def _as_outer_index(index: Any, shape: tuple[int, ...]) -> tuple[list[Array], tuple[Any, ...]]:
+    """The places along each axis that an index touches, and the index into just those."""
+    items: list[Any] = []
+    for item in index if isinstance(index, tuple) else (index,):
+        is_basic = item is None or item is ... or isinstance(item, slice)
+        items += (
+            [item] if is_basic else np.nonzero(item) if np.asarray(item).dtype == bool else [item]
+        )
+    np.broadcast_to(0, shape)[
+        tuple(slice(0) if np.ndim(item) else item for item in items)
+    ]  # checks it
+    spare = len(shape) - sum(item is not None and item is not ... for item in items)
+    wanted: list[Array] = []
+    within: list[Any] = []
+    for item in items if any(item is ... for item in items) else [*items, ...]:
+        if item is None or item is ...:
+            wanted += [np.arange(n) for n in shape[len(wanted) :][: spare if item is ... else 0]]
+            within.append(item)
+            continue
+        places = np.arange(shape[len(wanted)])[item]
+        wanted.append(np.unique(places))
+        if isinstance(item, slice):
+            within.append(slice(None, None, -1 if (item.step or 1) < 0 else 1))
+        else:
+            within.append(np.searchsorted(wanted[-1], places))
+    return wanted, tuple(within if any(item is ... for item in items) else within[:-1])
+
+
+def open_pictures(location: Location, request: Request) -> list[Picture]:
+    """Each section of a file, in its own axes. The pixels are an array or a `LazyImage`."""
+    return [
+        picture if isinstance(picture.pixels, np.ndarray) else replace(picture, pixels=image)
+        for picture, image in _sections(location, request)
+    ]
+
+
+def open_images(location: Location, request: Request) -> list[LazyImage]:
+    return [image for _, image in _sections(location, request)]
+
+
+def _sections(location: Location, request: Request) -> list[tuple[Picture, Any]]:
+    module = format_of_content(location).load()
+    with explained(*READ_FAILURE):
+        pictures = module.open_sections(location := _absolute(location), request)
+    return [(one, LazyImage(one, location, n, request)) for n, one in enumerate(pictures)]
+
+
+def _absolute(location: Location) -> Location:
+    return location.absolute() if isinstance(location, Path) else location
+
+
+def _reopen(location: Location, section: int, request: Request) -> LazyImage:
+    return open_images(location, request)[section]
+
+
+def has_at_most(pixels: int, paths: Iterable[Path]) -> bool:
+    """Whether files together are that small by their headers. One that does not tell is not."""
+    try:
+        for path in paths:
+            module = format_of_content(path).load()
+            if hasattr(module, "count_pixels"):
+                pixels -= module.count_pixels(path)
+            else:
+                sections = module.open_sections(path, Request())
+                pixels -= sum(count_pixels(one.shape, one.axes) for one in sections)
+            if pixels < 0:
+                return False
+    except Exception:  # reading it will say what is wrong
+        return False
+    return True
+
+
+def count_pixels(shape: tuple[int, ...], axes: str | None) -> int:
+    """The count for the limit. Without axes, the last of three or more is taken for channels."""
+    has_channels = "C" in axes if axes else len(shape) > 2
+    channels = max(shape[axes.index("C") if axes else -1], 1) if has_channels else 1
+    return limits.count_pixels((math.prod(shape) // channels, 1, 1, channels))
+
+
+@contextmanager
+def explained(failure: str, remedy: str) -> Iterator[None]:
+    """Libraries meet a damaged file with errors of every type; this gives each one line."""
+    try:
+        yield
+    except (ImgpcaError, MemoryError):
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno:
+            raise
+        cause = " ".join(str(error).split()) or type(error).__name__
+        raise InputError(f"{failure} ({cause}); {remedy}") from error

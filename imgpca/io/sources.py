@@ -1,0 +1,215 @@
+"""Whatever a caller gives as an image, as a source."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image
+
+from imgpca import limits
+from imgpca.errors import ImgpcaError, InputError
+from imgpca.image.picture import Metadata, Picture, from_pillow
+from imgpca.image.source import ImageSet, Source
+from imgpca.image.spec import Spec
+from imgpca.io.opening import LazyImage, Request, open_pictures
+from imgpca.io.registry import image_formats, is_folder_of_files, walk
+from imgpca.locations import FileLike, as_location, is_file_like, is_path
+from imgpca.options import FRAME_AXES, ImageOptions
+
+One = TypeVar("One")
+OneImage: TypeAlias = ArrayLike | Picture | LazyImage | Image.Image | FileLike
+ImageLike: TypeAlias = OneImage | Sequence[OneImage]
+
+OPEN_FILE_BYTES = 2**15  # what is kept of an open file beside its pixels
+
+
+def as_source(image: ImageLike, options: ImageOptions) -> Source:
+    return load(image, options).source
+
+
+def load(image: ImageLike, options: ImageOptions) -> "Loaded":
+    """An image, a list or a folder as one source."""
+    if (images := members_of(image)) is not None:
+        source = _list_source(images, options)
+        return Loaded.of(source.to_picture(), source)
+    return Loaded.of(picture := as_picture(image, options), Source.of(picture, options))
+
+
+def reference_source(reference: ImageLike, source: Source, options: ImageOptions) -> Source:
+    """A bare array takes the axes of the image that it is the reference of."""
+    if members_of(reference) is None:
+        reference = as_picture(reference, options)
+        if reference.axes is None and len(reference.shape) == len(source.spec.axes):
+            options = replace(options, axes=source.spec.axes, channel_axis=None)
+    elif len(source.spec.axes) > 2 and options.channel_axis is None:
+        options = replace(options, axes=source.spec.axes)
+    return as_source(reference, options)
+
+
+def as_picture(image: Any, options: ImageOptions) -> Picture:
+    """One image, whose pixels stay lazy if they are."""
+    if isinstance(image, Picture):
+        return image
+    if isinstance(image, LazyImage):
+        facts = image.axes, image.alpha, image.nodata, image.colour, image.metadata
+        return _for_options(Picture(image, *facts), options)  # type: ignore[arg-type]
+    if isinstance(image, Image.Image):
+        return from_pillow(image)
+    if isinstance(image, bytes):
+        raise InputError("bytes are no image; wrap them in io.BytesIO, or decompress them")
+    if is_file_like(image):
+        return only_picture(file_pictures(image, options))
+    if hasattr(image, "chunks") and isinstance(getattr(image, "dtype", None), np.dtype):
+        return Picture(image)  # Zarr, h5py, Dask and the like
+    if isinstance(image, np.ndarray) and hasattr(image, "mask"):
+        return Picture(image)
+    try:
+        return Picture(np.asarray(image))
+    except ValueError as error:
+        raise InputError(f"the input is no array of pixels ({error})") from error
+
+
+def file_pictures(file: Any, options: ImageOptions) -> list[Picture]:
+    request = Request(options.max_pixels, getattr(options, "model", None))
+    return [_for_options(one, options) for one in open_pictures(as_location(file), request)]
+
+
+def only_picture(sections: Sequence[One]) -> One:
+    if len(sections) > 1:
+        raise InputError(
+            f"the file holds {len(sections)} sections, as its pages differ in size or type; "
+            "open it with imgpca.read_sections"
+        )
+    return sections[0]
+
+
+def _for_options(picture: Picture, options: ImageOptions) -> Picture:
+    """A TIFF's array in the form that the caller's axes speak of.
+
+    Without T and Z they speak of the array that `read` gives. With more letters than the file
+    has names for, they speak of the dimensions that it was saved with.
+    """
+    layout, axes = picture.metadata.tiff_layout, options.axes
+    if layout is None or not (axes or options.mode_for_axes(picture.shape) == "spectral"):
+        return picture
+    source = Source.of(picture, ImageOptions())
+    folded = source.spec.folded()
+    if not axes:
+        return picture if "C" in folded.axes else source.folded().to_picture()
+    if not {*axes} & {*"TZ"} and len(axes) == len(folded.axes):
+        return source.folded().to_picture()
+    outer, inner = layout.shape[: -len(layout.page_axes)], folded.axes.removeprefix("N")
+    if picture.axes == "N" + inner != inner and 1 < len(outer) == len(axes) - len(inner) <= 3:
+        saved = replace(
+            folded, axes=FRAME_AXES[: len(outer)] + inner, shape=(*outer, *folded.shape[1:])
+        )
+        if saved.nyxc == folded.nyxc:
+            return replace(source.frames(0, saved, source.metadata).to_picture(), axes=axes)
+    return picture
+
+
+def members_of(image: Any) -> Sequence[Any] | None:
+    """The images of a list or of a folder; None for one image."""
+    if is_path(image) and is_folder_of_files(Path(image)):
+        if not (paths := list(walk(Path(image), image_formats()))):
+            raise InputError(f"there are no images in {image}; give another folder")
+        return paths
+    return image if isinstance(image, list | tuple) and image and is_image(image[0]) else None
+
+
+def is_image(item: object) -> bool:
+    is_array = len(getattr(item, "shape", ())) >= 2
+    return is_array or isinstance(item, Image.Image) or is_file_like(item)
+
+
+def member_source(picture: Picture, options: ImageOptions) -> Source:
+    """One image of a set. Mode "image", and an axis more than it has, speak of the set."""
+    axes, place, ndim = options.axes, options.channel_axis, len(picture.shape)
+    if axes and len(axes) > ndim and axes[0] in FRAME_AXES:
+        axes = axes[1:]
+    if place in (1, 3) and ndim == 3:
+        place -= 1
+    mode = options.mode_for_axes(picture.shape)
+    mode = mode if mode in ("image", "spectral") and options.mode != "image" else "auto"
+    each = ImageOptions.of(vars(options), axes=axes, channel_axis=place, mode=mode)
+    return Source.of(picture, each)
+
+
+class Loaded(NamedTuple):
+    """A source, and for each image in it, how it was read and what it said of itself."""
+
+    source: Source
+    specs: Sequence[Spec]
+    stated: Sequence[Picture]  # whose pixels take no memory
+
+    @classmethod
+    def of(cls, picture: Picture, source: Source) -> "Loaded":
+        blank = np.broadcast_to(np.zeros((), picture.dtype), picture.shape)
+        return cls(source, [source.spec], [replace(picture, pixels=blank)])
+
+    def split(self, whole: Source) -> Iterator[Source]:
+        """Each image's frames of a result, or of this source itself."""
+        start = 0
+        for spec, stated in zip(self.specs, self.stated, strict=True):
+            if len(self.specs) == 1:
+                yield whole.with_(stated.metadata)
+            else:
+                yield whole.frames(start, replace(spec, dtype=whole.spec.dtype), stated.metadata)
+            start += spec.nyxc[0]
+
+    def as_stated(self, result: Source) -> Iterator[Source]:
+        """Each image's part of a result, with the axes and the alpha that the image stated."""
+        for stated, part in zip(self.stated, self.split(result), strict=True):
+            if stated.axes and (stated.axes, stated.alpha) != (part.spec.axes, part.spec.alpha):
+                picture = replace(stated, pixels=part.array, nodata=part.spec.nodata)
+                part = Source.of(
+                    picture, ImageOptions(max_pixels=part.max_pixels or limits.MAX_PIXELS)
+                )
+            yield part
+
+
+def load_set(
+    open_picture: Callable[[int], Picture], names: Sequence[str], options: ImageOptions
+) -> Loaded:
+    """Images as one set. Each is opened once to check it, and in a large set again when needed."""
+
+    def member(number: int) -> Loaded:
+        try:
+            return Loaded.of(picture := open_picture(number), member_source(picture, options))
+        except ImgpcaError as error:
+            raise InputError(f"{names[number]}: {error}") from error
+
+    specs: list[Spec] = []
+    stated: list[Picture] = []
+    held: list[Source] = []
+    room = limits.HELD_BYTES
+    for one in map(member, range(len(names))):
+        specs += [specs[-1]] if specs[-1:] == one.specs else one.specs
+        stated += one.stated
+        room -= one.source.spec.nbytes + OPEN_FILE_BYTES
+        held.append(one.source)
+        if room < 0:
+            held.clear()
+    reopen = lru_cache(1)(lambda number: member(number).source)
+    images = ImageSet(specs, names, held.__getitem__ if held else reopen)
+    whites = {one.metadata.max_value for one in stated}
+    shared = Metadata(max_value=whites.pop() if len(whites) == 1 else None)
+    return Loaded(Source(images, images.spec, shared, options.max_pixels), specs, stated)
+
+
+def _list_source(images: Sequence[Any], options: ImageOptions) -> Source:
+    """The caller's axes may describe each image, or the set with the list as its first axis."""
+    # A buffer can be read only once.
+    images = [one if is_path(one) else as_picture(one, options) for one in images]
+    names = [str(one) if is_path(one) else f"image {n}" for n, one in enumerate(images)]
+    are_planes = isinstance(images[0], Picture) and len(images[0].shape) == 2
+    each = replace(options, channel_axis=None) if are_planes else options
+    joined = load_set(lambda number: as_picture(images[number], each), names, each).source
+    picture = replace(joined.to_picture(), metadata=Metadata())
+    is_of_set = options.axes and len(options.axes) == len(picture.shape)
+    axes, place = options.axes if is_of_set else None, options.channel_axis if are_planes else None
+    return Source.of(picture, replace(options, axes=axes, channel_axis=place))

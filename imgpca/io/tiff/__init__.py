@@ -1,1 +1,0 @@
-"""TIFF, through tifffile. Reading and writing both go by runs of frames."""

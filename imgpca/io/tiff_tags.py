@@ -1,0 +1,101 @@
+"""Which tags are carried from one TIFF to the next, and what they mean."""
+
+import struct
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from imgpca.image.picture import Metadata, TiffTag, valid_dpi
+
+SUBFILE_TYPE, DESCRIPTION, ORIENTATION, COLOUR_MAP = 254, 270, 274, 320
+X_RESOLUTION, Y_RESOLUTION, RESOLUTION_UNIT, SOFTWARE = 282, 283, 296, 305
+XMP, ICC_PROFILE, NODATA, EXIF_IFD, GPS_IFD = 700, 34675, 42113, 34665, 34853
+ASCII, SHORT = 2, 3
+PER_INCH = {2: 1.0, 3: 2.54}  # for each resolution unit
+
+RESOLUTION = (X_RESOLUTION, Y_RESOLUTION, RESOLUTION_UNIT)
+GEO = (33550, 33922, 34264, 34735, 34736, 34737, 42112, 50844)
+IMAGEJ = (50838, 50839)
+# Document and page name, software, date, computer, IPTC, Photoshop's resources.
+CAPTIONS = (269, 285, SOFTWARE, 306, 316, 33723, 34377)
+# Position, page number, transfer function, white point, primaries, inks, YCbCr coefficients.
+RENDERING = (286, 287, 297, 301, 318, 319, 332, 333, 334, 529)
+# A fixed list, since other tags may point into the old file or describe its coding.
+KEPT = frozenset(
+    (SUBFILE_TYPE, DESCRIPTION, COLOUR_MAP, *RESOLUTION, *GEO, *IMAGEJ, *CAPTIONS, *RENDERING)
+)
+# The other tags of a section's first page hold for its later pages too.
+OF_ONE_PAGE = frozenset((DESCRIPTION, 297, *IMAGEJ, *CAPTIONS))
+FIRST_PRIVATE = 32768
+# Private tags that are read in another way, or that only describe the coding.
+UNDERSTOOD = frozenset((ICC_PROFILE, NODATA, EXIF_IFD, GPS_IFD, 33432, 32997, 32998, 50674))
+COLOUR_SPACES = {6: "YCbCr", 8: "Lab", 9: "Lab", 10: "Lab"}
+
+
+def raw_tag(tag: Any, page: int = 0) -> TiffTag:
+    """A tag of tifffile's, whose bytes are read again since it converts some values."""
+    from tifffile import TIFF
+
+    handle, order = tag.parent.filehandle, tag.parent.byteorder
+    handle.seek(tag.valueoffset)
+    width = struct.calcsize("<" + TIFF.DATA_FORMATS[tag.dtype][-1])
+    items = np.frombuffer(handle.read(tag.valuebytecount), f"{order}u{width}")
+    value = items.astype(f"<u{width}").tobytes()
+    return TiffTag(
+        page, tag.code, int(tag.dtype), value.rstrip(b"\0") if tag.dtype == ASCII else value
+    )
+
+
+def first_values(tags: Iterable[TiffTag]) -> dict[int, bytes]:
+    return {tag.code: tag.value for tag in reversed(list(tags)) if tag.page == 0}
+
+
+def resolution_of(values: dict[int, bytes]) -> tuple[tuple[Any, Any], int] | None:
+    """Pixels for each unit as two fractions, and the unit."""
+    stored = [values.get(code, b"") for code in (X_RESOLUTION, Y_RESOLUTION)]
+    if any(len(value) != 8 for value in stored):
+        return None
+    across, down = (struct.unpack("<2I", value) for value in stored)
+    unit = int.from_bytes(values.get(RESOLUTION_UNIT, b"\2"), "little")
+    return ((across, down), unit if unit in PER_INCH else 1) if all(across + down) else None
+
+
+def dpi_of(values: dict[int, bytes]) -> tuple[float, float] | None:
+    fractions, unit = resolution_of(values) or ((), 1)
+    if unit not in PER_INCH:
+        return None
+    return valid_dpi(*(PER_INCH[unit] * above / below for above, below in fractions))
+
+
+def dialect_of(description: bytes) -> str | None:
+    """The convention by which a description says what the pages are."""
+    if description.startswith((b"ImageJ=", b"SCIFIO=")):
+        return "ImageJ"
+    if description.rstrip().endswith(b"OME>"):
+        return "OME"
+    return "shape" if description.startswith(b"{") and b'"shape":' in description else None
+
+
+def is_personal(tag: TiffTag) -> bool:
+    return tag.code in CAPTIONS or (tag.code == DESCRIPTION and not dialect_of(tag.value))
+
+
+def contents_of(metadata: Metadata) -> list[str]:
+    """What the tags hold that another format would lose, in a user's words."""
+    values = first_values(metadata.tiff_tags)
+    names = ["georeferencing"] if any(code in values for code in GEO) else []
+    dialect = dialect_of(values.get(DESCRIPTION, b""))
+    if dialect in ("ImageJ", "OME"):
+        names.append(f"{dialect} calibration")
+    elif metadata.spacing:
+        names.append("spacing")
+    elif not dialect and values.get(DESCRIPTION):
+        names.append("description")
+    others = {COLOUR_MAP: "lookup table", 33723: "IPTC data"}
+    return names + [name for code, name in others.items() if code in values]
+
+
+def foreign_colour_space(metadata: Metadata) -> str | None:
+    """The name of a colour space that other formats would show as if it were RGB."""
+    return COLOUR_SPACES.get(metadata.tiff_layout.photometric) if metadata.tiff_layout else None

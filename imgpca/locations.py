@@ -1,0 +1,71 @@
+"""Where a file is: at a path, or in a buffer."""
+
+import io
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO, TypeAlias, cast
+
+from imgpca import limits
+from imgpca.errors import InputError
+from imgpca.runtime.atomic import DRAFT_PREFIX, atomic_file
+
+FileLike: TypeAlias = str | os.PathLike[str] | BinaryIO
+Location: TypeAlias = Path | bytes  # a buffer's content is taken once, so that it can be reread
+
+
+def is_path(given: object) -> bool:
+    return isinstance(given, str | os.PathLike)
+
+
+def is_file_like(given: object) -> bool:
+    return is_path(given) or isinstance(given, io.IOBase) or hasattr(given, "readinto")
+
+
+def as_location(given: Any) -> Location:
+    """A path, or the bytes of a buffer from its position on."""
+    if is_path(given):
+        return Path(given)
+    content = (
+        given.read() if hasattr(given, "read") and not isinstance(given, io.TextIOBase) else given
+    )
+    if not isinstance(content, bytes | bytearray | memoryview):
+        raise InputError(
+            f"a {type(given).__name__} is not the bytes of a file; pass a path, a binary buffer "
+            "or compress(...).data"
+        )
+    return bytes(content)
+
+
+def reading(location: Location) -> BinaryIO:
+    return io.BytesIO(location) if isinstance(location, bytes) else location.open("rb")
+
+
+def read_bytes(location: Location) -> bytes:
+    return location if isinstance(location, bytes) else location.read_bytes()
+
+
+@contextmanager
+def writing(target: Any) -> Iterator[BinaryIO]:
+    """A file that starts at 0 and can seek. A path or a buffer gets all of it or nothing."""
+    if is_path(target):
+        with atomic_file(Path(target)) as file:
+            yield file
+    else:
+        yield (draft := io.BytesIO())
+        target.write(draft.getbuffer())
+
+
+def scratch_folder(target: Any) -> Path | None:
+    """Beside an output, since the system's temporary folder is often small or in memory."""
+    return Path(target).parent if is_path(target) else None
+
+
+def scratch_file(folder: Path | None, size: int) -> BinaryIO:
+    """A nameless file for up to about `size` bytes, in memory if that is small."""
+    if folder is None or size <= limits.HELD_BYTES:
+        return io.BytesIO()
+    folder.mkdir(parents=True, exist_ok=True)
+    return cast(BinaryIO, tempfile.TemporaryFile(dir=folder, prefix=DRAFT_PREFIX))

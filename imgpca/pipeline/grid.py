@@ -1,0 +1,162 @@
+"""The chunks that cover an image, and the sample that stands for it."""
+
+import bisect
+import itertools
+import math
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self, cast
+
+import numpy as np
+
+from imgpca import limits
+from imgpca.arrays import Array
+from imgpca.image.spec import Region
+
+MAX_SAMPLED_RUNS, MIN_SAMPLED_PLACES = 64, 9
+MIN_CROP_SIDE, MAX_CROP_SIDE = 16, 192
+GOLDEN_RATIO = (1 + math.sqrt(5)) / 2  # its multiples spread evenly without falling on a grid
+
+
+class GridChunk(NamedTuple):
+    """A plan is given the `padded` region, which has the halo, and answers for the `core`."""
+
+    number: int
+    core: Region
+    padded: Region
+
+    @property
+    def inner(self) -> Region:
+        """Where the core lies in what was read."""
+        return self.core.within(self.padded)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """`edges` has the cuts along frames, rows and columns, from 0 to each length."""
+
+    edges: tuple[Sequence[int], ...]
+    halo: int = 0
+
+    @classmethod
+    def cut(cls, shape: Sequence[int], size: Sequence[int], unit: int = 1, halo: int = 0) -> Self:
+        """Chunks of nearly equal extent, about `size` at most, at multiples of `unit` pixels."""
+
+        def edges(length: int, most: int, unit: int) -> list[int]:
+            count = -(-length // max(most, unit))
+            return sorted({length, *(length * n // (count * unit) * unit for n in range(count))})
+
+        return cls(tuple(map(edges, shape[:3], size, (1, unit, unit))), halo)
+
+    @classmethod
+    def bands(cls, shape: Sequence[int], values: int, unit: int = 1, halo: int = 0) -> Self:
+        """Chunks of about `values`: runs of whole frames, or of whole rows in a larger frame."""
+        _, height, width, channels = shape
+        rows = values // (width * channels)
+        return cls.cut(shape, (rows // height, rows, width), unit, halo)
+
+    def __len__(self) -> int:
+        return math.prod(len(edges) - 1 for edges in self.edges)
+
+    def __iter__(self) -> Iterator[GridChunk]:
+        return self._chunks(range(len(edges) - 1) for edges in self.edges)
+
+    def touching(self, region: Region) -> Iterator[GridChunk]:
+        """The chunks whose cores share pixels with `region`."""
+        return self._chunks(
+            range(bisect.bisect_right(edges, run.start) - 1, bisect.bisect_left(edges, run.stop))
+            for edges, run in zip(self.edges, region, strict=True)
+        )
+
+    def _chunks(self, places: Iterable[range]) -> Iterator[GridChunk]:
+        for place in itertools.product(*places):
+            number, core, padded = 0, [], []
+            for edges, at, halo in zip(self.edges, place, (0, self.halo, self.halo), strict=True):
+                number = number * (len(edges) - 1) + at
+                core.append(slice(edges[at], edges[at + 1]))
+                padded.append(slice(max(edges[at] - halo, 0), min(edges[at + 1] + halo, edges[-1])))
+            yield GridChunk(number, Region(*core), Region(*padded))
+
+
+class ChunkCache:
+    """Reads regions from a store whose chunks can only be decoded whole."""
+
+    def __init__(self) -> None:
+        self._recent: OrderedDict[Hashable, Array] = OrderedDict()
+        self._nbytes, self._lock = 0, threading.RLock()
+
+    def read(
+        self, grid: Grid, region: Region, decode: Callable[[GridChunk], Array], key: Hashable = None
+    ) -> Array:
+        """The region's NYXC values. `key` tells apart the grids that share this cache."""
+        block: Array | None = None
+        with self._lock:
+            for chunk in grid.touching(region):
+                if chunk.core == region:
+                    return decode(chunk)
+                values = self._fetch((key, chunk.number), chunk, decode)
+                if block is None:
+                    empty: Any = np.ma.empty if hasattr(values, "mask") else np.empty
+                    block = cast(Array, empty((*region.shape, values.shape[3]), values.dtype))
+                block[chunk.core.within(region)] = values[region.within(chunk.core)]
+        assert block is not None
+        return block
+
+    def _fetch(self, key: Hashable, chunk: GridChunk, decode: Callable[..., Array]) -> Array:
+        if key not in self._recent:
+            self._recent[key] = decode(chunk)
+            self._nbytes += self._recent[key].nbytes
+        self._recent.move_to_end(key)
+        while self._nbytes > limits.CACHE_BYTES and len(self._recent) > 1:
+            self._nbytes -= self._recent.popitem(last=False)[1].nbytes
+        return self._recent[key]
+
+
+def sample_regions(shape: tuple[int, ...], values: int) -> list[Region]:
+    """Regions of equal height and width from all over an NYXC shape, with about `values` in all.
+
+    They are everything if that is no more, or else runs of whole frames, or else crops.
+    """
+    frames, height, width, channels = shape
+    whole, pixels = Region.whole(shape), values // channels
+    if frames * height * width <= pixels:
+        return [whole]
+    if (count := pixels // (height * width)) >= MIN_SAMPLED_PLACES:
+        runs = min(count, MAX_SAMPLED_RUNS)
+        return [whole._replace(frames=run) for run in _spread(frames, runs, count // runs)]
+    side = min(max(math.isqrt(pixels // MIN_SAMPLED_PLACES), MIN_CROP_SIDE), MAX_CROP_SIDE)
+    rows = min(height, max(side, side**2 // width))
+    columns = min(width, side**2 // rows)
+    count = max(pixels // (rows * columns), MIN_SAMPLED_PLACES)
+    # Crops share their rows, so that a file in strips decodes few of them.
+    lines = frames * (height // rows)
+    across = min(max(round(math.sqrt(count * width / height)), count // lines, 1), width // columns)
+    down = min(max(count // across, 1), lines)
+    chosen = sorted(range(down), key=lambda line: line * GOLDEN_RATIO % 1)
+    return [
+        Region(frame, line, run)
+        for frame, line in zip(
+            _spread(frames, down, 1),
+            map(_spread(height, down, rows).__getitem__, chosen),
+            strict=True,
+        )
+        for run in _spread(width, across, columns)
+    ]
+
+
+def excerpt_region(shape: tuple[int, ...], values: int) -> Region:
+    """About `values` to show: the first frames, or the middle of the first."""
+    frames, height, width, channels = shape
+    pixels = max(values // channels, MIN_CROP_SIDE**2)
+    rows = min(height, max(math.isqrt(pixels), pixels // width))
+    columns = min(width, pixels // rows)
+    count = min(frames, pixels // (rows * columns))
+    return Region(slice(0, count), *_spread(height, 1, rows), *_spread(width, 1, columns))
+
+
+def _spread(length: int, count: int, size: int) -> list[slice]:
+    """Runs of `size`, each in the middle of one of `count` equal shares of a length."""
+    starts = (((2 * n + 1) * length - count * size) // (2 * count) for n in range(count))
+    return [slice(at, at + size) for at in (min(max(s, 0), length - size) for s in starts)]

@@ -1,0 +1,112 @@
+"""Map a function over the chunks of sources, here or on a cluster."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from imgpca import limits
+from imgpca.arrays import concatenate
+from imgpca.image.source import Sink, Source
+from imgpca.image.spec import Region
+from imgpca.image.stack import Stack
+from imgpca.pipeline.grid import Grid, GridChunk, excerpt_region, sample_regions
+from imgpca.runtime.progress import counted, portion, share_left
+
+Result = TypeVar("Result")
+# Like `map`, with the results in order. The function is sent to each worker once.
+Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+
+_cluster: ContextVar[Mapper | None] = ContextVar("cluster", default=None)
+
+
+@contextmanager
+def spreading(mapper: Mapper | None) -> Iterator[None]:
+    """Send the chunks of the enclosed work to `mapper`, or with None keep them here."""
+    token = _cluster.set(mapper)
+    try:
+        yield
+    finally:
+        _cluster.reset(token)
+
+
+def current_cluster() -> Mapper | None:
+    return _cluster.get()
+
+
+def map_chunks(
+    function: Callable[..., Result], grid: Grid, *sources: Source, share: float = 1.0
+) -> Iterator[Result]:
+    """`function(chunk, *stacks)` for each chunk in order, with a stack from each source.
+
+    Here, the chunks take turns and each has all the threads. `share` is of the work that is left.
+    """
+    if (cluster := _cluster.get()) is None:
+        step = share * share_left() / len(grid)
+        for chunk in grid:
+            with portion(step):
+                result = function(chunk, *(source.read(chunk.padded) for source in sources))
+            yield result
+            del result  # or it would be held beside the next
+        return
+    # Workers read a large file themselves. Of any other source they are sent the pixels.
+    shared = [
+        one.with_() if getattr(one.array, "is_shared", False) and not one.is_small else None
+        for one in sources
+    ]
+    pairs = list(zip(shared, sources, strict=True))
+    tasks = ((c, [None if far else own.read(c.padded) for far, own in pairs]) for c in grid)
+    yield from counted(cluster(partial(_on_worker, function, shared), tasks), len(grid), share)
+
+
+def _on_worker(
+    function: Callable[..., Result], shared: Sequence[Any], task: tuple[GridChunk, list[Any]]
+) -> Result:
+    chunk, sent = task
+    pairs = zip(sent, shared, strict=True)
+    return function(chunk, *(stack or source.read(chunk.padded) for stack, source in pairs))
+
+
+def run(
+    plan: Callable[[GridChunk, Stack], tuple[Stack, Result]],
+    grid: Grid,
+    source: Source,
+    sink: Sink,
+    share: float = 1.0,
+) -> list[Result]:
+    """Write the core that `plan` makes of each chunk, and return the statistics of each."""
+    statistics = []
+    for chunk, (core, own) in zip(grid, map_chunks(plan, grid, source, share=share), strict=True):
+        sink.write(chunk.core, core)
+        statistics.append(own)
+    return statistics
+
+
+def stored(source: Source, grid: Grid, scratch: Path | None) -> Source:
+    """A copy that is cheap to read in any order, of a source that is so only in `grid`'s."""
+    if len(grid) == 1:
+        return Source(source.to_array(), source.spec, source.metadata)
+    run(_unchanged, grid, source, sink := Sink(source, scratch))
+    return sink
+
+
+def _unchanged(chunk: GridChunk, stack: Stack) -> tuple[Stack, None]:
+    return stack, None
+
+
+def sample(source: Source) -> Stack:
+    """All of a small source; of a larger one, frames or crops from all over it."""
+    regions = sample_regions(source.spec.nyxc, limits.CHUNK_VALUES)
+    if len(regions) == 1:
+        return source.read(regions[0])
+    return Stack.of(concatenate([source.block(region) for region in regions]), source.spec)
+
+
+def excerpt(source: Source) -> Stack:
+    """What a figure shows: all of a small source; of a larger one, its first frames or a crop."""
+    shape = source.spec.nyxc
+    return source.read(
+        Region.whole(shape) if source.is_small else excerpt_region(shape, limits.CHUNK_VALUES)
+    )

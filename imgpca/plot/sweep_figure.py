@@ -1,0 +1,108 @@
+"""A sweep in one picture: the reconstructions above, and their figures as curves below."""
+
+import math
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, PercentFormatter
+
+from imgpca.plot.display import busiest_crop, overview, to_screen, value_range, view
+from imgpca.plot.scree import DROPPED, KEPT, MARK
+from imgpca.sweeps import Sweep, SweepRow, shown_of
+
+COLUMNS, PANEL_INCHES = 8, 2.1
+OVERVIEW_SIDE, CROP_SIDE, GRID_FRAMES = 400, 72, 16
+
+
+def sweep(result: Sweep, *, title: str = "") -> Figure:
+    """Draw the input at each k, and the variance, PSNR, SSIM and bytes against k.
+
+    Parameters
+    ----------
+    result : Sweep
+        From `imgpca.sweep`. With a reference, its best k is in red.
+    title : str
+        Shown as plain text.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    shown, rows = shown_of(result), result.rows
+    labels, best = ["input", *map(_label, rows)], None
+    if result.input_psnr is not None:
+        labels = [f"noisy input\n\n{_decibels(result.input_psnr)}", *labels[1:], "reference\n\n"]
+        best = max(rows, key=lambda row: row.psnr)
+    layers = [[overview(stack, OVERVIEW_SIDE, GRID_FRAMES) for stack in shown]]
+    frames, height, width, _ = shown[0].pixels.shape
+    if frames == 1 and min(height, width) > 2 * CROP_SIDE:
+        crop = slice(1), *busiest_crop(shown[-1], CROP_SIDE)
+        layers.append([view(stack, crop)[0] for stack in shown])
+    low, high = value_range(shown[-1].pixels.dtype, layers[0][-1])
+
+    lines = math.ceil(len(shown) / COLUMNS)
+    columns = math.ceil(len(shown) / lines)
+    inches = max(PANEL_INCHES, 12 / max(columns, 4))
+    aspects = [min(max(len(layer[0]) / layer[0].shape[1], 0.3), 1.5) for layer in layers]
+    heights = lines * (inches * sum(aspects) + 0.7), 3.1
+    figure = Figure((max(inches * columns, 12), sum(heights) + 0.4), layout="constrained")
+    figure.suptitle(title, parse_math=False)
+    pictures, curves = figure.subfigures(2, height_ratios=heights, squeeze=False)[:, 0]
+    grid = pictures.add_gridspec(lines * len(layers), columns, height_ratios=aspects * lines)
+    for index, label in enumerate(labels):
+        line, column = divmod(index, columns)
+        for depth, layer in enumerate(layers):
+            axes = pictures.add_subplot(
+                grid[line * len(layers) + depth, column], xticks=[], yticks=[]
+            )
+            axes.imshow(
+                to_screen(layer[index], low, high), interpolation="nearest" if depth else None
+            )
+            if not depth:
+                is_best = best is not None and index == 1 + rows.index(best)
+                axes.set_title(label, fontsize=9, color=MARK if is_best else "black")
+
+    variance, psnr, ssim, size = curves.subplots(1, 4, sharex=True)
+    totals = np.cumsum(result.variance_ratios)
+    variance.plot(np.arange(1, len(totals) + 1), totals, color=DROPPED)
+    against = "the input" if best is None else "the reference"
+    _curve(variance, rows, "variance_kept", "variance kept", best)
+    _curve(psnr, rows, "psnr", f"PSNR against {against}, dB", best)
+    _curve(ssim, rows, "ssim", f"SSIM against {against}", best)
+    _curve(size, rows, "bytes", "size of the .ipca file", best)
+    variance.yaxis.set_major_formatter(PercentFormatter(1, decimals=None))
+    size.yaxis.set_major_formatter(EngFormatter("B"))
+    size.set_ylim(bottom=0)
+    if result.input_psnr is not None and math.isfinite(result.input_psnr):
+        psnr.axhline(result.input_psnr, color=DROPPED, linestyle="--", label="noisy input")
+        psnr.legend(loc="best", fontsize=9)
+    return figure
+
+
+def _label(row: SweepRow) -> str:
+    return f"k = {row.k}\n{row.bytes:,} bytes, ratio {row.ratio:.1f}\n{_decibels(row.psnr)}"
+
+
+def _decibels(psnr: float) -> str:
+    return f"{psnr:.2f} dB" if math.isfinite(psnr) else "exact"
+
+
+def _curve(
+    axes: Axes, rows: tuple[SweepRow, ...], name: str, title: str, best: SweepRow | None
+) -> None:
+    values = np.array([getattr(row, name) for row in rows], float)
+    values[~np.isfinite(values)] = np.nan  # an exact match has no place on the scale
+    axes.semilogx(
+        [row.k for row in rows], values, "o" if name == "variance_kept" else "o-", color=KEPT
+    )
+    if best is not None:
+        axes.plot(best.k, values[rows.index(best)], "o", color=MARK)
+    axes.set_title(title, fontsize=10)
+    axes.set_xlabel("k")
+    axes.xaxis.set(
+        major_locator=LogLocator(subs=(1, 3)),
+        major_formatter="{x:g}",
+        minor_formatter=NullFormatter(),
+    )
+    axes.grid(alpha=0.25)

@@ -1,0 +1,120 @@
+"""What each of several values of k costs in bytes, and gives in quality."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imgpca import limits
+from imgpca.arrays import Floats
+from imgpca.codec.plan import Section, compress_sections, fit_windows
+from imgpca.denoising.plan import with_noise
+from imgpca.errors import InputError, OptionError
+from imgpca.image.source import Sink, Source, require_same_shape
+from imgpca.image.stack import Stack
+from imgpca.image.windows import textbook_mode
+from imgpca.io.exif import orientation_of, turned
+from imgpca.job_options import CompressOptions, SweepOptions
+from imgpca.locations import scratch_file
+from imgpca.models.analysis import ladder_counts, suggest_k
+from imgpca.models.fitting import available_components
+from imgpca.pca.rank import find_noise_floor, numerical_rank
+from imgpca.pipeline.grid import Grid, GridChunk, excerpt_region
+from imgpca.pipeline.metrics import compare_sources, peak_of
+from imgpca.pipeline.run import run
+from imgpca.runtime.progress import portion, share_left
+
+SHOWN_VALUES = 2**21
+
+
+class SweepRow(NamedTuple):
+    """The `.ipca` file of the top `k` components, and the errors of what it decodes to."""
+
+    k: int
+    variance_kept: float
+    bytes: int
+    ratio: float
+    psnr: float
+    ssim: float | None
+    rmse: float
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    """The result of `sweep`. `imgpca.plot.sweep` draws it.
+
+    Attributes
+    ----------
+    rows : tuple
+        For rising k, each with `k`, `variance_kept`, `bytes`, `ratio`, `psnr`, `ssim` and `rmse`.
+    mode : str
+        The mode that was used.
+    variance_ratios : array
+        Each component's share of the variance.
+    input_psnr : float or None
+        That of the noisy input, if there is a reference.
+    peak : float
+        The value that PSNR and SSIM are relative to.
+    """
+
+    rows: tuple[SweepRow, ...]
+    mode: str
+    variance_ratios: Floats = field(repr=False)
+    input_psnr: float | None
+    peak: float
+    _shown: tuple[Stack, ...] = field(repr=False)
+
+
+def shown_of(sweep: Sweep) -> tuple[Stack, ...]:
+    """Equal excerpts of the input, of each row's result, and of any reference."""
+    return sweep._shown
+
+
+def sweep_source(
+    source: Source, clean: Source | None, options: SweepOptions, scratch: Path | None = None
+) -> Sweep:
+    noisy, shape = source, source.spec.nyxc
+    if options.add_noise is not None:
+        if clean is not None:
+            raise OptionError("add_noise and reference cannot be combined; give one of them")
+        clean, noisy = source, with_noise(source, options.add_noise, options.seed, scratch)
+    reference, mode = clean or source, textbook_mode(options.mode, shape)
+    require_same_shape(reference.spec, source.spec)
+    peak, region = peak_of(reference, options.peak), excerpt_region(shape, SHOWN_VALUES)
+    coding = CompressOptions.of(vars(options), mode=mode, k=max(options.k or [1]))
+    fit = fit_windows(noisy, coding)
+    if not fit.total_variance:
+        raise InputError("all samples are equal, so there are no components; give other images")
+    available, suggested = available_components(fit), suggest_k(fit, find_noise_floor(fit))[0]
+    counts = options.k or ladder_counts(suggested, numerical_rank(fit), reach=4)
+    counts = sorted({min(count, available) for count in counts})
+    rows, shown, share = [], [noisy.read(region)], share_left() / len(counts)
+    for k in counts:
+        with portion(share), scratch_file(scratch, source.spec.nbytes) as file:
+            section = Section.of(noisy)._replace(fit=fit)
+            (done,) = compress_sections(file, [section], replace(coding, k=k), scratch, True)
+            assert done.decoded is not None
+            result = _in_type_of(source, done.decoded, scratch)
+            quality = compare_sources(reference, result, peak)
+        kept, ratio = min(float(fit.variance_ratios[:k].sum()), 1), source.spec.nbytes / done.size
+        rows.append(SweepRow(k, kept, done.size, ratio, quality.psnr, quality.ssim, quality.rmse))
+        shown.append(Stack.of(result.block(region).copy(), result.spec))
+    before = compare_sources(clean, noisy, peak, ssim=False).psnr if clean else None
+    shown += [clean.read(region)] if clean else []
+    upright = tuple(turned(stack, orientation_of(source.metadata)) for stack in shown)
+    return Sweep(tuple(rows), mode, fit.variance_ratios[:available], before, peak, upright)
+
+
+def _in_type_of(source: Source, decoded: Source, scratch: Path | None) -> Source:
+    """Added noise makes floats. Like `denoise`, the result is rounded and clipped as the input."""
+    if decoded.spec.dtype == source.spec.dtype:
+        return decoded
+    grid, sink = Grid.bands(source.spec.nyxc, limits.CHUNK_VALUES), Sink(source, scratch)
+    run(partial(_converted, source.spec.dtype), grid, decoded, sink)
+    return sink
+
+
+def _converted(dtype: np.dtype[Any], chunk: GridChunk, stack: Stack) -> tuple[Stack, None]:
+    return stack.astype(dtype), None
