@@ -88,7 +88,7 @@ def test_of_very_many_samples_evenly_spaced_ones_are_scored(cube, monkeypatch):
     monkeypatch.setattr(analysis_module, "MAX_SCORED_SAMPLES", 180)
     thinned = imgpca.analyze(np.array_split(cube, 3), mode="spectral")
     assert_allclose(thinned.scores, whole.scores[::7], atol=1e-8)
-    assert_allclose(thinned.ladder, whole.ladder, atol=1e-6 * 400)
+    assert_allclose(thinned.ladder[:-1], whole.ladder[:-1])  # the last has only rounding errors
 
 
 def test_the_figures_show_the_analysis(cube):

@@ -175,3 +175,17 @@ def test_read_opens_a_file_that_needs_a_model(digits, model, tmp_path):
     assert np.array_equal(imgpca.read(path, model=model).pixels, packed.image)
     with pytest.raises(imgpca.ImgpcaError, match=model.id):
         imgpca.read(path)
+
+
+@pytest.mark.parametrize("mode", ["image", "patch", "rows"])
+def test_a_model_gives_scikit_learns_scores_and_takes_them_back(digits, mode):
+    old, new = digits[:200].astype(float), digits[200:205].astype(float)
+    model = imgpca.fit(old, mode=mode, k=6, axes="NYX", patch_size=7)
+    (seen, _), (samples, layout) = (
+        imgpca.to_vectors(one, mode=mode, axes="NYX", patch_size=7) for one in (old, new)
+    )
+    pca = ReferencePCA(6, svd_solver="full").fit(seen)
+    scores = model.transform(new, axes="NYX")
+    assert_allclose(scores.reshape(-1, 6), pca.transform(samples), atol=1e-7)
+    expected = imgpca.from_vectors(pca.inverse_transform(pca.transform(samples)), layout)
+    assert_allclose(model.inverse_transform(scores).reshape(new.shape), expected, atol=1e-7)

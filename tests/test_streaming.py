@@ -22,8 +22,9 @@ SIDE = 72
 
 
 @pytest.fixture
-def film(gray, rng):
+def film(gray, rng, small_chunks, monkeypatch):
     """It brightens, so that no chunk has the peak or the range of the whole."""
+    monkeypatch.setattr("imgpca.codec.plan.PART_CHUNKS", 1)
     frames = np.stack([gray[5 * n :, 9 * n :][:SIDE, :SIDE] * (4.0 + n) for n in range(11)])
     return (frames + 200 + rng.normal(0, 30, frames.shape)).astype(np.uint16)
 
@@ -150,6 +151,7 @@ def test_top_k_keeps_one_pca(film, mode, monkeypatch):
 
 def test_a_page_in_parts_meets_its_target_and_is_sliced(tmp_path, gray, monkeypatch):
     monkeypatch.setattr("imgpca.codec.tiles.USUAL_AREA", 64**2)
+    monkeypatch.setattr(limits, "CHUNK_VALUES", 2**12)
     report = imgpca.compress(gray, psnr=35, effort="fast", out=tmp_path / "a.ipca")
     assert min(map(len, open_packed(tmp_path / "a.ipca")[0].grid.edges[1:])) > 2
     back = imgpca.decompress(tmp_path / "a.ipca")
@@ -157,7 +159,8 @@ def test_a_page_in_parts_meets_its_target_and_is_sliced(tmp_path, gray, monkeypa
     assert_array_equal(report.image[50:170:3, -90:], back[50:170:3, -90:])
 
 
-def test_the_pixel_limit_guards_what_is_held(cli, film):
+def test_the_pixel_limit_guards_what_is_held(cli, film, monkeypatch):
+    monkeypatch.setattr("imgpca.io.formats.tiff.writer.USUAL_TILE", 32)
     put("a.tif", film)
     limit = ("--max-pixels", 4 * SIDE**2)
     assert cli("denoise", "a.tif", *FAST, *limit).code == 0
@@ -192,9 +195,10 @@ def test_a_damaged_long_file_writes_nothing(cli, film, place):
     assert "checksum" in cli("decompress", "a.ipca").err and not Path("decompressed").exists()
 
 
-@pytest.mark.parametrize("grown", [(32, 128, 128), (1, 1024, 512)])
+@pytest.mark.parametrize("grown", [(32, 128, 128), (1, 4096, 256)])
 def test_memory_does_not_grow_with_the_input(cli, rng, monkeypatch, grown):
     monkeypatch.setattr(limits, "CACHE_BYTES", 2**14)
+    monkeypatch.setattr("imgpca.io.formats.tiff.writer.CODING_BYTES", 2**14)
     monkeypatch.setattr("imgpca.codec.container.BLOCK_BYTES", 2**14)
     monkeypatch.setattr("imgpca.codec.tiles.USUAL_AREA", 64**2)
     commands = (

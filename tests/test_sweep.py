@@ -35,7 +35,7 @@ def test_the_ladder_finds_the_best_k_between_blur_and_noise(digits):
 def test_the_command_writes_a_table_and_a_figure(cli, gray):
     imgpca.write("a.png", gray)
     records = cli("sweep", "a.png", "-k", "5,12", "-k", 60, "-o", "out", "--json").records
-    rows = imgpca.sweep(gray, [5, 12, 60]).rows
+    rows = imgpca.sweep("a.png", [5, 12, 60]).rows
     assert [(one["k"], one["bytes"], one["psnr"]) for one in records] == [
         (row.k, row.bytes, row.psnr) for row in rows
     ]

@@ -117,7 +117,7 @@ def analyze_data_set(data: DataSet) -> Analysis:
     counts = ladder_counts(k, numerical_rank(fit))
     *firsts, total = accumulate((one.samples for one in seen.values()), initial=0)
     stride, starts = -(-total // MAX_SCORED_SAMPLES), dict(zip(seen, firsts, strict=True))
-    meter = _Meter(sampling, fit.top(max(columns, *counts)), counts, columns, stride, starts)
+    meter = _ChunkScorer(sampling, fit.top(max(columns, *counts)), counts, columns, stride, starts)
     measured = dict(data.scan(meter))
     if measured.keys() != seen.keys():
         raise InputError("the images changed while they were analysed; try again")
@@ -205,7 +205,7 @@ def _shown_part(source: Source, frame: int, sampling: Sampling) -> Array:
 
 
 @dataclass(frozen=True)
-class _Meter:
+class _ChunkScorer:
     """Measures a chunk. `starts` counts the samples before each; one in `stride` is kept."""
 
     sampling: Sampling

@@ -132,7 +132,8 @@ def sample_regions(shape: tuple[int, ...], values: int) -> list[Region]:
     count = max(pixels // (rows * columns), MIN_SAMPLED_PLACES)
     # Crops share their rows, so that a file in strips decodes few of them.
     lines = frames * (height // rows)
-    across = min(max(round(math.sqrt(count * width / height)), count // lines, 1), width // columns)
+    across = max(round(math.sqrt(count * width / height)), count // lines, 1)
+    across = min(across, count, width // columns)
     down = min(max(count // across, 1), lines)
     chosen = sorted(range(down), key=lambda line: line * GOLDEN_RATIO % 1)
     return [

@@ -33,7 +33,7 @@ _FLOAT32X16 = Float32x16()
 
 
 @register_model(Float32x16)
-class _VectorModel(models.PrimitiveModel):
+class _FloatVectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
         super().__init__(manager, numba_type, _VECTOR)  # type: ignore[no-untyped-call]
 

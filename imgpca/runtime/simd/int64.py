@@ -73,7 +73,7 @@ _INT64X16 = Int64x16()
 
 
 @register_model(Int64x16)
-class _VectorModel(models.PrimitiveModel):
+class _IntVectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
         super().__init__(manager, numba_type, _VECTOR)  # type: ignore[no-untyped-call]
 
