@@ -3,6 +3,7 @@
 import os
 import shutil
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -90,6 +91,14 @@ def test_a_scheduler_that_does_not_answer_is_one_line(cli, folder, monkeypatch):
     assert (run.code, run.err.count("\n")) == (1, 1)
     assert f"no Dask scheduler answers at {address}" in run.err
     assert not Path("denoised").exists()
+
+
+def test_tls_without_certificates_is_one_line(cli, folder):
+    with socket.create_server(("127.0.0.1", 0)) as own:
+        address = f"tls://127.0.0.1:{own.getsockname()[1]}"
+        command = sys.executable, "-m", "imgpca", "denoise", "in", "--scheduler", address
+        run = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (run.returncode, run.stderr.count("\n")) == (1, 1) and "TLS" in run.stderr
 
 
 @pytest.mark.parametrize("wrong", ["tcp://127.0.0.1:port", "pigeon://127.0.0.1:1", ""])

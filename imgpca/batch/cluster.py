@@ -73,13 +73,18 @@ def on_cluster(
         sweeper.sweep(output)
 
 
+class _Client(distributed.Client):
+    def __del__(self) -> None:
+        """Nothing: one that never connected would wait for ten seconds, and print a traceback."""
+
+
 @contextmanager
 def _connected(address: str) -> Iterator[Any]:
     with silence_logging_cmgr(logging.CRITICAL), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         try:
             get_address_host_port(address)  # it takes what a scheduler's address can be
-            client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+            client = _Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except ValueError as error:
             raise OptionError(
                 f"scheduler={address!r} is no address; write it like tcp://HOST:8786"
