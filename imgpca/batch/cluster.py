@@ -10,7 +10,7 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from imgpca.batch.records import Advance, failed
 from imgpca.batch.tasks import Done, Job, Task, carry_out
@@ -84,7 +84,7 @@ def _connected(address: str) -> Iterator[Any]:
         warnings.filterwarnings("ignore", "Sending large graph")
         try:
             get_address_host_port(address)  # it takes what a scheduler's address can be
-            client = _Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+            client = cast(Any, _Client)(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except ValueError as error:
             raise OptionError(
                 f"scheduler={address!r} is no address; write it like tcp://HOST:8786"
