@@ -1,5 +1,4 @@
 from . import plot as plot
-from .api.comparison import compare as compare
 from .api.compression import CompressReport as CompressReport
 from .api.compression import compress as compress
 from .api.compression import decompress as decompress
@@ -14,7 +13,8 @@ from .api.files import write as write
 from .api.files import write_sections as write_sections
 from .api.fitting import analyze as analyze
 from .api.fitting import fit as fit
-from .api.sweeping import sweep as sweep
+from .api.measuring import compare as compare
+from .api.measuring import sweep as sweep
 from .api.vectors import Layout as Layout
 from .api.vectors import from_vectors as from_vectors
 from .api.vectors import iter_vectors as iter_vectors

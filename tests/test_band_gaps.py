@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import imgpca
 from imgpca.image.windows import Windows
-from imgpca.models.gaps import completed
+from imgpca.models.fitting import completed
 
 SIGMA = 10
 GAPS = {

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from imgpca.batch.reports.previews import Previews, make_preview
 from imgpca.batch.reports.report import Report
+from imgpca.batch.showing import Previews, make_preview
 from imgpca.image.stack import Stack
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")

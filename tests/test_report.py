@@ -11,8 +11,8 @@ from PIL import Image, ImageOps
 
 import imgpca
 from imgpca.batch import denoising
-from imgpca.batch.reports.previews import Previews
-from imgpca.batch.tables import write_csv
+from imgpca.batch.records import write_csv
+from imgpca.batch.showing import Previews
 
 QUICK = ("--mode", "rows", "-k", 3)
 

@@ -1,23 +1,25 @@
-"""What `fit`, `analyze` and `sweep` do with a file, or with a set of files."""
+"""What `fit`, `analyze`, `sweep`, `compare` and `info` find in a file, or in a set of files."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from imgpca.batch.inputs import group_name
-from imgpca.batch.loading import load_inputs, load_references
-from imgpca.batch.records import Record, failed, fields_of
-from imgpca.batch.tables import write_csv
-from imgpca.batch.tasks import Task
+from imgpca.batch.inputs import find_reference, group_name
+from imgpca.batch.records import Record, failed, fields_of, write_csv
+from imgpca.batch.showing import worst
+from imgpca.batch.tasks import Task, load_inputs, load_references
+from imgpca.codec.decoder import open_packed
 from imgpca.errors import InputError
+from imgpca.io.registry import PACKED
 from imgpca.job_options import SweepOptions
 from imgpca.models.analysis import Analysis, analyze_data_set
 from imgpca.models.dataset import DataSet, Item
 from imgpca.models.model import fit_model
-from imgpca.options import FitOptions
+from imgpca.options import FitOptions, ImageOptions
+from imgpca.pipeline.metrics import compare_sources, peak_of
 from imgpca.text import printable
 
 PLOTS = ("variance_ratios", "loadings", "scores", "ladder")
@@ -127,3 +129,32 @@ class SweepJob:
         shared = fields_of(sweep, "mode", "input_psnr", "peak")
         shared |= {"n_components": len(sweep.variance_ratios), "figure": str(figure)}
         return [{"output": str(table), **row._asdict(), **shared} for row in sweep.rows]
+
+
+@dataclass(frozen=True)
+class CompareJob:
+    options: ImageOptions
+    reference: Path
+
+    def __call__(self, task: Task) -> list[Record]:
+        (file,), options = task.group, self.options
+        is_packed = file.path.suffix.lower() == PACKED.suffixes and not self.reference.is_file()
+        if is_packed and (count := len(open_packed(file.path)[0].members)) > 1:
+            raise InputError(f"it holds {count} files; decompress it, and compare the folders")
+        path, inputs = find_reference(file, self.reference), load_inputs(task, options)
+        cleans = load_references(task._replace(reference=path), inputs, options)
+        results = [
+            asdict(compare_sources(clean, images.source, peak_of(clean, options.peak)))
+            for clean, images in zip(cleans, inputs, strict=True)
+        ]
+        largest_error = max(result["max_error"] for result in results)
+        record = {"reference": str(path), **worst(results), "max_error": largest_error}
+        return [record | {"sections": len(inputs)}]
+
+
+def info_job(task: Task) -> list[Record]:
+    """A file of several sections is described by its largest, with the size of the whole."""
+    sections = open_packed(task.group[0].path)
+    size, raw = sections[-1].info().bytes, sum(section.spec.nbytes for section in sections)
+    main = max(sections, key=lambda section: section.spec.nbytes).info()
+    return [asdict(replace(main, bytes=size, ratio=raw / size)) | {"sections": len(sections)}]

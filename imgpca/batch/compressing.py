@@ -8,7 +8,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from imgpca.batch.inputs import InputFile, is_contained
-from imgpca.batch.loading import as_read_gives, load_inputs
 from imgpca.batch.records import Record, fields_of, skipped
 from imgpca.batch.showing import (
     PCA_FIELDS,
@@ -18,7 +17,7 @@ from imgpca.batch.showing import (
     records_by_file,
     worst,
 )
-from imgpca.batch.tasks import Task
+from imgpca.batch.tasks import Task, as_read_gives, load_inputs
 from imgpca.codec.decoder import open_packed
 from imgpca.codec.metadata import Member
 from imgpca.codec.plan import Section, compress_sections

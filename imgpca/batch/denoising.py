@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from imgpca.batch.inputs import InputFile, converted_name
-from imgpca.batch.loading import as_read_gives, load_inputs, load_references
 from imgpca.batch.records import Record, fields_of, skipped
 from imgpca.batch.showing import (
     PCA_FIELDS,
@@ -15,7 +14,7 @@ from imgpca.batch.showing import (
     records_by_file,
     worst,
 )
-from imgpca.batch.tasks import Task
+from imgpca.batch.tasks import Task, as_read_gives, load_inputs, load_references
 from imgpca.denoising.report import denoise_and_report
 from imgpca.errors import InputError
 from imgpca.image.source import Source

@@ -10,11 +10,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from imgpca.batch.analysing import CompareJob, info_job
 from imgpca.batch.destination import Destination
 from imgpca.batch.execution import Batch
 from imgpca.batch.inputs import InputFile, find_inputs, given_path, group_inputs, group_name
-from imgpca.batch.inspecting import CompareJob, info_job
-from imgpca.batch.reports.previews import Previews
+from imgpca.batch.showing import Previews
 from imgpca.batch.tasks import Job, Task
 from imgpca.errors import ImgpcaError, InputError, OptionError
 from imgpca.io.registry import PACKED, image_formats, is_folder_of_files

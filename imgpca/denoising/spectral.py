@@ -6,7 +6,7 @@ from imgpca.arrays import Array, Floats
 from imgpca.denoising.adaptive import Tuning, denoise_frames
 from imgpca.image.stack import Stack
 from imgpca.image.windows import Block, Piece, Windows
-from imgpca.models.gaps import completed
+from imgpca.models.fitting import completed
 from imgpca.noise.anscombe import restore, stabilise
 from imgpca.noise.model import NoiseModel
 from imgpca.pca.decomposition import Decomposition

@@ -5,7 +5,7 @@ import numpy as np
 from imgpca.arrays import Array, Floats, to_dtype
 from imgpca.image.stack import Stack
 from imgpca.image.windows import Block, Piece, Windows
-from imgpca.models.gaps import completed
+from imgpca.models.fitting import completed
 from imgpca.models.model import Model
 from imgpca.noise.anscombe import restore, stabilise
 from imgpca.noise.model import UNCLIPPED, NoiseModel

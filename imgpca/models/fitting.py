@@ -13,17 +13,19 @@ from imgpca.errors import InputError, OptionError
 from imgpca.image.source import Source
 from imgpca.image.stack import Stack
 from imgpca.image.windows import Block, Piece, Windows
-from imgpca.models.gaps import completed
 from imgpca.options import PCAOptions
 from imgpca.pca.decomposition import Decomposition, decompose_samples
 from imgpca.pca.moments import Moments
-from imgpca.pca.rank import count_for_share
+from imgpca.pca.rank import count_for_share, find_noise_floor
 from imgpca.pca.streaming import StreamedFit, is_wide
 from imgpca.runtime.threads import ordered_map
 
 MAX_PATCH_VALUES = 4096
 MAX_EXACT_VALUES = 2**28
 APPROXIMATE = "the set is too large to hold, so its leading components are approximate"
+MAX_COMPONENTS = 24  # that fill the gaps in a spectrum
+MIN_NOISE = 1e-9  # of the total variance, so that few valid bands still give one solution
+ROWS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,3 +166,37 @@ def _fullest_samples(missing: Mask, windows: Windows) -> Mask:
     enough = min(4 * windows.n_features, int(present.sum()))
     chosen: Mask = gaps <= max(np.median(gaps[present]), np.partition(gaps, enough - 1)[enough - 1])
     return chosen
+
+
+def completed(
+    samples: Array, missing: Mask | None, windows: Windows, block: Block, fit: Decomposition
+) -> Array:
+    """A block's samples. In spectra, each gap takes the value that `fit` expects from the rest.
+
+    What a band's neighbouring pixels suggest can be far off, or the whole band may be missing, and
+    the scores would carry that error into every other band.
+    """
+    if missing is None or windows.size != (1, 1):
+        return samples
+    gaps = windows.gather(missing, block)
+    partial = np.flatnonzero(gaps.any(axis=1) & ~gaps.all(axis=1))
+    if not (len(partial) and fit.total_variance):
+        return samples
+    k = min(max(find_noise_floor(fit).k, 1), MAX_COMPONENTS)
+    shares = fit.variance_ratios[:k]
+    noise = max((1 - shares.sum()) / max(fit.n_varying - k, 1), MIN_NOISE)
+    factors = fit.components[:k] * np.sqrt(shares / noise)[:, None]
+    products = np.einsum("if,jf->fij", factors, factors).reshape(-1, k * k)
+
+    filled = samples.astype(float)
+    for start in range(0, len(partial), ROWS_AT_ONCE):
+        rows = partial[start : start + ROWS_AT_ONCE]
+        valid = ~gaps[rows]
+        packed = np.packbits(valid, axis=1)
+        keys = packed.view(f"V{packed.shape[1]}").ravel()
+        _, firsts, patterns = np.unique(keys, return_index=True, return_inverse=True)
+        inverses = np.linalg.inv((valid[firsts] @ products).reshape(-1, k, k) + np.eye(k))
+        along = np.where(valid, filled[rows] - fit.mean, 0) @ factors.T
+        scores = np.einsum("sij,sj->si", inverses[patterns], along)
+        filled[rows] = np.where(valid, filled[rows], fit.mean + scores @ factors)
+    return filled

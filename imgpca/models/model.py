@@ -17,7 +17,7 @@ from imgpca.io.sources import ImageLike, as_source
 from imgpca.locations import FileLike, as_location, reading, writing
 from imgpca.models import storage
 from imgpca.models.dataset import DataSet, Sampling, fit_data_set, in_words
-from imgpca.models.gaps import completed
+from imgpca.models.fitting import completed
 from imgpca.options import MAX_PATCH_SIZE, PCAOptions
 from imgpca.pca.decomposition import Decomposition
 from imgpca.pca.estimator import PCA, fitted_pca

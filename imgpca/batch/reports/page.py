@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 
 from imgpca.batch.records import PREVIEW, Record
-from imgpca.batch.reports.previews import CARD_SIDE
+from imgpca.batch.showing import CARD_SIDE
 from imgpca.text import printable
 
 MAX_ROWS = 5000

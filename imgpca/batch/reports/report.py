@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
-from imgpca.batch.records import Record, to_json
-from imgpca.batch.tables import write_csv
+from imgpca.batch.records import Record, to_json, write_csv
 from imgpca.errors import OptionError
 from imgpca.runtime.atomic import atomic_file
 

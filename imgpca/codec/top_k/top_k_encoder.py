@@ -15,8 +15,7 @@ from imgpca.codec.rate import Attempt, Guess
 from imgpca.codec.top_k.top_k_decoder import Factors, basis_of, model_planes, score_planes
 from imgpca.image.windows import Block, Windows
 from imgpca.job_options import CompressOptions
-from imgpca.models.fitting import describe, rebuild
-from imgpca.models.gaps import completed
+from imgpca.models.fitting import completed, describe, rebuild
 from imgpca.models.model import Model, model_windows
 from imgpca.pca.decomposition import Decomposition
 from imgpca.pca.rank import asked_k

@@ -20,10 +20,9 @@ from imgpca.image.picture import Metadata, Picture, TiffLayout, TiffTag
 from imgpca.image.source import DiskArray, FrameArray
 from imgpca.image.spec import Region, Spec
 from imgpca.io import tiff_tags as tags
-from imgpca.io.formats.tiff.directories import read_exif
 from imgpca.io.formats.tiff.layout import Pages
+from imgpca.io.formats.tiff.metadata import read_exif, read_spacing
 from imgpca.io.formats.tiff.series import PageRun, find_runs
-from imgpca.io.formats.tiff.spacing import read_spacing
 from imgpca.io.opening import Request
 from imgpca.locations import Location
 from imgpca.pipeline.grid import ChunkCache, Grid, GridChunk

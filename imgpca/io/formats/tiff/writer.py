@@ -20,9 +20,8 @@ from imgpca.image.spec import Region, Spec
 from imgpca.io import tiff_tags as tags
 from imgpca.io.capabilities import EMBEDDED, Capabilities
 from imgpca.io.exif import orientation_of
-from imgpca.io.formats.tiff.directories import Entry, append_directories, page_entries
 from imgpca.io.formats.tiff.layout import Pages
-from imgpca.io.formats.tiff.spacing import ome_description
+from imgpca.io.formats.tiff.metadata import Entry, append_directories, ome_description, page_entries
 from imgpca.runtime.threads import allowed_threads
 
 CLASSIC_BYTES = 4_000_000_000  # leaves room under 2**32 for tags, and for deflate's worst case

@@ -1,12 +1,59 @@
-"""`sweep`."""
+"""`compare` and `sweep`."""
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from imgpca.io.sources import ImageLike, as_source, reference_source
 from imgpca.job_options import SweepOptions
 from imgpca.limits import MAX_PIXELS
+from imgpca.options import ImageOptions
+from imgpca.pipeline.metrics import Comparison, compare_sources, peak_of
 from imgpca.runtime.threads import thread_budget
-from imgpca.sweeps import Sweep, sweep_source
+
+if TYPE_CHECKING:
+    from imgpca.sweeps import Sweep
+
+
+def compare(
+    reference: ImageLike,
+    image: ImageLike,
+    *,
+    peak: float | None = None,
+    axes: str | None = None,
+    channel_axis: int | None = None,
+    alpha: bool | None = None,
+    nodata: float | None = None,
+    max_pixels: int = MAX_PIXELS,
+) -> Comparison:
+    """Measure an image against its reference, a chunk at a time.
+
+    Alpha, and pixels that are missing on either side, are left out.
+
+    Parameters
+    ----------
+    reference, image : image
+        Anything that `denoise` takes, of one size.
+    peak : float, optional
+        The value that PSNR and SSIM are relative to. By default it is 255 for a uint8 reference,
+        and otherwise its largest magnitude.
+    axes, channel_axis, alpha, nodata, max_pixels
+        As in `denoise`.
+
+    Returns
+    -------
+    Comparison
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> black = np.zeros((8, 8), np.uint8)
+    >>> result = compare(black, black + 255)
+    >>> result.mse, result.psnr
+    (65025.0, 0.0)
+    """
+    options = ImageOptions.of(locals())
+    clean = as_source(reference, options)
+    return compare_sources(clean, as_source(image, options), peak_of(clean, peak))
 
 
 def sweep(
@@ -25,7 +72,7 @@ def sweep(
     nodata: float | None = None,
     max_pixels: int = MAX_PIXELS,
     workers: int | None = None,
-) -> Sweep:
+) -> "Sweep":
     """Compress an image with each of several values of k, and measure what comes back.
 
     Against a clean reference the error is least in between: few components lose the signal, and
@@ -57,6 +104,8 @@ def sweep(
     (3, True)
     """
     options = SweepOptions.of(locals())
+    from imgpca.sweeps import sweep_source  # it loads the kernels
+
     with thread_budget(workers):
         source = as_source(image, options)
         clean = None if reference is None else reference_source(reference, source, options)
