@@ -73,4 +73,4 @@ def code_crops(crops: list[Crop], tables: Struct) -> list[CodedCrop]:
         shape = (len(crop.pixels), rounded.basis.k, SIDE, SIDE)
         return CodedCrop(sources, encode_tile(sources, shape, kit, EFFORTS[crop.effort]))
 
-    return list(ordered_map(code, crops, None))
+    return list(ordered_map(code, crops))

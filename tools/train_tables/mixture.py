@@ -56,7 +56,7 @@ def fit_mixture(
             signalling = -0.5 * LAMBDA * np.log2(np.bincount(labels, minlength=classes) + 10)
             analysis = _refit(blocks, labels, analysis, tables, level)
 
-    list(ordered_map(fit_level, list(zip(range(LEVELS), rng.spawn(LEVELS), strict=True)), None))
+    list(ordered_map(fit_level, list(zip(range(LEVELS), rng.spawn(LEVELS), strict=True))))
 
 
 def _collect(
