@@ -28,9 +28,8 @@ def as_location(given: Any) -> Location:
     """A path, or the bytes of a buffer from its position on."""
     if is_path(given):
         return Path(given)
-    content = (
-        given.read() if hasattr(given, "read") and not isinstance(given, io.TextIOBase) else given
-    )
+    is_binary = hasattr(given, "read") and not isinstance(given, io.TextIOBase)
+    content = given.read() if is_binary else given
     if not isinstance(content, bytes | bytearray | memoryview):
         raise InputError(
             f"a {type(given).__name__} is not the bytes of a file; pass a path, a binary buffer "

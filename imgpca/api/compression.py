@@ -152,12 +152,14 @@ def compress(
         sections = [Section.of(source)]
         (done,) = compress_sections(file, sections, options, scratch_folder(out), not to_path)
         data = file.getvalue() if isinstance(file, io.BytesIO) else b""
+    if done.decoded:
+        decoded = done.decoded.array
+    else:
+        decoded = open_images(as_location(out), Request(max_pixels, model))[0]
     quality = {name: value for name, value in vars(done.quality).items() if name != "mse"}
     return CompressReport(
         data=data,
-        image=done.decoded.array
-        if done.decoded
-        else open_images(as_location(out), Request(max_pixels, model))[0],
+        image=decoded,
         nbytes=done.size,
         ratio=source.spec.nbytes / done.size,
         bits_per_pixel=8 * done.size / math.prod(source.spec.nyxc[:3]),

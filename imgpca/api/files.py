@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from imgpca.errors import InputError, LossWarning
 from imgpca.image.picture import Picture
 from imgpca.image.source import Source
-from imgpca.io.opening import LazyImage, Request, count_pixels, open_images
+from imgpca.io.opening import LazyImage, Request, count_pixels, open_images, picture_of
 from imgpca.io.saving import format_for, save
-from imgpca.io.sources import ImageLike, as_picture, as_source, only_picture
+from imgpca.io.sources import ImageLike, as_source, only_picture
 from imgpca.job_options import JobOptions
 from imgpca.limits import MAX_PIXELS, check_pixels
 from imgpca.locations import FileLike, Location, as_location, is_path
@@ -109,13 +109,13 @@ def _request(arguments: dict[str, Any]) -> Request:
 
 def _held(images: Sequence[LazyImage], request: Request) -> list[Picture]:
     check_pixels(sum(count_pixels(one.shape, one.axes) for one in images), request.max_pixels)
-    pictures = [as_picture(image, ImageOptions()) for image in images]
-    for number, picture in enumerate(pictures):
+    pictures = []
+    for picture in map(picture_of, images):
         if picture.axes is None:
-            pictures[number] = replace(picture, pixels=picture.pixels[...])
+            pictures.append(replace(picture, pixels=picture.pixels[...]))
         else:
             source = Source.of(picture, ImageOptions(max_pixels=request.max_pixels)).folded()
-            pictures[number] = replace(picture, pixels=source.to_array(), axes=source.spec.axes)
+            pictures.append(replace(picture, pixels=source.to_array(), axes=source.spec.axes))
     return pictures
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -61,15 +62,10 @@ def fit_set(task: Task, data: DataSet) -> Record:
 
 
 def analyze_set(task: Task, data: DataSet) -> Record:
-    from imgpca import plot
-    from imgpca.batch.figures import write_figure
-
     analysis, (*figures, variances, scores) = analyze_data_set(data), task.outputs
-    title = f"{printable(str(group_name(task.group)))}: mode {analysis.mode}"
-    title += ", standardized" if data.options.standardize else ""
     for name, path, wanted in zip(PLOTS, figures, task.wanted, strict=False):
         if wanted:
-            write_figure(path, partial(getattr(plot, name), analysis, title=title))
+            _draw(path, name, task, analysis, ", standardized" if data.options.standardize else "")
     if task.wanted[-2]:
         _write_variances(variances, analysis)
     if task.wanted[-1]:
@@ -84,6 +80,15 @@ def analyze_set(task: Task, data: DataSet) -> Record:
         "tables": [str(variances), str(scores)],
         "variance_ratios": analysis.variance_ratios.tolist(),
     }
+
+
+def _draw(path: Path, name: str, task: Task, result: Any, remark: str = "") -> None:
+    """Save what the function of `imgpca.plot` with this name draws."""
+    from imgpca import plot
+    from imgpca.batch.figures import write_figure
+
+    title = f"{printable(str(group_name(task.group)))}: mode {result.mode}{remark}"
+    write_figure(path, partial(getattr(plot, name), result, title=title))
 
 
 def _write_variances(path: Path, analysis: Analysis) -> None:
@@ -112,8 +117,6 @@ class SweepJob:
     options: SweepOptions
 
     def __call__(self, task: Task) -> list[Record]:
-        from imgpca import plot
-        from imgpca.batch.figures import write_figure
         from imgpca.sweeps import SweepRow, sweep_source
 
         (table, figure), (images, *others) = task.outputs, load_inputs(task, self.options)
@@ -124,8 +127,7 @@ class SweepJob:
         if task.wanted[0]:
             write_csv(table, SweepRow._fields, sweep.rows)
         if task.wanted[1]:
-            title = f"{printable(str(group_name(task.group)))}: mode {sweep.mode}"
-            write_figure(figure, partial(plot.sweep, sweep, title=title))
+            _draw(figure, "sweep", task, sweep)
         shared = fields_of(sweep, "mode", "input_psnr", "peak")
         shared |= {"n_components": len(sweep.variance_ratios), "figure": str(figure)}
         return [{"output": str(table), **row._asdict(), **shared} for row in sweep.rows]

@@ -32,6 +32,9 @@ AHEAD = 4096  # enough for a large cluster, and few enough for its scheduler
 CHUNKS_AHEAD = 2  # for each of the cluster's threads; their results wait in this process
 LARGE_PIXELS = 2**26
 
+Function = Callable[[Any], Any]
+logger = logging.getLogger("imgpca")
+
 
 def on_cluster(
     job: Job, tasks: Iterable[Task], count: int, workers: int | None, advance: Advance, address: str
@@ -101,33 +104,26 @@ def _connected(address: str) -> Iterator[Any]:
             ) from error
         with client:
             if not client.nthreads():
-                logging.getLogger("imgpca").warning(
-                    "imgpca: waiting for the cluster's first worker"
-                )
+                logger.warning("imgpca: waiting for the cluster's first worker")
             yield client
 
 
-def _shared(client: Any, function: Callable[[Any], Any]) -> Any:
+def _shared(client: Any, function: Function) -> Any:
     """As a task's result, a plan or a model travels once to each worker, and outlives any."""
     return client.submit(pickle.loads, pickle.dumps(function), pure=False)
 
 
 def _submit(client: Any, shared: Any, argument: object) -> Any:
-    return client.submit(
-        _call, shared, pickle.dumps(argument), key=f"imgpca-{os.urandom(16).hex()}"
-    )
+    key = f"imgpca-{os.urandom(16).hex()}"
+    return client.submit(_call, shared, pickle.dumps(argument), key=key)
 
 
-def _call(function: Callable[[Any], Any], pickled: bytes) -> Any:
+def _call(function: Function, pickled: bytes) -> Any:
     return function(pickle.loads(pickled))
 
 
 def _map(
-    client: Any,
-    threads: int,
-    address: str,
-    function: Callable[[Any], Any],
-    arguments: Iterable[Any],
+    client: Any, threads: int, address: str, function: Function, arguments: Iterable[Any]
 ) -> Iterator[Any]:
     """The `Mapper` of the pipeline."""
     shared, pending = _shared(client, partial(_attempt, function, threads)), deque[Any]()
@@ -147,9 +143,7 @@ def _map(
     yield from finished(leave=0)
 
 
-def _attempt(
-    function: Callable[[Any], Any], threads: int, argument: Any
-) -> tuple[Any, Exception | None]:
+def _attempt(function: Function, threads: int, argument: Any) -> tuple[Any, Exception | None]:
     try:
         with thread_budget(threads):
             return function(argument), None

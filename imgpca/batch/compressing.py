@@ -65,23 +65,15 @@ class CompressJob:
         shared |= {"sections": len(sections), "figure": None}
         own: list[Record] = [{}]
         if task.figure or task.preview_sides or len(names) > 1:
-            before, after = (
-                sections[main].source,
-                open_packed(output, model, False)[main].to_source(None),
-            )
+            before, variances = sections[main].source, components["variances"]
+            after = open_packed(output, model, False)[main].to_source(None)
             images = inputs[main] if names[1:] else Loaded.of(before.to_picture(), before)
-            shared["figure"] = draw_figure(
-                task, images, before, after, shared, components["variances"]
-            )
+            shared["figure"] = draw_figure(task, images, before, after, shared, variances)
             own = records_by_file(task, images, before, after, before, shared["peak"], "max_error")
-        records = []
+        records, grew = [], [GREW] if shared["source_ratio"] < 1 else []
         for record, *stated in zip(own, *(images.stated for images in inputs), strict=True):
-            notes = list(
-                dict.fromkeys(note for one in stated for note in omission_notes(one.metadata))
-            )
-            records.append(
-                shared | record | {"notes": [*notes, GREW] if shared["source_ratio"] < 1 else notes}
-            )
+            notes = dict.fromkeys(note for one in stated for note in omission_notes(one.metadata))
+            records.append(shared | record | {"notes": [*notes, *grew]})
         return records
 
     def _section(self, images: Loaded, names: list[str]) -> Section:

@@ -36,10 +36,8 @@ class DecompressJob:
         destination.expect(len(packed[0].members))
         sources = [section.to_source(self.options.max_pixels) for section in packed]
         blanks = _by_file(packed, [Source.blank(one.spec, one.metadata) for one in sources])
-        stored_names = _stored_names(file, packed[0], destination)
-        names = [
-            self._output_name(*name, own) for name, own in zip(stored_names, blanks, strict=True)
-        ]
+        named = zip(_stored_names(file, packed[0], destination), blanks, strict=True)
+        names = [self._output_name(*name, own) for name, own in named]
         folder = destination.out / file.mirrored.parent if len(names) > 1 else None
         return destination.task(group, names, shown_output=folder)
 
@@ -64,18 +62,11 @@ class DecompressJob:
             return converted_name(name, self.suffix, has_namesake)
         spec, metadata = sections[0].spec, sections[0].metadata
         named = image_formats(to_write=True).get(name.suffix.lower())
-        if (
-            named
-            and named.name == metadata.format
-            and not (metadata.lossy or obstacle(sections, named))
-        ):
+        is_exact = named and named.name == metadata.format and not metadata.lossy
+        if named and is_exact and not obstacle(sections, named):
             return name
-        needs_tiff = (
-            metadata.tiff_layout
-            or spec.nodata is not None
-            or spec.masked
-            or obstacle(sections, PNG)
-        )
+        has_gaps = spec.nodata is not None or spec.masked
+        needs_tiff = metadata.tiff_layout or has_gaps or obstacle(sections, PNG)
         return Path(f"{name}{'.tif' if needs_tiff else '.png'}")
 
 
@@ -104,9 +95,8 @@ def _by_file(packed: Sequence[Packed], sources: Sequence[Source]) -> Iterator[Se
         raise damaged("an archive has several sections")
     (source,), members, start = sources, packed[0].members, 0
     spec = source.spec
-    is_stacked = spec.axes[0] == "N" and {one.frames * spec.shape[0] for one in members} == {
-        spec.nyxc[0]
-    }
+    counts = {member.frames * spec.shape[0] for member in members}
+    is_stacked = spec.axes[0] == "N" and counts == {spec.nyxc[0]}
     for member in members:
         own = spec.with_frames(member.frames if member.frames > 1 else None)
         own = replace(spec, axes=spec.axes[1:], shape=spec.shape[1:]) if is_stacked else own

@@ -68,19 +68,11 @@ class Destination:
         A figure that is missing is drawn, unless the outputs beside it are out of date.
         """
         outputs, inputs = list(map(self.claim, names)), [file.path for file in group]
-        wanted, stamp = (
-            [self.overwrite or not os.path.lexists(one) for one in outputs],
-            stamp_of(inputs),
-        )
+        wanted = [self.overwrite or not os.path.lexists(output) for output in outputs]
         kept = [output for output, write in zip(outputs, wanted, strict=True) if not write]
-        task = Task(
-            group,
-            outputs,
-            wanted,
-            stamp=stamp,
-            stale=self._ledger.changes(inputs, stamp, kept),
-            **more,
-        )
+        stamp = stamp_of(inputs)
+        stale = self._ledger.changes(inputs, stamp, kept)
+        task = Task(group, outputs, wanted, stamp=stamp, stale=stale, **more)
         path = self.figures / f"{group_name(group)}.png" if figure else None
         if any(wanted) or (path and not task.stale and not os.path.lexists(path)):
             return task._replace(figure=path and self.claim_path(path))

@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from itertools import repeat
 from typing import NamedTuple
 
 from imgpca.batch.destination import Destination
@@ -48,10 +47,8 @@ class Batch(NamedTuple):
                 results = list(results)
                 if self.destination:
                     self.destination.enter(task, results[0].get("status") != "failed")
-                paths = (
-                    repeat(task.shown_input) if task.shown_input else (f.path for f in task.group)
-                )
-                for path, result in zip(paths, results, strict=False):
+                for number, result in enumerate(results):
+                    path = task.shown_input or task.group[number].path
                     record = record_of(path, result, seconds / len(task.for_each(result)))
                     yield record | {"notes": [*record["notes"], *task.stale]}
 

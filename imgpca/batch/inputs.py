@@ -17,6 +17,10 @@ class InputFile(NamedTuple):
     has_namesake: bool = False  # another file differs only in its extension
     given: Path | None = None  # where `path` has been made absolute for a worker
 
+    def under(self, root: Path) -> "InputFile":
+        folder = self.folder and root / self.folder
+        return self._replace(path=root / self.path, given=self.path, folder=folder)
+
 
 def find_inputs(
     inputs: Sequence[Path], suffixes: Collection[str], outputs: Sequence[Path] = ()

@@ -21,13 +21,12 @@ def stamp_of(paths: Iterable[Path]) -> str:
     """A digest of the files' sizes and times, which changes when any of them does."""
     facts = []
     with suppress(OSError):  # reading the file will say what is wrong
-        facts += [
-            (s.st_size, s.st_mtime_ns) for path in paths for s in map(os.stat, files_of(path))
-        ]
-    return _digest(repr(facts))
+        for path in paths:
+            facts += [(one.st_size, one.st_mtime_ns) for one in map(os.stat, files_of(path))]
+    return digest(repr(facts))
 
 
-def _digest(text: str | Path) -> str:
+def digest(text: str | Path) -> str:
     return hashlib.blake2s(os.fsencode(text), digest_size=8).hexdigest()
 
 
@@ -42,27 +41,26 @@ class Ledger:
         """A note on each way in which outputs that exist are not what this run would make."""
         notes, newest = [], None
         for output in outputs:
-            own, made_from, flags = self._read(output.parent).get(_digest(output.name), [""] * 3)
+            own, made_from, flags = self._read(output.parent).get(digest(output.name), [""] * 3)
             if own != stamp_of([output]):  # made elsewhere, or edited since
                 newest = newest or max(map(_time, inputs))
                 made_from, flags = stamp if newest <= _time(output) else "", self._flags
             if made_from != stamp:
                 notes.append(f"the input has changed since the output was made; {REMEDY}")
             if flags != self._flags:
-                notes.append(
-                    f"the output was made with other options ({flags or 'none'}); {REMEDY}"
-                )
+                shown = flags or "none"
+                notes.append(f"the output was made with other options ({shown}); {REMEDY}")
         return list(dict.fromkeys(notes))
 
     def enter(self, stamp: str, output: Path) -> None:
-        line = json.dumps([_digest(output.name), stamp_of([output]), stamp, self._flags])
+        line = json.dumps([digest(output.name), stamp_of([output]), stamp, self._flags])
         with suppress(OSError):  # without a ledger, the files' times still tell of changed inputs
             (path := self._path(output.parent)).parent.mkdir(parents=True, exist_ok=True)
             with path.open("a", encoding="ascii") as file:
                 file.write(f"\n{line}")
 
     def _path(self, folder: Path) -> Path:
-        return platformdirs.user_state_path("imgpca", False) / _digest(os.path.realpath(folder))
+        return platformdirs.user_state_path("imgpca", False) / digest(os.path.realpath(folder))
 
     def _read(self, folder: Path) -> dict[str, list[str]]:
         if folder not in self._entries:

@@ -71,9 +71,8 @@ def to_json(record: Record) -> str:
     def finite(value: object) -> object:
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
-    return json.dumps(
-        {key: finite(value) for key, value in record.items() if key != PREVIEW}, allow_nan=False
-    )
+    shown = {key: finite(value) for key, value in record.items() if key != PREVIEW}
+    return json.dumps(shown, allow_nan=False)
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:

@@ -52,14 +52,11 @@ def records_by_file(
     records: list[Record] = [{} for _ in task.group]
     if clean is not None and len(records) > 1:
         with spreading(None):  # each file would be a round trip
-            for record, old, new in zip(
-                records, images.split(clean), images.split(after), strict=True
-            ):
+            parts = zip(records, images.split(clean), images.split(after), strict=True)
+            for record, old, new in parts:
                 record |= fields_of(compare_sources(old, new, peak), *QUALITY_FIELDS, *more)
-    pairs = zip(
-        task.preview_sides, records, images.split(before), images.split(after), strict=False
-    )
-    for side, record, old, new in pairs:
+    olds, news = images.split(before), images.split(after)
+    for side, record, old, new in zip(task.preview_sides, records, olds, news, strict=False):
         if side:
             record[PREVIEW] = make_preview(*_upright(old, new, new.metadata), side, new.spec.nyxc)
     return records

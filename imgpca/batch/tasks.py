@@ -37,12 +37,7 @@ class Task(NamedTuple):
     def under(self, root: Path) -> Self:
         """With every relative path starting at `root`."""
         return self._replace(
-            group=[
-                one._replace(
-                    path=root / one.path, given=one.path, folder=one.folder and root / one.folder
-                )
-                for one in self.group
-            ],
+            group=[file.under(root) for file in self.group],
             outputs=[root / output for output in self.outputs],
             figure=self.figure and root / self.figure,
             reference=self.reference and root / self.reference,
@@ -116,9 +111,8 @@ def _turned_like(reference: Picture, images: Loaded, number: int = 0) -> Picture
         return reference
     turned = turned_source(Source.of(reference, ImageOptions()), metadata)
     # Where the sizes deny it, a tool has dropped the tag without turning the pixels.
-    return (
-        turned.to_picture() if turned.spec.nyxc[1:3] == images.source.spec.nyxc[1:3] else reference
-    )
+    has_size = turned.spec.nyxc[1:3] == images.source.spec.nyxc[1:3]
+    return turned.to_picture() if has_size else reference
 
 
 def as_read_gives(source: Source, images: Loaded, options: ImageOptions) -> Source:

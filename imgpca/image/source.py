@@ -209,9 +209,8 @@ class ImageSet(FrameArray):
         self.starts = np.cumsum([0, *(spec.nyxc[0] for spec in specs)])
         self._open_member = open_member
         joined = first.with_frames(int(self.starts[-1]))
-        if "N" not in first.axes and {(s.axes, s.shape) for s in specs} == {
-            (first.axes, first.shape)
-        }:
+        are_alike = all((spec.axes, spec.shape) == (first.axes, first.shape) for spec in specs)
+        if are_alike and "N" not in first.axes:
             joined = replace(first, axes="N" + first.axes, shape=(len(specs), *first.shape))
         super().__init__(replace(joined, masked=any(spec.masked for spec in specs)))
 

@@ -36,12 +36,11 @@ class Region(NamedTuple):
 
     def within(self, outer: "Region") -> "Region":
         """What this region shares with `outer`, counted from the corner of `outer`."""
-        return Region(
-            *(
-                slice(max(own.start - far.start, 0), min(own.stop, far.stop) - far.start)
-                for own, far in zip(self, outer, strict=True)
-            )
+        runs = (
+            slice(max(own.start - far.start, 0), min(own.stop, far.stop) - far.start)
+            for own, far in zip(self, outer, strict=True)
         )
+        return Region(*runs)
 
 
 @dataclass(frozen=True)

@@ -158,7 +158,5 @@ class Windows:
 
     def _extent(self, block: Block) -> tuple[int, int]:
         down = block.rows.stop - block.rows.start
-        return (
-            (down - 1) * self.stride[0] + self.size[0],
-            (self.grid[1] - 1) * self.stride[1] + self.size[1],
-        )
+        height = (down - 1) * self.stride[0] + self.size[0]
+        return height, (self.grid[1] - 1) * self.stride[1] + self.size[1]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imgpca import limits
-from imgpca.arrays import to_dtype
+from imgpca.arrays import Array, to_dtype
 from imgpca.errors import InputError
 from imgpca.image.picture import Metadata
 from imgpca.image.source import Source
@@ -104,9 +104,8 @@ def _mode_in(modes: Collection[str], source: Source) -> str | None:
         for mode in (f"{base}A{depth}", f"RGBA{depth}" if base == "L" else ""):
             if mode in modes:
                 return mode
-        if source.whole().to_block()[..., -1].min() < (
-            1 if dtype == "bool" else np.iinfo(dtype).max
-        ):
+        opaque = 1 if dtype == "bool" else np.iinfo(dtype).max
+        if source.whole().to_block()[..., -1].min() < opaque:
             return None
     if (dtype, base, frames) == ("bool", "L", 1) and "1" in modes:
         return "1"
@@ -115,12 +114,8 @@ def _mode_in(modes: Collection[str], source: Source) -> str | None:
 
 def fit(source: Source, format: Format) -> tuple[Source, list[str]]:
     """The source as the format's writer takes it, and a note on each thing that it loses."""
-    can, name, spec, metadata = (
-        format.load().CAPABILITIES,
-        format.name,
-        source.spec,
-        source.metadata,
-    )
+    can, name = format.load().CAPABILITIES, format.name
+    spec, metadata = source.spec, source.metadata
     if can.deep and spec.dtype.name == "uint16":
         can, name = can.deep, f"{name} of {metadata.coded_bits} bits"
     lost = _lost_fields(metadata, can, spec.nyxc[0])
@@ -148,9 +143,8 @@ def fit(source: Source, format: Format) -> tuple[Source, list[str]]:
         source = Source.holding(_divided_by_alpha(source.whole()), metadata, source.spec)
     if can.modes is None:
         return source.with_(metadata), notes
-    return Source.holding(
-        _in_mode(source.whole(), str(_mode_in(can.modes, source))), metadata
-    ), notes
+    stack = _in_mode(source.whole(), str(_mode_in(can.modes, source)))
+    return Source.holding(stack, metadata), notes
 
 
 def omission_notes(metadata: Metadata) -> list[str]:
@@ -159,9 +153,9 @@ def omission_notes(metadata: Metadata) -> list[str]:
 
 def _lost_fields(metadata: Metadata, can: Capabilities, frames: int) -> list[str]:
     lost = {name for name in FIELD_NAMES if name not in can.fields}
-    lost |= {
-        n for n in ("exif", "xmp") if len(getattr(metadata, n) or b"") > can.max_embedded_bytes
-    }
+    for name in ("exif", "xmp"):
+        if len(getattr(metadata, name) or b"") > can.max_embedded_bytes:
+            lost.add(name)
     if can.parses_exif and metadata.exif and not can_be_rewritten(metadata.exif):
         lost.add("exif")
     is_in_tags = "tiff_tags" in can.fields and metadata.tiff_tags
@@ -178,9 +172,8 @@ def _valid_white(source: Source, can: Capabilities, name: str, notes: list[str])
     if white is None:
         return None
     statable = "max_value" in can.fields and not (can.white_in_bits and white & white + 1)
-    if (
-        statable and np.min_scalar_type(white).name == dtype.name and white > 1
-    ):  # which tells the type
+    tells_type = np.min_scalar_type(white).name == dtype.name and white > 1
+    if statable and tells_type:
         grid = Grid.bands(source.spec.nyxc, limits.CHUNK_VALUES)
         if all(source.block(chunk.core).max() <= white for chunk in grid):
             return white
@@ -218,11 +211,11 @@ def _in_mode(stack: Stack, mode: str) -> Stack:
     pixels, alpha = stack.pixels, stack.alpha if "A" in mode else None
     if mode.startswith("RGB") and pixels.shape[3] == 1:
         pixels = pixels.repeat(3, axis=3)
-    dtype, scale = pixels.dtype.newbyteorder("="), 1
-    if dtype.kind == "b" and mode != "1":
-        dtype, scale = np.dtype(np.uint8), 255
-    pixels = pixels.astype(dtype, copy=False)
-    alpha = None if alpha is None else alpha.astype(dtype, copy=False)
-    if scale > 1:
-        pixels, alpha = pixels * scale, None if alpha is None else alpha * scale
-    return replace(stack, pixels=pixels, alpha=alpha)
+
+    def converted(values: Array) -> Array:
+        if values.dtype == bool and mode != "1":
+            return values * np.uint8(255)
+        return values.astype(values.dtype.newbyteorder("="), copy=False)
+
+    alpha = None if alpha is None else converted(alpha)
+    return replace(stack, pixels=converted(pixels), alpha=alpha)

@@ -64,12 +64,10 @@ def with_only_orientation(metadata: Metadata) -> Metadata:
 
 def turned(stack: Stack, orientation: int, wanted: int = 1) -> Stack:
     """The stack as a file with the `wanted` orientation would store it."""
+    back = OPPOSITE_TURNS.get(wanted, wanted)
 
     def turn(values: Array) -> Array:
-        for transpose, down, across in (
-            TURNS[orientation],
-            TURNS[OPPOSITE_TURNS.get(wanted, wanted)],
-        ):
+        for transpose, down, across in (TURNS[orientation], TURNS[back]):
             values = (values.swapaxes(1, 2) if transpose else values)[:, ::down, ::across]
         return values
 

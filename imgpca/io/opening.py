@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -104,23 +103,18 @@ class LazyImage:
         if size <= limits.CHUNK_VALUES:
             return self._read(box)[np.ix_(*(own - own[0] for own in wanted))]
         axis = next(axis for axis, own in enumerate(wanted) if len(own) > 1)
-        halves = np.array_split(wanted[axis], 2)
-        return concatenate(
-            [self._gather([*wanted[:axis], h, *wanted[axis + 1 :]]) for h in halves], axis
-        )
+        halves = ([*wanted[:axis], h, *wanted[axis + 1 :]] for h in np.array_split(wanted[axis], 2))
+        return concatenate(list(map(self._gather, halves)), axis)
 
 
 def _is_box(index: Any, shape: tuple[int, ...]) -> bool:
-    return (
-        isinstance(index, tuple)
-        and len(index) == len(shape)
-        and all(
-            isinstance(run, slice)
-            and (run.start, run.stop, run.step or 1) == run.indices(length)
-            and run.step is None
-            and run.start < run.stop
-            for run, length in zip(index, shape, strict=True)
-        )
+    if not isinstance(index, tuple) or len(index) != len(shape):
+        return False
+    return all(
+        isinstance(run, slice)
+        and (run.start, run.stop, run.step) == (*run.indices(length)[:2], None)
+        and run.start < run.stop
+        for run, length in zip(index, shape, strict=True)
     )
 
 
@@ -129,12 +123,10 @@ def _as_outer_index(index: Any, shape: tuple[int, ...]) -> tuple[list[Array], tu
     items: list[Any] = []
     for item in index if isinstance(index, tuple) else (index,):
         is_basic = item is None or item is ... or isinstance(item, slice)
-        items += (
-            [item] if is_basic else np.nonzero(item) if np.asarray(item).dtype == bool else [item]
-        )
-    np.broadcast_to(0, shape)[
-        tuple(slice(0) if np.ndim(item) else item for item in items)
-    ]  # checks it
+        is_mask = not is_basic and np.asarray(item).dtype == bool
+        items += np.nonzero(item) if is_mask else [item]
+    basic = tuple(slice(0) if np.ndim(item) else item for item in items)
+    np.broadcast_to(0, shape)[basic]  # checks it
     spare = len(shape) - sum(item is not None and item is not ... for item in items)
     wanted: list[Array] = []
     within: list[Any] = []
@@ -152,27 +144,20 @@ def _as_outer_index(index: Any, shape: tuple[int, ...]) -> tuple[list[Array], tu
     return wanted, tuple(within if any(item is ... for item in items) else within[:-1])
 
 
-def open_pictures(location: Location, request: Request) -> list[Picture]:
-    """Each section of a file, in its own axes. The pixels are an array or a `LazyImage`."""
-    return [
-        picture if isinstance(picture.pixels, np.ndarray) else replace(picture, pixels=image)
-        for picture, image in _sections(location, request)
-    ]
-
-
 def open_images(location: Location, request: Request) -> list[LazyImage]:
-    return [image for _, image in _sections(location, request)]
-
-
-def _sections(location: Location, request: Request) -> list[tuple[Picture, Any]]:
+    """Each section of a file, in its own axes."""
     module = format_of_content(location).load()
+    location = location.absolute() if isinstance(location, Path) else location
     with explained(*READ_FAILURE):
-        pictures = module.open_sections(location := _absolute(location), request)
-    return [(one, LazyImage(one, location, n, request)) for n, one in enumerate(pictures)]
+        pictures = module.open_sections(location, request)
+    return [LazyImage(one, location, n, request) for n, one in enumerate(pictures)]
 
 
-def _absolute(location: Location) -> Location:
-    return location.absolute() if isinstance(location, Path) else location
+def picture_of(image: LazyImage, stays_lazy: bool = True) -> Picture:
+    """Unless it `stays_lazy`, it takes over the pixels of a file that has been decoded whole."""
+    is_decoded = isinstance(image._array, np.ndarray)
+    pixels: Any = image._array if is_decoded and not stays_lazy else image
+    return Picture(pixels, image.axes, image.alpha, image.nodata, image.colour, image.metadata)
 
 
 def _reopen(location: Location, section: int, request: Request) -> LazyImage:

@@ -23,9 +23,8 @@ class Format(NamedTuple):
     folder: bool = False
 
     def load(self) -> Any:
-        return import_module(
-            self.module if "." in self.module else f"imgpca.io.formats.{self.module}"
-        )
+        package = "" if "." in self.module else "imgpca.io.formats."
+        return import_module(package + self.module)
 
 
 PACKED = Format("IPCA", "ipca", ".ipca", rb"\x89PCA")
@@ -69,9 +68,8 @@ def format_of_content(location: Location) -> Format:
 def folder_format(folder: Path) -> Format | None:
     """The format of a folder that is one image; None for a folder of files."""
     for one in FORMATS:
-        if one.folder and any(
-            re.fullmatch(one.signature, os.fsencode(p.name)) for p in folder.iterdir()
-        ):
+        names = (os.fsencode(path.name) for path in folder.iterdir()) if one.folder else ()
+        if any(re.fullmatch(one.signature, name) for name in names):
             return one
     return None
 
@@ -120,15 +118,11 @@ def walk(
             yield current
             continue
         for path in paths:
+            if path in folders or path.suffix.lower() not in suffixes:
+                continue
             # A broken link is to fail by name; a pipe would never end.
-            is_image = path not in folders and (
-                path.is_file() or path.is_dir() or not path.exists()
-            )
-            if (
-                is_image
-                and path.suffix.lower() in suffixes
-                and not (path.is_dir() and path.resolve() in outputs)
-            ):
+            is_image_folder = path.is_dir() and path.resolve() not in outputs
+            if path.is_file() or is_image_folder or not path.exists():
                 yield path
         pending += [path for path in reversed(folders) if not path.is_symlink()]
         links += [path for path in folders if path.is_symlink()]

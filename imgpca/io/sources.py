@@ -15,7 +15,7 @@ from imgpca.errors import ImgpcaError, InputError
 from imgpca.image.picture import Metadata, Picture, from_pillow
 from imgpca.image.source import ImageSet, Source
 from imgpca.image.spec import Spec
-from imgpca.io.opening import LazyImage, Request, open_pictures
+from imgpca.io.opening import LazyImage, Request, open_images, picture_of
 from imgpca.io.registry import image_formats, is_folder_of_files, walk
 from imgpca.locations import FileLike, as_location, is_file_like, is_path
 from imgpca.options import FRAME_AXES, ImageOptions
@@ -55,8 +55,7 @@ def as_picture(image: Any, options: ImageOptions) -> Picture:
     if isinstance(image, Picture):
         return image
     if isinstance(image, LazyImage):
-        facts = image.axes, image.alpha, image.nodata, image.colour, image.metadata
-        return _for_options(Picture(image, *facts), options)  # type: ignore[arg-type]
+        return _for_options(picture_of(image), options)
     if isinstance(image, Image.Image):
         return from_pillow(image)
     if isinstance(image, bytes):
@@ -75,7 +74,8 @@ def as_picture(image: Any, options: ImageOptions) -> Picture:
 
 def file_pictures(file: Any, options: ImageOptions) -> list[Picture]:
     request = Request(options.max_pixels, getattr(options, "model", None))
-    return [_for_options(one, options) for one in open_pictures(as_location(file), request)]
+    images = open_images(as_location(file), request)
+    return [_for_options(picture_of(image, stays_lazy=False), options) for image in images]
 
 
 def only_picture(sections: Sequence[One]) -> One:
@@ -104,9 +104,8 @@ def _for_options(picture: Picture, options: ImageOptions) -> Picture:
         return source.folded().to_picture()
     outer, inner = layout.shape[: -len(layout.page_axes)], folded.axes.removeprefix("N")
     if picture.axes == "N" + inner != inner and 1 < len(outer) == len(axes) - len(inner) <= 3:
-        saved = replace(
-            folded, axes=FRAME_AXES[: len(outer)] + inner, shape=(*outer, *folded.shape[1:])
-        )
+        shape = *outer, *folded.shape[1:]
+        saved = replace(folded, axes=FRAME_AXES[: len(outer)] + inner, shape=shape)
         if saved.nyxc == folded.nyxc:
             return replace(source.frames(0, saved, source.metadata).to_picture(), axes=axes)
     return picture
@@ -166,9 +165,8 @@ class Loaded(NamedTuple):
         for stated, part in zip(self.stated, self.split(result), strict=True):
             if stated.axes and (stated.axes, stated.alpha) != (part.spec.axes, part.spec.alpha):
                 picture = replace(stated, pixels=part.array, nodata=part.spec.nodata)
-                part = Source.of(
-                    picture, ImageOptions(max_pixels=part.max_pixels or limits.MAX_PIXELS)
-                )
+                options = ImageOptions(max_pixels=part.max_pixels or limits.MAX_PIXELS)
+                part = Source.of(picture, options)
             yield part
 
 

@@ -42,9 +42,8 @@ def raw_tag(tag: Any, page: int = 0) -> TiffTag:
     width = struct.calcsize("<" + TIFF.DATA_FORMATS[tag.dtype][-1])
     items = np.frombuffer(handle.read(tag.valuebytecount), f"{order}u{width}")
     value = items.astype(f"<u{width}").tobytes()
-    return TiffTag(
-        page, tag.code, int(tag.dtype), value.rstrip(b"\0") if tag.dtype == ASCII else value
-    )
+    value = value.rstrip(b"\0") if tag.dtype == ASCII else value
+    return TiffTag(page, tag.code, int(tag.dtype), value)
 
 
 def first_values(tags: Iterable[TiffTag]) -> dict[int, bytes]:

@@ -197,9 +197,8 @@ def _shown_part(source: Source, frame: int, sampling: Sampling) -> Array:
         regions = [Region(one, slice(y, y + 1), slice(0, width)) for y in range(0, height, step)]
     shown = []
     for stack in map(source.read, regions):
-        values = (
-            stack.pixels if stack.missing is None else np.where(stack.missing, np.nan, stack.pixels)
-        )
+        gaps = stack.missing
+        values = stack.pixels if gaps is None else np.where(gaps, np.nan, stack.pixels)
         shown.append(values[:, :, ::step].copy())
     return np.concatenate(shown, axis=1)
 
@@ -227,10 +226,8 @@ class _ChunkScorer:
         valid[:, :height, :width] = True if stack.missing is None else ~stack.missing
         rows, errors, samples = [], np.zeros(len(self.counts)), 0
         for block in windows.blocks():
-            numbers, known = (
-                np.arange(block.samples.start, block.samples.stop),
-                windows.gather(valid, block),
-            )
+            numbers = np.arange(block.samples.start, block.samples.stop)
+            known = windows.gather(valid, block)
             rest = (windows.gather(stack.filled, block) - fit.mean) / fit.scale
             scores, present = rest @ fit.components.T, known.any(axis=1)
             kept = present & ((self.starts.get(place, 0) + numbers) % self.stride == 0)

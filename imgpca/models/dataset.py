@@ -46,15 +46,14 @@ class Item(NamedTuple):
 
     @classmethod
     def of_file(cls, path: Path, name: str, inner: Path, alone: bool) -> "Item":
-        return cls(
-            path.absolute(), name, inner.parent.as_posix() if inner.parent.name else "", alone
-        )
+        group = inner.parent.as_posix() if inner.parent.name else ""
+        return cls(path.absolute(), name, group, alone)
 
     def sources(self, options: FitOptions) -> list[Source]:
-        is_file = is_file_like(self.image)
-        pictures = (
-            file_pictures(self.image, options) if is_file else [as_picture(self.image, options)]
-        )
+        if is_file_like(self.image):
+            pictures = file_pictures(self.image, options)
+        else:
+            pictures = [as_picture(self.image, options)]
         sources = [(Source.of if self.alone else member_source)(one, options) for one in pictures]
         for source in sources:
             if source.is_small:  # so that a damaged file fails before any of it is used
@@ -66,10 +65,8 @@ def items_of(images: Any) -> Iterator[Item]:
     if isinstance(images, list | tuple):
         alone = bool(images) and not is_image(images[0])
     else:
-        is_one = (
-            hasattr(images, "__array__") or isinstance(images, Image.Image) or is_file_like(images)
-        )
-        alone = is_one or not isinstance(images, Iterable)
+        is_array = hasattr(images, "__array__") or isinstance(images, Image.Image)
+        alone = is_array or is_file_like(images) or not isinstance(images, Iterable)
     for number, image in enumerate([images] if alone else images):
         if not is_path(image):
             yield Item(image, "" if alone else f"image {number}", alone=alone)
@@ -197,12 +194,9 @@ def _attempt(item: Item, options: FitOptions) -> list[Source] | Exception:
 def _scan_file(
     function: ChunkFunction, sampling: Sampling, options: FitOptions, task: tuple[int, Item]
 ) -> list[tuple[Place, Any]] | Exception:
-    sources = _attempt(task[1], options)
-    return (
-        sources
-        if isinstance(sources, Exception)
-        else list(_scan(function, sampling, *task, sources))
-    )
+    if isinstance(sources := _attempt(task[1], options), Exception):
+        return sources
+    return list(_scan(function, sampling, *task, sources))
 
 
 def _scan(
@@ -253,11 +247,10 @@ def fit_data_set(
 def _summarise(
     sampling: Sampling, place: Place, chunk: GridChunk, stack: Stack
 ) -> tuple[Array | Moments, Seen]:
-    windows, frames = sampling.windows(stack.pixels.shape), len(stack.pixels)
+    windows = sampling.windows(stack.pixels.shape)
+    frames = 0 if chunk.core.rows.start else len(stack.pixels)
     peak = 255.0 if stack.pixels.dtype == np.uint8 else magnitude(stack)
-    return summarise(stack, windows), Seen(
-        0 if chunk.core.rows.start else frames, windows.n_samples, peak
-    )
+    return summarise(stack, windows), Seen(frames, windows.n_samples, peak)
 
 
 def in_words(sample_shape: tuple[int, int, int]) -> str:

@@ -50,9 +50,8 @@ class Spectrum:
         rows = [(one.k, one.variance_kept, 1 / (one.value_ratio or math.inf)) for one in parts]
         k, kept, numbers = np.average(rows, axis=0, weights=weights).tolist()
         k = k if len({one.k for one in parts}) > 1 else parts[0].k
-        return replace(
-            parts[0], k=k, variance_kept=kept, value_ratio=1 / numbers if numbers else None
-        )
+        value_ratio = 1 / numbers if numbers else None
+        return replace(parts[0], k=k, variance_kept=kept, value_ratio=value_ratio)
 
 
 def windows_for(mode: str, shape: tuple[int, ...], options: PCAOptions, overlap: bool) -> Windows:

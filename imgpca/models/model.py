@@ -121,9 +121,8 @@ class Model:
                 stack = source.read(chunk.core)
                 own = Windows(stack.pixels.shape, windows.size)
                 for block in own.blocks():
-                    samples = completed(
-                        own.gather(stack.filled, block), stack.missing, own, block, fit
-                    )
+                    samples = own.gather(stack.filled, block)
+                    samples = completed(samples, stack.missing, own, block, fit)
                     scores[done : (done := done + len(samples))] = (samples - fit.mean) @ basis.T
         return scores.reshape(*source.spec.frame_shape, *windows.grid[: GRID_AXES[self.mode]], -1)
 
@@ -174,18 +173,13 @@ class Model:
         channels = self.sample_shape[2]
         if self.mode == "spectral" or channels > MAX_COLOUR_CHANNELS:
             return "spectral"
-        is_stack = channels == 1 and (
-            shape[-1] > MAX_COLOUR_CHANNELS or shape[1:] == self.sample_shape[:2]
-        )
+        has_no_channels = shape[-1] > MAX_COLOUR_CHANNELS or shape[1:] == self.sample_shape[:2]
+        is_stack = channels == 1 and has_no_channels
         return "image" if len(shape) == 4 or is_stack else "auto"
 
     def _arrays(self) -> dict[str, Array]:
-        return storage.as_stored(
-            mode=self.mode,
-            sample_shape=self.sample_shape,
-            sigma=self.sigma,
-            **vars(self.decomposition),
-        )
+        own = {"mode": self.mode, "sample_shape": self.sample_shape, "sigma": self.sigma}
+        return storage.as_stored(**own, **vars(self.decomposition))
 
 
 @dataclass(frozen=True, kw_only=True)

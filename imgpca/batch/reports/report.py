@@ -47,9 +47,8 @@ class Report:
     def write(self) -> None:
         """A run that found nothing left to do leaves the report of the run that did it."""
         records = self._records
-        if not records or (
-            self.path.exists() and all(record["status"] == "skipped" for record in records)
-        ):
+        did_nothing = all(record["status"] == "skipped" for record in records)
+        if not records or (did_nothing and self.path.exists()):
             return
         if self._suffix == ".csv":
             header = [*dict.fromkeys(name for record in records for name in record)]

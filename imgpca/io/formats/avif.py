@@ -56,7 +56,7 @@ def _decode_deep(data: bytes, bits: int) -> Array:
 
 def write(file: BinaryIO, sources: Sequence[Source]) -> list[str]:
     """On one thread, as more would give other bytes."""
-    frames, settings = photos.frames_and_settings(sources)
+    frames, settings = photos.frames_and_settings(sources[0])
     if frames[0].dtype == np.uint16:
         _write_deep(file, frames[0], sources[0].metadata)
     else:

@@ -11,7 +11,7 @@ from imgpca.image.source import Source
 from imgpca.io.capabilities import CLEAR, Capabilities
 from imgpca.io.formats import photos
 from imgpca.io.opening import Request
-from imgpca.locations import Location, read_bytes
+from imgpca.locations import Location
 
 CAPABILITIES = Capabilities(("1", *CLEAR), ("dpi",))
 
@@ -19,11 +19,12 @@ count_pixels = partial(photos.count_pixels, BmpImageFile)
 
 
 def open_sections(location: Location, request: Request) -> list[Picture]:
-    return photos.as_sections(*photos.decode(BmpImageFile, read_bytes(location), request)[1:])
+    return photos.as_sections(*photos.decode(BmpImageFile, location, request)[1:])
 
 
 def write(file: BinaryIO, sources: Sequence[Source]) -> list[str]:
-    (frames, settings), dpi = photos.frames_and_settings(sources), sources[0].metadata.dpi
+    frames, settings = photos.frames_and_settings(sources[0])
+    dpi = sources[0].metadata.dpi
     if sources[0].spec.alpha:
         import imagecodecs
 

@@ -15,7 +15,7 @@ from imgpca.image.source import Source
 from imgpca.io.capabilities import CLEAR, Capabilities
 from imgpca.io.formats import photos
 from imgpca.io.opening import Request
-from imgpca.locations import Location, read_bytes
+from imgpca.locations import Location
 
 CLEAR_INDEX = 255
 RESTORE_BACKGROUND = 2
@@ -25,7 +25,7 @@ count_pixels = partial(photos.count_pixels, GifImageFile)
 
 
 def open_sections(location: Location, request: Request) -> list[Picture]:
-    image, pixels, metadata = photos.decode(GifImageFile, read_bytes(location), request)
+    image, pixels, metadata = photos.decode(GifImageFile, location, request)
     repeats, duration = image.info.get("loop"), image.info.get("duration")
     if len(pixels) > 1:  # a GIF counts the repeats, and has none unless it says so
         metadata = replace(metadata, plays=1 if repeats is None else repeats and int(repeats) + 1)
@@ -35,7 +35,8 @@ def open_sections(location: Location, request: Request) -> list[Picture]:
 
 
 def write(file: BinaryIO, sources: Sequence[Source]) -> list[str]:
-    (frames, settings), metadata = photos.frames_and_settings(sources), sources[0].metadata
+    frames, settings = photos.frames_and_settings(sources[0])
+    metadata = sources[0].metadata
     images, notes = [], []
     if metadata.durations:
         settings["duration"] = [10 * round(duration / 10) for duration in metadata.durations]

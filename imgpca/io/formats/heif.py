@@ -55,15 +55,13 @@ def open_sections(location: Location, request: Request) -> list[Picture]:
         pixels, info = np.array(image), image.info
         library.set_orientation(info)
         space = info.get("nclx_profile") or {}
+        codes = (space.get(n, UNSPECIFIED) for n in ("color_primaries", "transfer_characteristics"))
         metadata = replace(
             metadata_from_info(info, image.mode),
             format="HEIF",
             lossy=True,
             coded_bits=info["bit_depth"] if pixels.dtype == np.uint16 else None,
-            blocks=colour_space_block(
-                space.get("color_primaries", UNSPECIFIED),
-                space.get("transfer_characteristics", UNSPECIFIED),
-            ),
+            blocks=colour_space_block(*codes),
             omitted=("depth or gain maps",) if info.get("depth_images") or info.get("aux") else (),
         )
         axes, colour = "YXC"[: pixels.ndim], image.mode.startswith("RGB")
@@ -82,7 +80,7 @@ def write(file: BinaryIO, sources: Sequence[Source]) -> list[str]:
             bits = metadata.coded_bits or 12
             mode, pixels = f"{mode};{bits}", pixels >> 16 - bits
         info = images.add_frombytes(mode, (width, height), pixels.tobytes()).info
-        kept = {name: getattr(metadata, name) for name in ("exif", "xmp", "icc_profile")}
+        kept = {name: getattr(metadata, name) for name in EMBEDDED}
         info |= {name: value for name, value in kept.items() if value}
         if space := colour_space(metadata):
             info |= {"color_primaries": space[0], "transfer_characteristics": space[1]}

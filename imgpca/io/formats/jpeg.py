@@ -17,7 +17,7 @@ from imgpca.io.capabilities import EMBEDDED, PLAIN, Capabilities
 from imgpca.io.exif import EXIF_ERRORS
 from imgpca.io.formats import photos
 from imgpca.io.opening import Request
-from imgpca.locations import Location, read_bytes
+from imgpca.locations import Location
 
 MP_ENTRIES = 0xB002
 APP13 = b"\xff\xed"
@@ -34,7 +34,7 @@ count_pixels = partial(photos.count_pixels, JpegImageFile)
 
 
 def open_sections(location: Location, request: Request) -> list[Picture]:
-    image, pixels, metadata = photos.decode(JpegImageFile, read_bytes(location), request)
+    image, pixels, metadata = photos.decode(JpegImageFile, location, request)
     stated, extra_images = image.info.get("jfif_unit") in (1, 2), False
     with suppress(*EXIF_ERRORS):
         stated = stated or Base.XResolution in image.getexif()  # or else Pillow makes up 72 dpi
@@ -52,7 +52,7 @@ def open_sections(location: Location, request: Request) -> list[Picture]:
 
 
 def write(file: BinaryIO, sources: Sequence[Source]) -> list[str]:
-    (pixels,), settings = photos.frames_and_settings(sources)
+    (pixels,), settings = photos.frames_and_settings(sources[0])
     segments = [payload for name, payload in sources[0].metadata.blocks if name == "IPTC"]
     extra = b"".join(APP13 + struct.pack(">H", len(one) + 2) + one for one in segments)
     image = Image.fromarray(pixels)

@@ -26,24 +26,22 @@ count_pixels = partial(photos.count_pixels, PpmImageFile)
 def open_sections(location: Location, request: Request) -> list[Picture]:
     with reading(location) as file:
         image = PpmImageFile(file)
-        shape = (image.height, image.width, 3) if image.mode == "RGB" else image.size[::-1]
         limits.check_pixels(image.width * image.height, request.max_pixels)
         if image.mode == "1":
             return [replace(from_pillow(image), metadata=Metadata(format="PPM"))]
         tile: Any = image.tile[0]
-        white = (
-            tile.args[1] if isinstance(tile.args, tuple) else 255 if image.mode != "I" else 65535
-        )
-        dtype, count = np.dtype(np.uint8 if white < 256 else np.uint16), int(np.prod(shape))
+        full = 65535 if image.mode == "I" else 255
+        white = tile.args[1] if isinstance(tile.args, tuple) else full
+        dtype = np.dtype(np.uint8 if white < 256 else np.uint16)
+        count = image.width * image.height * len(image.getbands())
         file.seek(tile.offset)
         if tile.codec_name == "ppm_plain":
             words = re.sub(rb"#[^\r\n]*", b"", file.read()).split()
             values, more = np.array(words[:count]).astype(dtype), bool(words[count:])
         else:
             data = file.read(count * dtype.itemsize)
-            values = np.frombuffer(
-                data, dtype.newbyteorder(">"), len(data) // dtype.itemsize
-            ).astype(dtype)
+            stored = np.frombuffer(data, dtype.newbyteorder(">"), len(data) // dtype.itemsize)
+            values = stored.astype(dtype)
             more = file.read(16).lstrip().startswith(b"P")
     if values.size < count:
         raise EOFError("it is truncated")
@@ -52,10 +50,7 @@ def open_sections(location: Location, request: Request) -> list[Picture]:
         max_value=None if white in (255, 65535) else white,
         omitted=("images after the first",) if more else (),
     )
-    colour = len(shape) == 3
-    return [
-        Picture(values.reshape(shape), "YXC" if colour else "YX", False, None, colour, metadata)
-    ]
+    return photos.as_sections(values.reshape(1, image.height, image.width, -1), metadata)
 
 
 def write(file: BinaryIO, sources: Sequence[Source]) -> list[str]:

@@ -31,9 +31,8 @@ def open_sections(location: Location, request: Request) -> list[Picture]:
     if (end := offset + math.prod(shape) * dtype.itemsize) > size:
         raise EOFError("it is truncated")
     array: Any = DiskArray(location, shape, dtype, offset, "F" if is_fortran else "C")
-    return [
-        Picture(array if end > offset else np.empty(shape, dtype), metadata=Metadata(format="NPY"))
-    ]
+    array = array if end > offset else np.empty(shape, dtype)
+    return [Picture(array, metadata=Metadata(format="NPY"))]
 
 
 def write(file: BinaryIO, sources: Sequence[Source]) -> list[str]:
@@ -43,10 +42,8 @@ def write(file: BinaryIO, sources: Sequence[Source]) -> list[str]:
     npy.write_array_header_1_0(file, header)
     # Slabs along the first axis of which one step is small.
     axis = next(n for n in range(len(shape)) if math.prod(shape[n + 1 :]) <= limits.CHUNK_VALUES)
-    step, inner = (
-        limits.CHUNK_VALUES // math.prod(shape[axis + 1 :]),
-        [slice(0, n) for n in shape[axis + 1 :]],
-    )
+    step = limits.CHUNK_VALUES // math.prod(shape[axis + 1 :])
+    inner = [slice(0, n) for n in shape[axis + 1 :]]
     for outer in np.ndindex(shape[:axis]):
         for start in range(0, shape[axis], step):
             run = slice(start, min(start + step, shape[axis]))

@@ -15,6 +15,7 @@ from imgpca.errors import InputError
 from imgpca.image.picture import EXIF_PREFIX, Metadata, Picture, from_pillow, metadata_from_info
 from imgpca.image.source import Source
 from imgpca.io.opening import Request
+from imgpca.locations import Location, read_bytes
 
 QUALITY = 95
 
@@ -32,10 +33,10 @@ def _count(image: Any) -> int:
     return limits.count_pixels((getattr(image, "n_frames", 1), *image.size, 1))
 
 
-def decode(opener: Opener, data: bytes, request: Request) -> tuple[Any, Array, Metadata]:
+def decode(opener: Opener, location: Location, request: Request) -> tuple[Any, Array, Metadata]:
     """Pillow's image, its NYXC pixels as a viewer shows them, and its metadata."""
     try:
-        image = opener(io.BytesIO(data))
+        image = opener(io.BytesIO(read_bytes(location)))
         limits.check_pixels(_count(image), request.max_pixels)
         pixels, durations = _frames(image, request.max_pixels)
     except Image.DecompressionBombError as error:
@@ -66,10 +67,9 @@ def _frames(image: Image.Image, max_pixels: int) -> tuple[Array, tuple[float, ..
 
 
 def with_comment(metadata: Metadata, image: Image.Image) -> Metadata:
-    comment = image.info.get("comment")
-    return (
-        replace(metadata, blocks=(*metadata.blocks, ("comment", comment))) if comment else metadata
-    )
+    if not (comment := image.info.get("comment")):
+        return metadata
+    return replace(metadata, blocks=(*metadata.blocks, ("comment", comment)))
 
 
 def as_sections(pixels: Array, metadata: Metadata) -> list[Picture]:
@@ -81,9 +81,8 @@ def as_sections(pixels: Array, metadata: Metadata) -> list[Picture]:
     return [Picture(np.ascontiguousarray(pixels), axes, alpha, None, colour, metadata)]
 
 
-def frames_and_settings(sources: Sequence[Source]) -> tuple[list[Array], dict[str, Any]]:
-    """Each frame of the one source as Pillow takes it, and the metadata as keywords of `save`."""
-    (source,) = sources
+def frames_and_settings(source: Source) -> tuple[list[Array], dict[str, Any]]:
+    """Each frame as Pillow takes it, and the metadata as keywords of `save`."""
     pixels, metadata = source.to_array(), source.metadata
     kept = {name: getattr(metadata, name) for name in ("xmp", "icc_profile", "dpi")}
     kept["exif"] = metadata.exif and EXIF_PREFIX + metadata.exif.removeprefix(EXIF_PREFIX)

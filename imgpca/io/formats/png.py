@@ -43,10 +43,9 @@ def open_sections(location: Location, request: Request) -> list[Picture]:
     ]
     if image.default_image and len(pixels) > 1:
         blocks.append((POSTER, b""))
-    exact = _exact_pixels(data, image)
-    return photos.as_sections(
-        pixels if exact is None else exact, replace(metadata, blocks=tuple(blocks))
-    )
+    if (exact := _exact_pixels(data, image)) is not None:
+        pixels = exact
+    return photos.as_sections(pixels, replace(metadata, blocks=tuple(blocks)))
 
 
 def _chunks(data: bytes) -> Iterator[tuple[str, int, int]]:
@@ -72,7 +71,8 @@ def _exact_pixels(data: bytes, image: Image.Image) -> Array | None:
 
 
 def write(file: BinaryIO, sources: Sequence[Source]) -> list[str]:
-    (frames, settings), metadata = photos.frames_and_settings(sources), sources[0].metadata
+    frames, settings = photos.frames_and_settings(sources[0])
+    metadata = sources[0].metadata
     settings["pnginfo"] = chunks = PngInfo()
     for name, payload in metadata.blocks:
         if name != POSTER:

@@ -44,7 +44,8 @@ def _has_vp8(data: bytes) -> bool:
 
 def write(file: BinaryIO, sources: Sequence[Source]) -> list[str]:
     """Lossy WebP halves the resolution of colour; where that shows, the lossless kind is used."""
-    (frames, settings), metadata = photos.frames_and_settings(sources), sources[0].metadata
+    frames, settings = photos.frames_and_settings(sources[0])
+    metadata = sources[0].metadata
     if metadata.format != "WEBP" or metadata.lossy:
         photos.save(lossy := io.BytesIO(), frames, "WEBP", settings | {"quality": photos.QUALITY})
         if _is_faithful(lossy, list(map(Image.fromarray, frames))):
@@ -57,9 +58,8 @@ def write(file: BinaryIO, sources: Sequence[Source]) -> list[str]:
 def _is_faithful(webp: BinaryIO, images: Sequence[Image.Image]) -> bool:
     def error(decoded: Image.Image, image: Image.Image) -> float:
         seen = (one.convert("RGBA").convert("RGBa").split() for one in (decoded, image))
-        errors = [
-            ImageStat.Stat(ImageChops.difference(*pair)).rms for pair in zip(*seen, strict=True)
-        ]
+        differences = map(ImageChops.difference, *seen)
+        errors = [ImageStat.Stat(difference).rms for difference in differences]
         return float(np.sqrt(np.square(errors).sum() / 3))
 
     webp.seek(0)

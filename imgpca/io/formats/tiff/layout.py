@@ -18,16 +18,13 @@ class Pages:
     def __init__(self, layout: TiffLayout) -> None:
         self.layout = layout
         inner = len(layout.page_axes)
-        self._outer_axes, self._outer_shape = layout.axes[:-inner], layout.shape[:-inner]
+        outer_axes, self._outer_shape = layout.axes[:-inner], layout.shape[:-inner]
         self.page_shape = layout.shape[-inner:]
         lengths = dict(zip(layout.page_axes, self.page_shape, strict=True))
         self.count = math.prod(self._outer_shape)
         self.samples = lengths.get("S", 1)
-        self.pages_in_a_frame = math.prod(
-            length
-            for axis, length in zip(self._outer_axes, self._outer_shape, strict=True)
-            if axis in CHANNEL_AXES
-        )
+        self._channel_places = [n for n, axis in enumerate(outer_axes) if axis in CHANNEL_AXES]
+        self.pages_in_a_frame = math.prod(layout.shape[n] for n in self._channel_places)
         frames = self.count // max(self.pages_in_a_frame, 1)
         channels = self.pages_in_a_frame * self.samples + layout.masked
         self.shape = frames, lengths["Y"], lengths["X"], channels  # with alpha
@@ -36,8 +33,7 @@ class Pages:
     def numbers(self) -> Array:
         """For each frame, the pages that hold its channels."""
         order = np.array(self.layout.page_order or range(self.count)).reshape(self._outer_shape)
-        channels = [index for index, axis in enumerate(self._outer_axes) if axis in CHANNEL_AXES]
-        moved = np.moveaxis(order, channels, range(-len(channels), 0))
+        moved = np.moveaxis(order, self._channel_places, range(-len(self._channel_places), 0))
         return moved.reshape(-1, self.pages_in_a_frame)
 
     @property

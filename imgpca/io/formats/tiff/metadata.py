@@ -100,9 +100,7 @@ def append_directories(file: BinaryIO, data_by_page: dict[int, bytes]) -> None:
 def read_spacing(tiff: Any, run: PageRun) -> tuple[Spacing, ...]:
     if run.image is None or not (tiff.is_ome or tiff.is_imagej):
         return ()
-    stated = (
-        _from_ome(tiff.ome_metadata, run.image) if tiff.is_ome else _from_imagej(tiff, run.first)
-    )
+    stated = _from_ome(tiff, run.image) if tiff.is_ome else _from_imagej(tiff, run.first)
     found = []
     for axis, (step, unit) in stated.items():
         with suppress(TypeError, ValueError):
@@ -111,11 +109,10 @@ def read_spacing(tiff: Any, run: PageRun) -> tuple[Spacing, ...]:
     return tuple(found)
 
 
-def _from_ome(description: str, image: int) -> dict[str, tuple[Any, Any]]:
-    element = "".join(OME_PIXELS.findall(description)[image : image + 1])
-    values = {
-        name: html.unescape(text) for name, _, text in re.findall(r"(\w+)=([\"'])(.*?)\2", element)
-    }
+def _from_ome(tiff: Any, image: int) -> dict[str, tuple[Any, Any]]:
+    element = "".join(OME_PIXELS.findall(tiff.ome_metadata)[image : image + 1])
+    attributes = re.findall(r"(\w+)=([\"'])(.*?)\2", element)
+    values = {name: html.unescape(text) for name, _, text in attributes}
     return {
         axis: (values.get(name), values.get(f"{name}Unit", "s" if axis == "T" else "µm"))
         for axis, name in OME_STEPS.items()
@@ -150,6 +147,5 @@ def ome_description(layout: TiffLayout, spacing: tuple[Spacing, ...]) -> bytes |
         xml.addimage(layout.dtype, layout.shape, stored, axes=layout.axes, **facts)
     except (tifffile.OmeXmlError, ValueError):  # such as for a type that OME lacks
         return None
-    return re.sub(r' UUID="[^"]*"', "", xml.tostring(declaration=True)).encode(
-        "ascii", "xmlcharrefreplace"
-    )
+    text = re.sub(r' UUID="[^"]*"', "", xml.tostring(declaration=True))
+    return text.encode("ascii", "xmlcharrefreplace")

@@ -108,6 +108,7 @@ class TiffSection(FrameArray):
             declared = (EXTRASAMPLE.UNASSALPHA,)  # as viewers take it
         kinds = [int(kind) if kind in tuple(EXTRASAMPLE) else 0 for kind in declared]
         inverted = photometric == PHOTOMETRIC.MINISWHITE and not self._is_measured
+        is_flippable = page.dtype.kind in "bu" and self.nodata is None
         rank = {number: place for place, number in enumerate(self._numbers)}
         return TiffLayout(
             axes=run.axes,
@@ -118,9 +119,7 @@ class TiffSection(FrameArray):
             extra_samples=tuple(([0] * spare + kinds)[len(kinds) :]),
             page_order=() if run.numbers == self._numbers else tuple(rank[n] for n in run.numbers),
             tile=(page.tilelength, page.tilewidth) if page.is_tiled else (),
-            flipped=(inverted or photometric == PHOTOMETRIC.CIELAB)
-            and page.dtype.kind in "bu"
-            and self.nodata is None,
+            flipped=(inverted or photometric == PHOTOMETRIC.CIELAB) and is_flippable,
             masked=run.mask is not None,
             file_pages=file_pages,
         )
@@ -161,10 +160,8 @@ class TiffSection(FrameArray):
         return run.first.imagedepth > 1 if run.series is None else run.series.dataoffset is None
 
     def to_picture(self, has_overviews: bool) -> Picture:
-        spec, lazy = self.spec, cast(Array, self)
-        return Picture(
-            lazy, spec.axes, spec.alpha, spec.nodata, spec.colour, self._metadata(has_overviews)
-        )
+        spec, metadata = self.spec, self._metadata(has_overviews)
+        return Picture(cast(Array, self), spec.axes, spec.alpha, spec.nodata, spec.colour, metadata)
 
     def read(self, region: Region, channels: slice) -> Array:
         pages, (_, rows, columns) = self._pages, region
@@ -196,25 +193,17 @@ class TiffSection(FrameArray):
             block = self._raw(page.shaped, page.dataoffsets[0], box)[:, 0]
         else:
             down, across = _segment_size(page)
-            edges = (
-                range(planes + 1),
-                [*range(0, height, down), height],
-                [*range(0, width, across), width],
-            )
-            region = Region(slice(0, planes), rows, columns)
-            block = self._file.cache.read(
-                Grid(edges), region, partial(self._segment, page), page.offset
-            )
+            cuts = [*range(0, height, down), height], [*range(0, width, across), width]
+            grid, region = Grid((range(planes + 1), *cuts)), Region(slice(0, planes), rows, columns)
+            block = self._file.cache.read(grid, region, partial(self._segment, page), page.offset)
         return block[0] if planes == 1 else np.moveaxis(block[..., 0], 0, -1)
 
     def _raw(self, shape: tuple[int, ...], offset: int, box: tuple[slice, ...]) -> Array:
         dtype = self._run.first.dtype
         if offset + math.prod(shape) * dtype.itemsize > self._tiff.filehandle.size:
             raise EOFError("it is truncated")
-        stored = DiskArray(
-            self._file.location, shape, dtype.newbyteorder(self._tiff.byteorder), offset
-        )
-        return stored[box].astype(dtype, copy=False)
+        stored = dtype.newbyteorder(self._tiff.byteorder)
+        return DiskArray(self._file.location, shape, stored, offset)[box].astype(dtype, copy=False)
 
     def _whole_page(self, page: Any) -> Array:
         ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=False))
@@ -253,9 +242,8 @@ class TiffSection(FrameArray):
         if self._is_whole:
             samples = stored.to_samples(self._all_planes[place][box].copy())
         elif run.series is not None:
-            offset = (
-                run.series.dataoffset + place * math.prod(stored.page_shape) * page.dtype.itemsize
-            )
+            page_bytes = math.prod(stored.page_shape) * page.dtype.itemsize
+            offset = run.series.dataoffset + place * page_bytes
             samples = stored.to_samples(self._raw(stored.page_shape, offset, box))
         else:
             samples = self._decode(page := self._page(self._numbers[place]), rows, columns)
@@ -281,12 +269,8 @@ class TiffSection(FrameArray):
         exif, omitted = read_exif(self._tiff, page)
         if has_overviews:
             omitted.append("overviews")
-        private = [
-            tag.name
-            for tag in page.tags
-            if tag.code >= tags.FIRST_PRIVATE and tag.code not in tags.KEPT | tags.UNDERSTOOD
-        ]
-        if private:
+        unknown = (tag for tag in page.tags if tag.code not in tags.KEPT | tags.UNDERSTOOD)
+        if private := [tag.name for tag in unknown if tag.code >= tags.FIRST_PRIVATE]:
             omitted.append(f"private tags ({', '.join(private)})")
         xmp, profile = (
             tags.raw_tag(page.tags[code]).value if code in page.tags else None

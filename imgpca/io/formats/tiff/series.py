@@ -6,7 +6,6 @@ Sections keep the order of the pages, so a description that counts pages holds f
 import math
 import re
 import struct
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -107,12 +106,8 @@ def _single(page: Any, number: int) -> PageRun:
         raise InputError("the TIFF has samples of an unknown type; save it with 8, 16 or 32 bits")
     _, depth, height, width, _ = page.shaped
     samples = page.samplesperpixel
-    if samples == 1:
-        axes, shape = "YX", (height, width)
-    elif page.shaped[0] > 1 and depth == 1:
-        axes, shape = "SYX", (samples, height, width)  # type: ignore[assignment]
-    else:
-        axes, shape = "YXS", (height, width, samples)  # type: ignore[assignment]
+    axes = "YX" if samples == 1 else "SYX" if page.shaped[0] > 1 and depth == 1 else "YXS"
+    shape = tuple({"Y": height, "X": width, "S": samples}[axis] for axis in axes)
     if depth > 1:
         return PageRun(page, [number], "Z" + axes, (depth, *shape), axes)
     return PageRun(page, [number], axes, shape, axes)
@@ -125,11 +120,8 @@ def _extend(run: PageRun, page: Any, number: int) -> None:
     for tag in page.tags:
         if tag.code in tags.KEPT and tag.code != tags.COLOUR_MAP:
             shared = run.first.tags.get(tag.code)
-            if (
-                tag.code in tags.OF_ONE_PAGE
-                or not shared
-                or not np.array_equal(tag.value, shared.value)
-            ):
+            is_own = tag.code in tags.OF_ONE_PAGE or not shared
+            if is_own or not np.array_equal(tag.value, shared.value):
                 run.later_tags.append(tags.raw_tag(tag, depth * len(run.numbers)))
     run.numbers.append(number)
 
@@ -172,7 +164,7 @@ def _claims_too_much(tiff: Any) -> bool:
 
 
 def _described_run(tiff: Any, series: Any) -> PageRun | None:
-    numbers = list(_page_numbers(tiff, series))
+    numbers = [_page_number(tiff, page) for page in series.pages]
     present = [number for number in numbers if number >= 0]
     if not present:
         return None
@@ -183,9 +175,8 @@ def _described_run(tiff: Any, series: Any) -> PageRun | None:
     stored = _single(first, min(present))
     page_axes = stored.page_axes
     inner = len(page_axes)
-    by_page = shape[-inner:] == stored.shape and re.fullmatch(
-        page_axes.replace("S", "[SCQ]"), axes[-inner:]
-    )
+    is_named_alike = re.fullmatch(page_axes.replace("S", "[SCQ]"), axes[-inner:])
+    by_page = shape[-inner:] == stored.shape and is_named_alike
     if not by_page:  # the names of the axes count for more than how tifffile chose to store them
         if not (ending := re.search("YX[CS]?$", axes)):
             return None
@@ -204,8 +195,7 @@ def _described_run(tiff: Any, series: Any) -> PageRun | None:
     return PageRun(first, present, axes, box.shape + shape[-inner:], page_axes)
 
 
-def _page_numbers(tiff: Any, series: Any) -> Iterator[int]:
+def _page_number(tiff: Any, page: Any) -> int:
     """-1 for a page that is absent, or in another file."""
-    for page in series.pages:
-        own = page is not None and page.parent is tiff and len(page.treeindex) == 1
-        yield page.index if own else -1
+    is_own = page is not None and page.parent is tiff and len(page.treeindex) == 1
+    return page.index if is_own else -1

@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -90,9 +91,8 @@ def _with_true_layout(source: Source, file_pages: int, sections: int) -> tuple[M
     outdated |= {tags.DESCRIPTION} if dialect else set()
     kept = tuple(tag for tag in metadata.tiff_tags if not tag.page and tag.code not in outdated)
     plain, is_calibrated = _plain_layout(spec, metadata), dialect in ("ImageJ", "OME")
-    ome = (
-        ome_description(plain, () if is_calibrated else metadata.spacing) if sections == 1 else None
-    )
+    spacing = () if is_calibrated else metadata.spacing
+    ome = ome_description(plain, spacing) if sections == 1 else None
     notes = []
     if is_calibrated:
         notes.append(f"the pixels no longer fit the {dialect} calibration, which is left out")
@@ -121,9 +121,9 @@ def _described(metadata: Metadata, layout: TiffLayout, ome: bytes | None = None)
 
 def _plain_layout(spec: Spec, metadata: Metadata) -> TiffLayout:
     bands, photometric, shown = spec.nyxc[3], PHOTOMETRIC.MINISBLACK, 1
-    if spec.colour and not (
-        "CYX" in spec.folded().axes and {*spec.axes} & {*"TZ"} and not spec.alpha
-    ):
+    channels_lead = "CYX" in spec.folded().axes
+    is_hyperstack = channels_lead and {*spec.axes} & {*"TZ"} and not spec.alpha
+    if spec.colour and not is_hyperstack:
         photometric, shown = PHOTOMETRIC.RGB, 3
     elif metadata.cmyk and bands >= 4:
         photometric, shown = PHOTOMETRIC.SEPARATED, 4
@@ -132,7 +132,7 @@ def _plain_layout(spec: Spec, metadata: Metadata) -> TiffLayout:
     outer = spec.frame_axes
     if spec.length("C") == 1:
         inner, page_axes = "YX", "YX"
-    elif "CYX" not in spec.folded().axes:
+    elif not channels_lead:
         inner, page_axes = "YXS", "YXS"
     elif shown > 1 or spec.alpha:
         inner, page_axes = "CYX", "SYX"
@@ -141,9 +141,8 @@ def _plain_layout(spec: Spec, metadata: Metadata) -> TiffLayout:
         inner, page_axes, extra = "YX", "YX", ()
     axes = "".join(axis for axis in outer if spec.length(axis) > 1) + inner
     shape = tuple(spec.length(axis) for axis in axes.replace("S", "C"))
-    return TiffLayout(
-        axes.replace("N", "I"), shape, spec.dtype.name, page_axes, int(photometric), extra
-    )
+    axes = axes.replace("N", "I")
+    return TiffLayout(axes, shape, spec.dtype.name, page_axes, int(photometric), extra)
 
 
 class _PageWriter:
@@ -151,12 +150,8 @@ class _PageWriter:
 
     def __init__(self, writer: Any, source: Source, metadata: Metadata, bigtiff: bool) -> None:
         assert metadata.tiff_layout is not None
-        self._writer, self._source, self._metadata, self._bigtiff = (
-            writer,
-            source,
-            metadata,
-            bigtiff,
-        )
+        self._write = partial(writer.write, metadata=None)
+        self._source, self._metadata, self._bigtiff = source, metadata, bigtiff
         self._layout, self._pages = metadata.tiff_layout, Pages(metadata.tiff_layout)
         self._own_tags: dict[int, list[TiffTag]] = defaultdict(list)
         for tag in metadata.tiff_tags:
@@ -170,9 +165,8 @@ class _PageWriter:
             self._shared_tags.append(TiffTag(0, tags.ORIENTATION, tags.SHORT, value))
         if (nodata := source.spec.nodata) is not None:
             self._shared_tags.append(TiffTag(0, tags.NODATA, tags.ASCII, b"%.17g" % nodata))
-        is_large = (
-            math.prod(self._pages.page_shape) * source.spec.dtype.itemsize > limits.HELD_BYTES
-        )
+        page_bytes = math.prod(self._pages.page_shape) * source.spec.dtype.itemsize
+        is_large = page_bytes > limits.HELD_BYTES
         self._tile: tuple[int, ...] | None = (USUAL_TILE,) * 2 if is_large else None
         is_valid = all(0 < side <= LARGEST_TILE and not side % 16 for side in self._layout.tile)
         if self._layout.tile and is_valid:
@@ -186,33 +180,25 @@ class _PageWriter:
         order = list(zip(frames.tolist(), (places * pages.samples).tolist(), strict=True))
         if self._is_imagej and "bitspersample" not in coding:  # one header, then plain pixels
             bands = (band for page in order for band in self._bands(*page, USUAL_TILE))
-            self._write(bands, (pages.count, *pages.page_shape), coding | self._tag_settings(0))
+            self._write(bands, shape=(pages.count, *pages.page_shape), **coding, **self._tags(0))
         else:
             for number, page in enumerate(order):
-                self._write(
-                    self._pieces(*page), pages.page_shape, coding | self._tag_settings(number)
-                )
+                settings = coding | self._tags(number)
+                self._write(self._pieces(*page), shape=pages.page_shape, **settings)
         if self._layout.masked:
-            opacity = self._source.block(
-                Region.whole(pages.shape), slice(pages.shape[3] - 1, pages.shape[3])
-            )
-            plain = {"metadata": None, "software": False, "compression": "zlib", "maxworkers": 1}
-            self._writer.write(opacity[0, ..., 0] > 0, subfiletype=FILETYPE.MASK, **plain)
+            last = slice(pages.shape[3] - 1, pages.shape[3])
+            opaque = self._source.block(Region.whole(pages.shape), last)[0, ..., 0] > 0
+            plain = {"software": False, "compression": "zlib", "maxworkers": 1}
+            self._write(opaque, subfiletype=FILETYPE.MASK, **plain)
         return pages.count + self._layout.masked
-
-    def _write(
-        self, data: Iterator[Array], shape: tuple[int, ...], settings: dict[str, Any]
-    ) -> None:
-        self._writer.write(data, shape=shape, dtype=self._layout.dtype, metadata=None, **settings)
 
     def _bands(self, frame: int, first: int, rows: int) -> Iterator[Array]:
         """A page's rows in the file's order, as YXS; a planar page goes plane by plane."""
         pages, (_, height, width, _) = self._pages, self._pages.shape
         count = pages.samples if self._layout.page_axes == "SYX" else 1
         for plane, top in itertools.product(range(count), range(0, height, rows)):
-            region = Region(
-                slice(frame, frame + 1), slice(top, min(top + rows, height)), slice(0, width)
-            )
+            band = slice(top, min(top + rows, height))
+            region = Region(slice(frame, frame + 1), band, slice(0, width))
             own = slice(plane, plane + pages.samples // count)
             samples = self._source.block(region, slice(first + own.start, first + own.stop))[0]
             samples = pages.flip(samples, self._metadata.max_value, own)
@@ -231,6 +217,7 @@ class _PageWriter:
         layout, white = self._layout, self._metadata.max_value
         dtype = np.dtype(layout.dtype)
         settings: dict[str, Any] = {
+            "dtype": layout.dtype,
             "photometric": layout.photometric,
             "planarconfig": {"YXS": "contig", "SYX": "separate"}.get(layout.page_axes),
             "extrasamples": layout.extra_samples or None,
@@ -238,17 +225,13 @@ class _PageWriter:
         }
         if self._is_imagej and white is None:
             return settings
-        settings |= {
-            "tile": self._tile,
-            "maxworkers": allowed_threads(),
-            "buffersize": CODING_BYTES,
-        }
+        settings.update(tile=self._tile, maxworkers=allowed_threads(), buffersize=CODING_BYTES)
         if white is not None:  # tifffile packs odd numbers of bits only without compression
             return settings | {"bitspersample": white.bit_length()}
         predictor = dtype.kind in "iu" and dtype.itemsize <= 4
         return settings | {"compression": "zlib", "predictor": predictor}
 
-    def _tag_settings(self, page: int) -> dict[str, Any]:
+    def _tags(self, page: int) -> dict[str, Any]:
         own = self._own_tags.get(page, [])
         codes = {tag.code for tag in own}
         carried = own + [tag for tag in self._shared_tags if tag.code not in codes]
