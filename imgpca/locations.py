@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias, cast
 
 from imgpca import limits
-from imgpca.errors import InputError
+from imgpca.errors import InputError, OptionError
 from imgpca.runtime.atomic import DRAFT_PREFIX, atomic_file
 
 FileLike: TypeAlias = str | os.PathLike[str] | BinaryIO
@@ -46,9 +46,20 @@ def read_bytes(location: Location) -> bytes:
     return location if isinstance(location, bytes) else location.read_bytes()
 
 
+def require_writable(target: Any) -> None:
+    is_unfit = isinstance(target, io.TextIOBase | io.BufferedReader)
+    is_open = hasattr(target, "write") and not getattr(target, "closed", False)
+    if not is_path(target) and (is_unfit or not is_open):
+        raise OptionError(
+            f"this {type(target).__name__} cannot be written to; pass a path, or a binary buffer "
+            "that is open for writing"
+        )
+
+
 @contextmanager
 def writing(target: Any) -> Iterator[BinaryIO]:
     """A file that starts at 0 and can seek. A path or a buffer gets all of it or nothing."""
+    require_writable(target)
     if is_path(target):
         with atomic_file(Path(target)) as file:
             yield file

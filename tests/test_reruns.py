@@ -48,3 +48,10 @@ def test_a_failed_figure_is_drawn_by_the_next_run(cli, image, command):
     (record,) = cli(command, "in", "-k", 3, "-o", "out", "--figure", "--json").records
     assert Path(record["figure"]).is_file()
     assert list(Path("out").iterdir()) == [output] and output.stat().st_mtime_ns == made
+
+
+def test_a_sweep_against_another_reference_is_named(cli, image, gray):
+    imgpca.write("clean/a.png", gray[1:41, :50])
+    cli("sweep", "in", "-k", 3, "--reference", "clean")
+    assert notes(cli("sweep", "in", "-k", 3, "--reference", "./clean/", "--json")) == ""
+    assert "--reference" in notes(cli("sweep", "in", "-k", 3, "--json"))

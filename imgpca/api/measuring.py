@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from imgpca.io.sources import ImageLike, as_source, reference_source
+from imgpca.io.sources import ImageLike, as_pair, as_source, reference_source
 from imgpca.job_options import SweepOptions
 from imgpca.limits import MAX_PIXELS
 from imgpca.options import ImageOptions
@@ -32,7 +32,7 @@ def compare(
     Parameters
     ----------
     reference, image : image
-        Anything that `denoise` takes, of one size.
+        Anything that `denoise` takes, of one size. A bare array takes the other's axes.
     peak : float, optional
         The value that PSNR and SSIM are relative to. By default it is 255 for a uint8 reference,
         and otherwise its largest magnitude.
@@ -52,8 +52,8 @@ def compare(
     (65025.0, 0.0)
     """
     options = ImageOptions.of(locals())
-    clean = as_source(reference, options)
-    return compare_sources(clean, as_source(image, options), peak_of(clean, peak))
+    clean, source = as_pair([reference, image], options)
+    return compare_sources(clean, source, peak_of(clean, peak))
 
 
 def sweep(

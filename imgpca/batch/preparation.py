@@ -119,6 +119,8 @@ def _flags(files: Files, options: ImageOptions) -> str:
     defaults = {one.name: one.default for one in fields(options)}
     given = {name: value for name, value in vars(options).items() if value != defaults[name]}
     given |= {name: True for name in ("together", "strip_metadata") if getattr(files, name)}
+    if files.reference and isinstance(options, SweepOptions):  # elsewhere no output depends on it
+        given["reference"] = files.reference.resolve()
     return " ".join(_flag(name, given[name]) for name in given if name not in WITHOUT_EFFECT)
 
 

@@ -30,7 +30,8 @@ class LazyImage:
     """An image in a file, which is read only where it is sliced. `imgpca.open` makes one.
 
     It is indexed as a numpy array is, works wherever an image does, and can be pickled. It keeps
-    no file open, so the file must stay as it is.
+    no file open, so the file must stay as it is; once that is replaced, reading raises
+    `InputError`.
 
     Attributes
     ----------
@@ -67,6 +68,7 @@ class LazyImage:
         self.masked = getattr(self._array, "masked", False)
         # Whether another machine does better to read regions itself than to be sent them.
         self.is_shared = isinstance(location, Path) and not isinstance(self._array, np.ndarray)
+        self._version = self._file_version()
 
     def __repr__(self) -> str:
         return f"<LazyImage {self.axes or 'of shape'} {self.shape} {self.dtype}>"
@@ -89,7 +91,15 @@ class LazyImage:
         block = self._gather(wanted) if all(shape) else np.empty(shape, self.dtype)
         return block[within]
 
+    def _file_version(self) -> tuple[int, int] | None:
+        location = self._origin[0]
+        if not (self.is_shared and isinstance(location, Path)):
+            return None
+        return (status := location.stat()).st_size, status.st_mtime_ns
+
     def _read(self, box: tuple[slice, ...]) -> Array:
+        if self._file_version() != self._version:  # the old header would give wrong pixels
+            raise InputError("the file has changed since it was opened; open it again")
         with explained(*READ_FAILURE):
             block = np.asanyarray(self._array[box])
         return block.copy() if isinstance(self._array, np.ndarray) else block

@@ -13,22 +13,18 @@ from imgpca.io.capabilities import fit, omission_notes, require_fit
 from imgpca.io.exif import stripped
 from imgpca.io.opening import explained
 from imgpca.io.registry import FORMATS, TIFF, Format, format_of_suffix
-from imgpca.locations import is_path, writing
+from imgpca.locations import is_path, require_writable, writing
 from imgpca.runtime.atomic import atomic_folder
 
 
 def format_for(target: Any, asked: str | None, source: Source) -> Format:
     """The format that was asked for, or the name's, or for a nameless buffer the source's."""
+    require_writable(target)
     name: Any = target if is_path(target) else getattr(target, "name", None)
     if asked or is_path(target) or (is_path(name) and Path(name).suffix):
         return format_of_suffix(asked or Path(name).suffix)
-    if not hasattr(target, "write"):
-        raise OptionError(
-            f"a {type(target).__name__} cannot be written to; pass a path or a buffer"
-        )
-    return next(
-        (one for one in FORMATS if one.name == source.metadata.format and one.writable), TIFF
-    )
+    own = (one for one in FORMATS if one.name == source.metadata.format and one.writable)
+    return next(own, TIFF)
 
 
 def save(target: Any, sources: Sequence[Source], format: Format, strip: bool = False) -> list[str]:
@@ -52,25 +48,22 @@ def save(target: Any, sources: Sequence[Source], format: Format, strip: bool = F
 def _unmasked(source: Source) -> Source:
     """With NaN or a nodata value in place of the mask, which image files do not have."""
     array, nodata = np.ma.asarray(source.to_array()), source.spec.nodata
-    if nodata is None and array.dtype.kind != "f" and np.ma.is_masked(array):
-        used, ends = np.unique(array.compressed()), np.iinfo(array.dtype)
-        likely = [
-            int(array.fill_value),
-            ends.max,
-            ends.min,
-            *(used[:-1][np.diff(used) > 1] + 1)[:1].tolist(),
-        ]
-        free = (
-            one
-            for one in likely
-            if ends.min <= one <= ends.max and float(one) == one and one not in used
-        )
-        if (nodata := next(free, None)) is None:
-            raise InputError(
-                f"every {array.dtype} value is in use, so none can stand for the mask; convert "
-                "the image to a wider type, or write .ipca"
-            )
-    filled = (
-        array.filled(np.nan if nodata is None else nodata) if np.ma.is_masked(array) else array.data
-    )
+    filled = array.data
+    if np.ma.is_masked(array):
+        if nodata is None and array.dtype.kind != "f":
+            nodata = _unused_value(array)
+        filled = array.filled(np.nan if nodata is None else nodata)
     return Source(filled, replace(source.spec, masked=False, nodata=nodata), source.metadata)
+
+
+def _unused_value(array: Any) -> int:
+    if array.dtype != bool:
+        used, ends = np.unique(array.compressed()), np.iinfo(array.dtype)
+        gaps = (used[:-1] + 1)[used[:-1] + 1 < used[1:]]
+        for value in (int(array.fill_value), ends.max, ends.min, *gaps[:1].tolist()):
+            if ends.min <= value <= ends.max and float(value) == value and value not in used:
+                return value
+    raise InputError(
+        f"every {array.dtype} value is in use, so none can stand for the mask; convert the image "
+        "to a wider type, or write .ipca"
+    )

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from imgpca import limits
+from imgpca.arrays import Array
 from imgpca.errors import ImgpcaError, InputError
 from imgpca.image.picture import Metadata, Picture, from_pillow
 from imgpca.image.source import ImageSet, Source
@@ -50,6 +51,16 @@ def reference_source(reference: ImageLike, source: Source, options: ImageOptions
     return as_source(reference, options)
 
 
+def as_pair(images: Sequence[ImageLike], options: ImageOptions) -> list[Source]:
+    """Two images, of which a bare array takes the other's axes if it has that one's shape."""
+    pair = [one if members_of(one) else as_picture(one, options) for one in images]
+    stated = {one.shape: one.axes for one in pair if isinstance(one, Picture) and one.axes}
+    for number, one in enumerate(pair):
+        if isinstance(one, Picture) and one.axes is None:
+            pair[number] = replace(one, axes=stated.get(one.shape))
+    return [as_source(one, options) for one in pair]
+
+
 def as_picture(image: Any, options: ImageOptions) -> Picture:
     """One image, whose pixels stay lazy if they are."""
     if isinstance(image, Picture):
@@ -64,12 +75,23 @@ def as_picture(image: Any, options: ImageOptions) -> Picture:
         return only_picture(file_pictures(image, options))
     if hasattr(image, "chunks") and isinstance(getattr(image, "dtype", None), np.dtype):
         return Picture(image)  # Zarr, h5py, Dask and the like
-    if isinstance(image, np.ndarray) and hasattr(image, "mask"):
-        return Picture(image)
     try:
-        return Picture(np.asarray(image))
+        return Picture(_as_array(image))
     except ValueError as error:
         raise InputError(f"the input is no array of pixels ({error})") from error
+
+
+def _as_array(values: Any) -> Array:
+    """As numpy's, but masks are kept, also from deep in a list."""
+
+    def has_mask(item: Any) -> bool:
+        if isinstance(item, list | tuple):
+            return bool(item) and not np.isscalar(item[0]) and any(map(has_mask, item))
+        return isinstance(item, np.ndarray) and hasattr(item, "mask")
+
+    if not has_mask(values):
+        return np.asarray(values)
+    return values if isinstance(values, np.ndarray) else np.ma.stack(list(map(_as_array, values)))
 
 
 def file_pictures(file: Any, options: ImageOptions) -> list[Picture]:
@@ -204,8 +226,13 @@ def _list_source(images: Sequence[Any], options: ImageOptions) -> Source:
     # A buffer can be read only once.
     images = [one if is_path(one) else as_picture(one, options) for one in images]
     names = [str(one) if is_path(one) else f"image {n}" for n, one in enumerate(images)]
-    are_planes = isinstance(images[0], Picture) and len(images[0].shape) == 2
+    # Where the list runs along the channels, its images have none of their own.
+    may_be_bands = options.channel_axis is not None or (options.axes or "").startswith("C")
+    ndim = len(as_picture(images[0], options).shape) if may_be_bands else 0
+    are_planes = ndim == 2
     each = replace(options, channel_axis=None) if are_planes else options
+    if may_be_bands and options.axes and len(options.axes) == ndim + 1:
+        each = replace(options, axes=options.axes[1:])
     joined = load_set(lambda number: as_picture(images[number], each), names, each).source
     picture = replace(joined.to_picture(), metadata=Metadata())
     is_of_set = options.axes and len(options.axes) == len(picture.shape)

@@ -19,8 +19,16 @@ from imgpca.image.stack import Stack
 from imgpca.image.windows import Windows, textbook_mode
 from imgpca.io.opening import has_at_most
 from imgpca.io.registry import image_formats, is_folder_of_files, walk
-from imgpca.io.sources import ImageLike, as_picture, file_pictures, is_image, member_source
-from imgpca.locations import is_file_like, is_path
+from imgpca.io.sources import (
+    ImageLike,
+    as_picture,
+    as_source,
+    file_pictures,
+    is_image,
+    member_source,
+    members_of,
+)
+from imgpca.locations import as_location, is_file_like, is_path
 from imgpca.models.fitting import available_components, summarise, windows_for
 from imgpca.options import FitOptions
 from imgpca.pca.decomposition import Decomposition
@@ -43,14 +51,17 @@ class Item(NamedTuple):
     name: str
     group: str = ""
     alone: bool = False
+    is_file: bool = False  # then `image` is a path, or the content of a buffer
 
     @classmethod
     def of_file(cls, path: Path, name: str, inner: Path, alone: bool) -> "Item":
         group = inner.parent.as_posix() if inner.parent.name else ""
-        return cls(path.absolute(), name, group, alone)
+        return cls(path.absolute(), name, group, alone, is_file=True)
 
     def sources(self, options: FitOptions) -> list[Source]:
-        if is_file_like(self.image):
+        if isinstance(self.image, list | tuple) and members_of(self.image):
+            return [as_source(self.image, options)]
+        if self.is_file:
             pictures = file_pictures(self.image, options)
         else:
             pictures = [as_picture(self.image, options)]
@@ -68,8 +79,11 @@ def items_of(images: Any) -> Iterator[Item]:
         is_array = hasattr(images, "__array__") or isinstance(images, Image.Image)
         alone = is_array or is_file_like(images) or not isinstance(images, Iterable)
     for number, image in enumerate([images] if alone else images):
-        if not is_path(image):
-            yield Item(image, "" if alone else f"image {number}", alone=alone)
+        name = "" if alone else f"image {number}"
+        if not is_file_like(image):
+            yield Item(image, name, alone=alone)
+        elif not is_path(image):  # a buffer can be read only once
+            yield Item(as_location(image), name, alone=alone, is_file=True)
         elif is_folder_of_files(folder := Path(image)):
             for path in walk(folder, image_formats()):
                 yield Item.of_file(path, str(path), path.relative_to(folder), False)

@@ -150,6 +150,13 @@ class Model:
         cells = samples.reshape(-1, *grid[:2], height, width, channels).swapaxes(2, 3)
         images = cells.reshape(*leading, grid[0] * height, grid[1] * width, channels)
         if shape is not None:
+            full = images.shape[-3:-1]
+            cuts = np.subtract(full, shape[:2]) if np.size(shape) > 1 else np.array([-1])
+            if ((cuts < 0) | (cuts >= (height, width))).any():
+                raise InputError(
+                    f"shape={shape} does not suit scores of {full[0]} rows and {full[1]} columns; "
+                    "give the height and width of the images that were transformed"
+                )
             images = images[..., : shape[0], : shape[1], :]
         return images[..., 0] if channels == 1 else images
 
