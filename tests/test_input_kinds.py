@@ -92,3 +92,12 @@ def test_inverse_transform_crops_only_the_border(shape):
     assert_allclose(model.inverse_transform(scores, (20, 24)), FILM[0], atol=1e-6)
     with pytest.raises(imgpca.InputError, match="does not suit"):
         model.inverse_transform(scores, shape)
+
+
+@pytest.mark.parametrize("shape", [FILM.shape, (6, 20, 24)])
+def test_a_bare_reference_file_takes_the_axes_of_its_image(cli, shape):
+    imgpca.write("a.tif", FILM, axes="TZYX")
+    np.save("clean.npy", FILM.reshape(shape) + 2)
+    assert cli("compare", "clean.npy", "a.tif", "--json").records[0]["mse"] == 4
+    (record,) = cli("denoise", "a.tif", "-k", 5, "--reference", "clean.npy", "--json").records
+    assert record["rmse"] == 2

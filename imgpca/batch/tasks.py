@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -89,13 +90,13 @@ def load_references(task: Task, inputs: Sequence[Loaded], options: ImageOptions)
     if len(paths) > 1:
 
         def member(number: int) -> Picture:
-            return _turned_like(only_section(paths[number], options), inputs[0], number)
+            return _laid_like(only_section(paths[number], options), inputs[0], number)
 
         return [load_set(member, list(map(str, paths)), options).source]
     try:
         pictures = file_pictures(paths[0], options)
         if len(pictures) == len(inputs):
-            turned = map(_turned_like, pictures, inputs)
+            turned = map(_laid_like, pictures, inputs)
             return [Source.of(picture, options) for picture in turned]
     except ImgpcaError as error:
         raise InputError(f"{paths[0]}: {error}") from error
@@ -105,8 +106,12 @@ def load_references(task: Task, inputs: Sequence[Loaded], options: ImageOptions)
     )
 
 
-def _turned_like(reference: Picture, images: Loaded, number: int = 0) -> Picture:
-    metadata = images.stated[number].metadata
+def _laid_like(reference: Picture, images: Loaded, number: int = 0) -> Picture:
+    """The reference as its image lies: a bare array takes that one's axes, and is then turned."""
+    metadata, spec = images.stated[number].metadata, images.specs[number]
+    if reference.axes is None:
+        axes = {one.shape: one.axes for one in (spec.folded(), spec)}
+        reference = replace(reference, axes=axes.get(reference.shape))
     if orientation_of(reference.metadata) == orientation_of(metadata):
         return reference
     turned = turned_source(Source.of(reference, ImageOptions()), metadata)
