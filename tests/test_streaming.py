@@ -202,7 +202,8 @@ def test_memory_does_not_grow_with_the_input(cli, rng, monkeypatch, grown):
     monkeypatch.setattr("imgpca.codec.container.BLOCK_BYTES", 2**14)
     monkeypatch.setattr("imgpca.codec.tiles.USUAL_AREA", 64**2)
     commands = (
-        ("denoise", "a.tif", "--sigma", 0, "--overwrite"),
+        # On two threads, the peak depends on whether they happen to code their tiles at once.
+        ("denoise", "a.tif", "--sigma", 0, "--workers", 1, "--overwrite"),
         ("compress", "a.tif", "--max-error", 0, "--overwrite"),
         ("decompress", "compressed", "--overwrite"),
         ("fit", "a.tif", "--mode", "patch", "--overwrite"),
