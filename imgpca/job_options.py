@@ -8,8 +8,13 @@ from imgpca.errors import OptionError
 from imgpca.options import EFFORTS, MODES, FitOptions, ImageOptions, PCAOptions
 
 if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
     from imgpca.models.model import Model
     from imgpca.noise.model import NoiseModel
+
+
+DTYPES = ("float32", "float64", "uint8", "uint16", "uint32", "int8", "int16", "int32")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,12 +53,18 @@ class DenoiseOptions(JobOptions):
     noise: "NoiseModel | None" = None
     strength: float = 1.0
     effort: str = "normal"
+    despike: bool = False
+    destripe: bool = False
+    dtype: "DTypeLike | None" = None
     add_noise: float | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check_choice("effort", EFFORTS)
+        if self.dtype is not None:
+            object.__setattr__(self, "dtype", _name_of_type(self.dtype))
+            self._check_choice("dtype", DTYPES)
         self._check_number("strength", "a factor from 0 to 100", lambda value: 0 <= value <= 100)
         for name in ("sigma", "add_noise"):
             self._check_number(name, "a number from 0 up", lambda value: value >= 0)
@@ -70,6 +81,15 @@ class DenoiseOptions(JobOptions):
                 f"noise={self.noise!r:.60} is no noise model; pass a result of estimate_noise, "
                 "or a number as sigma"
             )
+
+
+def _name_of_type(dtype: "DTypeLike") -> str:
+    import numpy as np
+
+    try:
+        return np.dtype(dtype).name
+    except (TypeError, ValueError, SyntaxError):
+        return str(dtype)
 
 
 @dataclass(frozen=True, kw_only=True)

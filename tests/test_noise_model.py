@@ -11,9 +11,9 @@ from scipy.stats import poisson
 from skimage import data
 
 import imgpca
-from imgpca.noise.anscombe import restore, stabilise
 from imgpca.noise.clipping import find_clip, observed_variance, unclip
 from imgpca.noise.model import OPPONENT, opponent_rotation
+from imgpca.noise.stabilisation import restore, stabilise
 
 
 def blurred_noise(rng, shape, width):

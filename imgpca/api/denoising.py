@@ -5,12 +5,13 @@ from dataclasses import replace
 from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
+from numpy.typing import DTypeLike
 from PIL import Image
 
 from imgpca.api.files import save_and_warn
 from imgpca.arrays import Array
 from imgpca.denoising.noise_choice import estimate_stack_noise
-from imgpca.denoising.plan import denoise_lazily, denoise_source, in_time_order
+from imgpca.denoising.plan import blank_result, denoise_lazily, denoise_source, in_time_order
 from imgpca.denoising.report import DenoiseReport, denoise_and_report
 from imgpca.errors import LossWarning
 from imgpca.image.picture import Picture
@@ -38,6 +39,9 @@ class DenoiseKeywords(TypedDict, total=False):
     noise: NoiseModel | None
     strength: float
     effort: str
+    despike: bool
+    destripe: bool
+    dtype: DTypeLike | None
     mode: str
     k: int | None
     keep_variance: float | None
@@ -79,6 +83,9 @@ def denoise(
     noise: NoiseModel | None = None,
     strength: float = 1.0,
     effort: str = "normal",
+    despike: bool = False,
+    destripe: bool = False,
+    dtype: DTypeLike | None = None,
     mode: str = "auto",
     k: int | None = None,
     keep_variance: float | None = None,
@@ -94,7 +101,8 @@ def denoise(
     """Remove noise from an image, a stack, a set of images or a cube.
 
     The result has the input's shape, dtype and units. Integers are rounded and clipped; floats
-    are not. Alpha, NaN, nodata and masked values come back as they were.
+    are not. Alpha, NaN, nodata, masked values and constant areas come back as they were.
+    `denoise_with_report` also checks the result, and has notes on it.
 
     Parameters
     ----------
@@ -105,13 +113,19 @@ def denoise(
         through in chunks, and is never held whole.
     sigma : float, optional
         The standard deviation of white noise, in the image's units. By default the noise is
-        estimated, whether it is white, grows with the signal or is spatially correlated.
+        estimated, with its growth with the signal, its spectrum and its level in each place.
     noise : NoiseModel, optional
-        From `estimate_noise`, to treat several images alike.
+        From `estimate_noise` or `NoiseModel.load`, to treat several images alike.
     strength : float
         A factor on the noise. Below 1 keeps more grain; above 1 smooths more.
     effort : {"fast", "normal", "best"}
         Each takes several times as long as the one before.
+    despike : bool
+        Also replace hot and dead pixels and cosmic rays, which otherwise count as detail.
+    destripe : bool
+        Also remove the offsets of single rows and columns, in each frame and channel.
+    dtype : dtype, optional
+        The type of the result, such as "float32" for the fractions of few counts. Units stay.
     mode : {"auto", "adaptive", "patch", "rows", "image", "spectral"}
         "adaptive" makes a PCA for each group of similar patches. The last four make one PCA of
         such samples. "auto" is "spectral" above four channels, and otherwise "adaptive".
@@ -236,13 +250,18 @@ def estimate_noise(
     """
     options = ImageOptions.of(locals())
     with thread_budget(None):
-        return estimate_stack_noise(sample(in_time_order(load(image, options).source)))
+        source = in_time_order(load(image, options).source)
+        seen = sample(source)
+        return estimate_stack_noise(seen, whole=seen.pixels.shape == source.spec.nyxc)
 
 
 def _load_for(image: ImageLike, options: DenoiseOptions, out: FileLike | None) -> Loaded:
     loaded = load(image, options)
     if out is not None:  # before the work, not after it
-        require_fit(list(loaded.as_stated(loaded.source)), format_for(out, None, loaded.source))
+        require_fit(
+            list(loaded.as_stated(blank_result(loaded.source, options))),
+            format_for(out, None, loaded.source),
+        )
     return loaded
 
 

@@ -15,6 +15,7 @@ from imgpca.batch.showing import (
     worst,
 )
 from imgpca.batch.tasks import Task, as_read_gives, load_inputs, load_references
+from imgpca.denoising.plan import blank_result
 from imgpca.denoising.report import denoise_and_report
 from imgpca.errors import InputError
 from imgpca.image.source import Source
@@ -32,7 +33,6 @@ from imgpca.io.sources import Loaded
 from imgpca.job_options import DenoiseOptions
 from imgpca.runtime.progress import portion
 
-ASSUMED_ALPHA = "the fourth channel is taken as alpha and left as it is; --no-alpha denoises it"
 WORK_SHARE = 0.95  # of the time; the rest is for writing
 
 
@@ -53,7 +53,9 @@ class DenoiseJob:
         options, inputs = self.options, load_inputs(task, self.options)
         formats = list(map(self._format, task.group, task.outputs))
         for sections, format in zip(
-            _by_file(inputs, [one.source for one in inputs]), formats, strict=True
+            _by_file(inputs, [blank_result(one.source, options) for one in inputs]),
+            formats,
+            strict=True,
         ):
             require_fit(sections, format)  # before the work, not after it
         cleans = load_references(task, inputs, options) if task.reference else [None] * len(inputs)
@@ -74,16 +76,16 @@ class DenoiseJob:
 
         main = largest(inputs)
         images, clean, (done, report) = inputs[main], cleans[main], outcomes[main]
-        shared = fields_of(report, *PCA_FIELDS, "sigma", "removed_rms", "input_psnr")
+        shared = fields_of(report, *PCA_FIELDS, "sigma", "removed_rms", "mean_shift", "input_psnr")
         shared |= worst([fields_of(one, *QUALITY_FIELDS) for _, one in outcomes])
         shared |= {"noise": report.noise.kind, "noise_gains": report.noise.gains}
         shared["sections"] = len(inputs)
-        shared["figure"] = draw_figure(task, images, *done[:2], shared, report.variances)
+        shared["figure"] = draw_figure(
+            task, images, *done[:2], shared, report.variances, report.noise
+        )
         clean = clean if options.add_noise is None else images.source
         own = records_by_file(task, images, *done[:2], clean, report.peak)
-        common = list(report.notes)
-        if images.source.spec.alpha and options.alpha is None and images.stated[0].alpha is None:
-            common.append(ASSUMED_ALPHA)
+        common = list(dict.fromkeys(note for _, one in outcomes for note in one.notes))
         return [
             {"output": str(output), **shared, **record, "notes": said + common}
             if write

@@ -14,6 +14,7 @@ from imgpca.batch.records import Record
 from imgpca.image.picture import Metadata, Picture
 from imgpca.image.source import Source
 from imgpca.image.stack import Stack
+from imgpca.noise.model import NoiseModel
 from imgpca.plot import before_after
 from imgpca.runtime.atomic import atomic_file
 from imgpca.text import printable
@@ -28,6 +29,7 @@ def save_figure(
     after: Stack,
     record: Record,
     variances: Floats,
+    noise: NoiseModel | None,
     is_whole: bool,
 ) -> None:
     """For a record of `denoise` or `compress`. Of a large input, the stacks are an excerpt."""
@@ -64,7 +66,14 @@ def save_figure(
     write_figure(
         path,
         partial(
-            before_after, *sides, title=title, labels=labels, rival=rival, variances=scree, k=k
+            before_after,
+            *sides,
+            title=title,
+            labels=labels,
+            rival=rival,
+            variances=scree,
+            k=k,
+            noise=noise,
         ),
     )
 

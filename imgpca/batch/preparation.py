@@ -139,7 +139,7 @@ def prepare_denoise(files: Files, options: DenoiseOptions, noise_image: Path | N
     if noise_image is not None:
         if not noise_image.exists() or is_folder_of_files(noise_image):
             raise OptionError(
-                f"noise={noise_image} is no file; give an image, or a level as --sigma"
+                f"noise={noise_image} is no file; give an image or a model, or a level as --sigma"
             )
         options = replace(options, noise=_noise_of(noise_image, options))
     run = _Run(files, options, image_formats(to_write=True))
@@ -155,8 +155,11 @@ def prepare_denoise(files: Files, options: DenoiseOptions, noise_image: Path | N
 def _noise_of(path: Path, options: DenoiseOptions) -> Any:
     from imgpca.api.denoising import estimate_noise
     from imgpca.io.sources import as_source
+    from imgpca.noise.model import NoiseModel
 
     try:
+        if path.suffix.lower() == ".json":
+            return NoiseModel.load(path)
         return estimate_noise(as_source(path, options).to_picture())
     except ImgpcaError as error:
         raise InputError(f"{path}: {error}") from error

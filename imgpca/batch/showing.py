@@ -18,6 +18,7 @@ from imgpca.image.source import Source
 from imgpca.image.stack import Stack
 from imgpca.io.exif import orientation_of, turned
 from imgpca.io.sources import Loaded
+from imgpca.noise.model import NoiseModel
 from imgpca.pipeline.metrics import compare_sources
 from imgpca.pipeline.run import excerpt, spreading
 
@@ -63,14 +64,20 @@ def records_by_file(
 
 
 def draw_figure(
-    task: Task, images: Loaded, before: Source, after: Source, record: Record, variances: Floats
+    task: Task,
+    images: Loaded,
+    before: Source,
+    after: Source,
+    record: Record,
+    variances: Floats,
+    noise: NoiseModel | None = None,
 ) -> str | None:
     if task.figure is None:
         return None
     from imgpca.batch.figures import save_figure
 
     name, shown = group_name(task.group), _upright(before, after, images.stated[0].metadata)
-    save_figure(task.figure, name, *shown, record, variances, before.is_small)
+    save_figure(task.figure, name, *shown, record, variances, noise, before.is_small)
     return str(task.figure)
 
 

@@ -50,10 +50,15 @@ def denoise(
         float | None, flag(METHOD, "White noise, in the image's units.", show_default="estimated")
     ] = None,
     noise: Annotated[
-        Path | None, flag(METHOD, "Estimate the noise from this image, and use it for all.")
+        Path | None, flag(METHOD, "Use the noise of this image, or this .json model, for all.")
     ] = None,
     strength: Annotated[float, flag(METHOD, "A factor on the noise: more is smoother.")] = 1.0,
     effort: Annotated[str, flag(METHOD, f"Time against quality: {', '.join(EFFORTS)}.")] = "normal",
+    despike: Annotated[
+        bool, flag(METHOD, "Replace hot pixels and cosmic rays.", "--despike")
+    ] = False,
+    destripe: Annotated[bool, flag(METHOD, "Remove row and column stripes.", "--destripe")] = False,
+    dtype: Annotated[str | None, flag(OUTPUT, "The type of the result, such as float32.")] = None,
     patch_size: flags.PatchSize = 8,
     model: flags.Model = None,
     workers: flags.Workers = None,

@@ -70,7 +70,7 @@ Format = Annotated[str | None, flag(OUTPUT, "Write this format, such as png or t
 Figure = Annotated[bool, flag(OUTPUT, "Draw before/after figures into OUT-figures.", "--figure")]
 Overwrite = Annotated[bool, flag(OUTPUT, "Replace outputs that exist.", "--overwrite")]
 Report = Annotated[Path | None, flag(OUTPUT, "Also write a .html, .csv or .json report.")]
-Json = Annotated[bool, flag(OUTPUT, "Print one JSON object for each input.", "--json")]
+Json = Annotated[bool, flag(OUTPUT, "Print each record as a line of JSON.", "--json")]
 Quiet = Annotated[bool, flag(OUTPUT, "Print errors only.", "--quiet", "-q")]
 
 

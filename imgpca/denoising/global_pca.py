@@ -8,8 +8,8 @@ from imgpca.arrays import Array, Floats, to_dtype
 from imgpca.image.stack import Stack
 from imgpca.image.windows import Windows
 from imgpca.models.fitting import rebuild
-from imgpca.noise.anscombe import restore, stabilise
 from imgpca.noise.model import NoiseModel
+from imgpca.noise.stabilisation import restore, stabilise
 from imgpca.pca.decomposition import Decomposition
 from imgpca.pca.rank import find_noise_floor, shrinkage_gains
 

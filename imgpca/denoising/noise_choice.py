@@ -1,22 +1,26 @@
-"""What an image's channels are, which noise they hold, and which pixels hold none."""
+"""What an image's channels are, and which noise they hold."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from imgpca.arrays import Array
+from imgpca.arrays import Mask, either
+from imgpca.denoising.artefacts import with_fills_as_gaps, without_spikes
 from imgpca.errors import InputError
+from imgpca.image.spec import MAX_COLOUR_CHANNELS
 from imgpca.image.stack import Stack
 from imgpca.job_options import DenoiseOptions
 from imgpca.noise.bands import estimate_bands
+from imgpca.noise.block_spectra import cut_small_blocks, transform_blocks
 from imgpca.noise.clipping import find_clip
 from imgpca.noise.estimation import estimate_model
-from imgpca.noise.model import NoiseModel
+from imgpca.noise.features import quantum
+from imgpca.noise.level_function import block_energies
+from imgpca.noise.model import UNCLIPPED, NoiseModel, fault_of
 
 SAMPLED_PIXELS = 4096
+FAINT_SHARE = 0.25  # of the blocks
 EMPTY_SHARE = 0.95  # of equal values; the rest may be a label or a scale bar
-MIN_CONSTANT_PIXELS = 16
-IMPOSSIBLE_PHOTONS = -3.5  # counted from where the variance reaches zero
 
 
 def is_gray(stack: Stack) -> bool:
@@ -53,18 +57,57 @@ def _has_empty_channel(stack: Stack) -> bool:
     return bool(foreground.size and foreground.mean(axis=0).max() > EMPTY_SHARE)
 
 
-def estimate_stack_noise(stack: Stack) -> NoiseModel:
+def estimate_stack_noise(stack: Stack, whole: bool) -> NoiseModel:
+    """For a sample, which may be the `whole` input."""
+    ignored = _hidden(stack)
+    stack = with_fills_as_gaps(stack)
     stack = first_channel(stack) if is_gray(stack) else stack
+    if ignored is not None:
+        ignored = np.broadcast_to(ignored, stack.pixels.shape)
+    ignored = either(stack.missing, ignored)
     if stack.pixels.shape[3] == 1 or is_colour(stack):
-        return estimate_model(stack.filled, stack.missing)
-    return estimate_bands(stack.filled, stack.missing)
+        return estimate_model(stack.filled, ignored, whole)
+    stack = without_spikes(stack, None)[0] if stack.pixels.shape[3] > MAX_COLOUR_CHANNELS else stack
+    return estimate_bands(stack.filled, ignored)
+
+
+def _hidden(stack: Stack) -> Mask | None:
+    """Where alpha is 0, unless that is everywhere."""
+    hidden = None if stack.alpha is None else stack.alpha == 0
+    return hidden if hidden is not None and hidden.any() and not hidden.all() else None
+
+
+def at_strength(noise: NoiseModel, stack: Stack, strength: float) -> NoiseModel:
+    """An estimate that is at least what a strength over 1 asks of the faintest detail.
+
+    Otherwise the option would do nothing where no noise was found.
+    """
+    least = faintest_detail(stack) * (1 - 1 / strength) if strength > 1 else 0
+    return NoiseModel.white(least) if noise.sigma < least / 2 else noise
+
+
+def faintest_detail(stack: Stack) -> float:
+    """The amplitude at middle frequencies in the flatter of the blocks that vary at all."""
+    if not (
+        values := cut_small_blocks(
+            stack.filled, stack.missing, SAMPLED_PIXELS // stack.pixels.shape[3] + 64
+        )
+    ).size:
+        return 0.0
+    blocks = transform_blocks(values, UNCLIPPED)
+    energies = block_energies(blocks.coefficients.reshape(-1, blocks.side**2), blocks).middle
+    varying = energies[blocks.repeated.ravel() < 1]
+    return float(np.sqrt(np.quantile(varying, FAINT_SHARE))) if varying.size else 0.0
 
 
 def given_noise(stack: Stack, options: DenoiseOptions) -> NoiseModel | None:
     """The model that `sigma` or `noise` stands for, if it suits the stack's channels."""
     if options.sigma is not None:
-        return NoiseModel.white(options.sigma, find_clip(stack.filled))
+        are_counts = options.sigma <= 2 * quantum(stack.filled)  # whose zeros are true
+        return NoiseModel.white(options.sigma, UNCLIPPED if are_counts else find_clip(stack.filled))
     noise, channels = options.noise, stack.pixels.shape[3]
+    if noise and (fault := fault_of(noise)):
+        raise InputError(f"the noise model's {fault}; correct it")
     if (
         noise
         and len(noise.gains) > 1
@@ -77,23 +120,3 @@ def given_noise(stack: Stack, options: DenoiseOptions) -> NoiseModel | None:
             "image of the same kind"
         )
     return noise
-
-
-def keep_noiseless(result: Array, pixels: Array, noise: NoiseModel) -> None:
-    """Copy constant planes, and values far under the dark level, from NYXC `pixels` to `result`.
-
-    Undoing a clip or the Anscombe transform would shift the former, and lift the latter (black
-    borders, labels, fill values) to the dark level.
-    """
-    _, height, width, channels = pixels.shape
-    if height * width >= MIN_CONSTANT_PIXELS:
-        middle_rows = pixels[:, height // 2]
-        for frame, channel in np.argwhere((middle_rows == pixels[:, 0, :1]).all(axis=1)):
-            plane = pixels[frame, ..., channel]
-            if (plane == plane[0, 0]).all():
-                result[frame, ..., channel] = plane
-    gains, variances = (np.resize(part, channels) for part in (noise.gains, noise.variances))
-    for channel in np.flatnonzero(gains):
-        floor = IMPOSSIBLE_PHOTONS * gains[channel] - variances[channel] / gains[channel]
-        band = pixels[..., channel]
-        np.copyto(result[..., channel], band, where=band < floor)

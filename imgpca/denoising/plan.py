@@ -10,20 +10,28 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from imgpca import limits
-from imgpca.arrays import Array
+from imgpca.arrays import Array, either, to_dtype
 from imgpca.denoising.adaptive import Tuning, denoise_adaptive
+from imgpca.denoising.artefacts import (
+    find_noiseless,
+    with_fills_as_gaps,
+    without_spikes,
+    without_stripes,
+)
+from imgpca.denoising.brightness import FEW_COUNTS, dither_few_counts, restore_means
 from imgpca.denoising.global_pca import Filter, shrinking_filter
 from imgpca.denoising.noise_choice import (
+    at_strength,
     estimate_stack_noise,
     first_channel,
     given_noise,
     is_colour,
     is_gray,
-    keep_noiseless,
 )
 from imgpca.denoising.nonlocal_pca.schedules import Kept
 from imgpca.denoising.spectral import denoise_cube
 from imgpca.denoising.stored import capped_by_model, shrink_by_model
+from imgpca.errors import InputError
 from imgpca.image.source import Sink, Source
 from imgpca.image.spec import MAX_COLOUR_CHANNELS, Region
 from imgpca.image.stack import Stack
@@ -31,9 +39,10 @@ from imgpca.image.windows import Windows, textbook_mode
 from imgpca.job_options import DenoiseOptions
 from imgpca.models.fitting import chosen_k, decompose, is_fitted_exactly, summarise, windows_for
 from imgpca.models.model import model_windows
-from imgpca.noise.anscombe import stabilise
 from imgpca.noise.clipping import clip_within
-from imgpca.noise.model import NoiseModel
+from imgpca.noise.level_map import Placement
+from imgpca.noise.model import NoiseModel, grows
+from imgpca.noise.stabilisation import stabilise
 from imgpca.pca.moments import Moments
 from imgpca.pca.rank import asked_k, find_noise_floor
 from imgpca.pca.streaming import StreamedFit
@@ -43,6 +52,7 @@ from imgpca.pipeline.run import map_chunks, run, sample
 
 HALO = 64  # a multiple of the coarsest scale, and more than any patch reaches
 CUBE_CHUNKS = 4  # a cube's chunk holds this many times the values, or it would be mostly halo
+MEAN_CELLS = 16, 64  # over which adaptive PCA keeps the mean, and one PCA
 FITTING_SHARE = 0.3  # of the time
 NO_NOISE = NoiseModel.white(0)
 
@@ -52,6 +62,8 @@ class ChunkFigures(NamedTuple):
 
     kept: Kept | None
     removed: Errors
+    shift: float  # the sum of the changes
+    dithered: float  # a share of the values
     before: Moments | None
     after: Moments | None
 
@@ -86,7 +98,7 @@ class Denoiser:
         elif mode == "auto":
             mode = "spectral" if shape[3] > MAX_COLOUR_CHANNELS else "adaptive"
         white, exact = source.metadata.max_value, is_fitted_exactly(source)
-        return cls(options, mode, shape, source.spec.dtype, white, exact)
+        return cls(options, mode, shape, blank_result(source, options).spec.dtype, white, exact)
 
     @property
     def needs_fit(self) -> bool:
@@ -129,7 +141,13 @@ class Denoiser:
             windows_for(self.mode, shape, options, overlap=True)
         noise, measure_level = given_noise(sample, options), False
         if noise is None:
-            noise = estimate_stack_noise(sample)
+            sample = (
+                without_stripes(_as_floats(with_fills_as_gaps(sample)))
+                if options.destripe
+                else sample
+            )
+            noise = estimate_stack_noise(sample, whole=sample.pixels.shape == shape)
+            noise = at_strength(noise, sample, options.strength)
             # Rows and whole images show their noise best in their own spectrum, as signal may
             # look white.
             measure_level = model is None and self.mode in ("rows", "image")
@@ -161,6 +179,7 @@ class Denoiser:
         own = Region(frames, *(slice(run.start, run.stop + reach) for run in inner))
         stack = stack.crop(own.within(Region.whole(stack.pixels.shape)))
         require_moderate(magnitude(stack), least=0)
+        stack, _ = self._cleaned(stack)
         transform = np.asarray if self.options.top_k else self._stabilised
         return summarise(stack, self.windows(stack.pixels.shape), transform)
 
@@ -180,43 +199,106 @@ class Denoiser:
 
     def __call__(self, chunk: GridChunk, stack: Stack) -> tuple[Stack, ChunkFigures | None]:
         require_moderate(largest := magnitude(stack), least=0)
-        pixels, kept = (stack.pixels.copy(), None) if self.is_idle else self._denoise(chunk, stack)
+        if (
+            self.dtype.kind != "f"
+            and stack.pixels.dtype.kind == "f"
+            and not np.isfinite(stack.pixels).all()
+        ):
+            raise InputError(f"{self.dtype} cannot hold the NaN or infinities; give a float dtype")
+        pixels, kept, dithered = self._denoise(chunk, first_channel(stack) if self.gray else stack)
+        if self.gray:  # any colour that the sample missed, such as a label, stays as it is
+            coloured = (stack.pixels != stack.pixels[..., :1]).any(axis=-1, keepdims=True)
+            pixels = np.where(coloured, stack.pixels, pixels)
         noisy = stack.crop(chunk.inner)
         denoised = noisy.with_pixels(pixels[chunk.inner])
         result = denoised.astype(self.dtype)
-        if self.white is not None and (largest <= self.white or self.dtype != pixels.dtype):
+        if self.white is not None and (largest <= self.white or self.dtype != stack.pixels.dtype):
             result = result.clipped(self.white)
         if not self.measures:
             return result, None
+        valid = True if noisy.missing is None else ~noisy.missing
+        shift = np.subtract(result.pixels, noisy.pixels, dtype=float, where=valid, out=None).sum(
+            where=valid
+        )
         moments = map(value_moments, (noisy, denoised)) if not self.needs_fit else (None, None)
-        return result, ChunkFigures(kept, Errors.of(noisy, result, None), *moments)
+        return result, ChunkFigures(
+            kept, Errors.of(noisy, result, None), float(shift), dithered, *moments
+        )
 
-    def _denoise(self, chunk: GridChunk, given: Stack) -> tuple[Array, Kept | None]:
-        options, stack = self.options, first_channel(given) if self.gray else given
+    def _cleaned(self, stack: Stack) -> tuple[Stack, tuple[Array, ...] | None]:
+        """The stack that the PCA is to see, and the places of spikes that it must get back."""
+        options, spared = self.options, None
+        if options.despike:
+            stack, _ = without_spikes(stack, self.noise if self.noise.sigma else None)
+        if not options.top_k:
+            stack = with_fills_as_gaps(stack)
+            if self.mode == "spectral" and not options.despike:  # each would take a component
+                stack, spared = without_spikes(stack, None)
+        return without_stripes(_as_floats(stack)) if options.destripe else stack, spared
+
+    def _denoise(self, chunk: GridChunk, given: Stack) -> tuple[Array, Kept | None, float]:
+        """The pixels, what the PCA kept, and the share of the values that were dithered."""
+        options, corner = self.options, tuple(run.start for run in chunk.padded)
+        stack, spared = self._cleaned(given)
+        if self.is_idle:
+            return stack.pixels.copy(), None, 0.0
+        noise = (self.filter and self.filter.stabiliser) or self.noise
         # The sample may have missed values beyond the bounds that it took for the noise's.
-        noise = replace(self.noise, clip=clip_within(self.noise.clip, stack.filled))
-        corner = chunk.padded.rows.start, chunk.padded.columns.start
-        tuning, kept = Tuning(options.effort, options.strength, corner), None
+        noise = replace(noise, clip=clip_within(noise.clip, given.filled))
+        is_curved = grows(noise) and not (options.top_k or options.model)
+        dithers = (
+            self.dtype.kind in "iu"
+            and not options.top_k
+            and (is_curved or noise.sigma**2 < FEW_COUNTS)
+        )
+        if is_curved or dithers or self.dtype != given.pixels.dtype:
+            stack = _as_floats(stack)
+        tuning = Tuning(options.effort, options.strength, Placement(corner, self.shape[:3]))
+        pixels, kept = self._filtered(stack, noise, tuning)
+        if options.top_k:
+            return pixels, kept, 0.0
+        unchanged = either(find_noiseless(given.filled, noise), stack.missing)
+        if is_curved:
+            noisy = stack.filled if unchanged is None else np.where(unchanged, pixels, stack.filled)
+            restore_means(pixels, noisy, noise, MEAN_CELLS[self.mode != "adaptive"])
+        dithered = dither_few_counts(pixels, noise, corner) if dithers else 0.0
+        for places in (unchanged, spared):
+            if places is not None:
+                pixels[places] = given.pixels[places]
+        return pixels, kept, dithered
+
+    def _filtered(
+        self, stack: Stack, noise: NoiseModel, tuning: Tuning
+    ) -> tuple[Array, Kept | None]:
+        options, chosen = self.options, self.filter
         if self.mode == "adaptive":
-            pixels, kept = denoise_adaptive(stack.filled, self.colour, noise, tuning)
-        elif self.filter is None:
+            return denoise_adaptive(stack.filled, stack.missing, self.colour, noise, tuning)
+        windows = self.windows(stack.pixels.shape)
+        if chosen is None:
             assert options.model is not None
-            windows = self.windows(stack.pixels.shape)
             pixels, k = shrink_by_model(stack, windows, options.model, noise, options.strength)
-            kept = Kept(k, options.model.k)
-        elif self.mode == "spectral" and not options.top_k:
-            pixels = denoise_cube(stack, self.filter.fit, self.filter.gains, noise, tuning)
-        else:
-            own = self.filter.stabiliser and replace(self.filter.stabiliser, clip=noise.clip)
-            pixels = self.filter._replace(stabiliser=own).apply(
-                stack, self.windows(stack.pixels.shape)
-            )
-        if not (options.top_k or options.model):
-            keep_noiseless(pixels, stack.filled, (self.filter and self.filter.stabiliser) or noise)
-        if self.gray:  # any colour that the sample missed, such as a label, stays as it is
-            coloured = (given.pixels != stack.pixels).any(axis=-1, keepdims=True)
-            pixels = np.where(coloured, given.pixels, pixels).astype(pixels.dtype, copy=False)
-        return pixels, kept
+            return pixels, Kept(k, options.model.k)
+        if self.mode == "spectral" and not options.top_k:
+            return denoise_cube(stack, chosen.fit, chosen.gains, noise, tuning), None
+        return chosen._replace(stabiliser=chosen.stabiliser and noise).apply(stack, windows), None
+
+
+def _as_floats(stack: Stack) -> Stack:
+    return stack.astype(np.result_type(stack.pixels.dtype, np.float32))
+
+
+def blank_result(source: Source, options: DenoiseOptions) -> Source:
+    """A source like the result, to ask whether a format can hold that."""
+    if options.dtype is None:
+        return source
+    dtype, nodata = np.dtype(options.dtype), source.spec.nodata
+    if (
+        nodata is not None
+        and dtype.kind != "f"
+        and to_dtype(np.nan_to_num([nodata]), dtype) != nodata
+    ):
+        raise InputError(f"{dtype} cannot hold the nodata value {nodata:g}; give another dtype")
+    return Source.blank(replace(source.spec, dtype=dtype), source.metadata)
 
 
 class Denoised(NamedTuple):
@@ -237,7 +319,7 @@ def denoise_source(
     if options.add_noise is not None:
         noisy = with_noise(given, options.add_noise, options.seed, scratch)
     grid, plan = plan.grid(), plan.settled(sample(noisy))
-    sink = Sink(given, scratch)
+    sink = Sink(given, scratch, dtype=plan.dtype)
     if plan.needs_fit and not plan.is_idle:
         streamed = plan.new_fit()
         for summary in map_chunks(plan.summarise, grid, noisy, share=FITTING_SHARE):
@@ -259,7 +341,7 @@ def denoise_lazily(source: Source, options: DenoiseOptions) -> Any:
         summaries = graph.map_chunks(Denoiser.summarise, plan)
         add = partial(graph.call, StreamedFit.plus)
         plan = graph.call(_fitted, plan, reduce(add, summaries, graph.call(Denoiser.new_fit, plan)))
-    return graph.run(plan)
+    return graph.run(plan, start.dtype)
 
 
 def _fitted(plan: Denoiser, streamed: StreamedFit) -> Denoiser:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from imgpca.arrays import Array, Floats
+from imgpca.denoising.checks import check_result
 from imgpca.denoising.nonlocal_pca.matching import distance_penalties, find_group
 from imgpca.denoising.nonlocal_pca.passes import stack_planes
 from imgpca.denoising.nonlocal_pca.schedules import Kept
@@ -18,7 +19,7 @@ from imgpca.errors import OptionError
 from imgpca.image.source import Source, require_same_shape
 from imgpca.image.spec import Region
 from imgpca.job_options import DenoiseOptions
-from imgpca.models.fitting import APPROXIMATE, describe
+from imgpca.models.fitting import describe
 from imgpca.noise.model import NoiseModel
 from imgpca.pca.moments import Moments
 from imgpca.pipeline.metrics import Errors, compare_sources, peak_of
@@ -56,12 +57,14 @@ class DenoiseReport:
         The input's count of numbers over that of mean, basis and scores, for one PCA.
     removed_rms : float
         The RMS difference between `noisy` and `image`.
+    mean_shift : float
+        The mean of `image` minus that of `noisy`, over the valid values.
     peak : float
         The value that PSNR and SSIM are relative to.
     psnr, ssim, rmse, input_psnr : float or None
         Against the reference, if there is one. The last is that of `noisy`.
     notes : tuple of str
-        Sentences worth knowing.
+        What a check of the result found, each with an option to try.
     """
 
     image: Any = field(repr=False)
@@ -81,6 +84,7 @@ class DenoiseReport:
     rmse: float | None = None
     input_psnr: float | None = None
     notes: tuple[str, ...] = ()
+    mean_shift: float = 0.0
 
 
 def denoise_and_report(
@@ -96,15 +100,18 @@ def denoise_and_report(
     peak = peak_of(clean or source, options.peak)
     with portion(share_left() * (1 - MEASURING_SHARE if clean else 1)):
         done = denoise_source(source, options, scratch, measures=True)
+    removed = Errors.merged(one.removed for one in done.figures)
+    shift = sum(one.shift for one in done.figures) / max(removed.values, 1)
     report = DenoiseReport(
         image=done.result.array,
         noisy=done.noisy.array,
         mode=done.plan.mode,
         noise=done.plan.noise,
         sigma=done.plan.noise.sigma,
-        removed_rms=math.sqrt(Errors.merged(one.removed for one in done.figures).mse),
+        removed_rms=math.sqrt(removed.mse),
+        mean_shift=shift,
         peak=peak,
-        notes=(APPROXIMATE,) if done.plan.approximate else (),
+        notes=tuple(check_result(done, math.sqrt(removed.mse), shift)),
         **_component_fields(done),
     )
     if clean is None:

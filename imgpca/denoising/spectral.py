@@ -7,8 +7,8 @@ from imgpca.denoising.adaptive import Tuning, denoise_frames
 from imgpca.image.stack import Stack
 from imgpca.image.windows import Block, Piece, Windows
 from imgpca.models.fitting import completed
-from imgpca.noise.anscombe import restore, stabilise
 from imgpca.noise.model import NoiseModel
+from imgpca.noise.stabilisation import FARTHEST, restore, stabilise
 from imgpca.pca.decomposition import Decomposition
 from imgpca.runtime.progress import portion
 from imgpca.runtime.threads import ordered_map
@@ -28,13 +28,13 @@ def denoise_cube(
         spectra = stabilise(windows.gather(pixels, block), noise)
         spectra = completed(spectra, stack.missing, windows, block, fit)
         scores[:, block.samples] = basis @ (spectra - fit.mean).T
-    for index, image in enumerate(scores.reshape(k, *pixels.shape[:3], 1)):
+    for index, image in enumerate(scores.reshape(k, 1, *pixels.shape[:3])):
         # A weak component is partly fitted to the noise, and so holds more than its share.
         sigma = max(np.sqrt(fit.variances[index] * (1 - gains[index])), tuning.strength)
         with portion(1 / k):
-            image[:], _ = denoise_frames(
-                image, NoiseModel.white(sigma), tuning._replace(strength=1)
-            )
+            planes = (image / sigma).clip(-FARTHEST, FARTHEST).astype(np.float32)
+            denoised, _ = denoise_frames(planes, NoiseModel.white(1), tuning._replace(strength=1))
+            image -= (planes - denoised) * sigma
 
     def rebuild(block: Block) -> Piece:
         return windows.scatter(restore(scores[:, block.samples].T @ basis + fit.mean, noise), block)

@@ -7,8 +7,8 @@ from imgpca.image.stack import Stack
 from imgpca.image.windows import Block, Piece, Windows
 from imgpca.models.fitting import completed
 from imgpca.models.model import Model
-from imgpca.noise.anscombe import restore, stabilise
-from imgpca.noise.model import UNCLIPPED, NoiseModel
+from imgpca.noise.model import UNCLIPPED, NoiseModel, grows, variance_at
+from imgpca.noise.stabilisation import restore, stabilise
 from imgpca.pca.rank import shrinkage_gains
 from imgpca.runtime.threads import ordered_map
 
@@ -48,7 +48,7 @@ def shrink_by_model(
         return windows.scatter(fit.mean + kept * samples + scores @ basis, block)
 
     pieces = ordered_map(denoise_block, windows.blocks())
-    if noise.clip == UNCLIPPED or any(noise.gains):
+    if noise.clip == UNCLIPPED or grows(noise):
         return windows.assemble(pieces, stack.pixels.dtype), int(strong.sum())
     unclipped = restore(stabilise(windows.assemble(pieces, np.float64), noise), noise)
     return to_dtype(unclipped, stack.pixels.dtype), int(strong.sum())
@@ -68,6 +68,4 @@ def capped_by_model(noise: NoiseModel, stack: Stack, model: Model) -> NoiseModel
 
 def _noise_variances(mean: Floats, channels: int, noise: NoiseModel) -> Floats:
     """The noise in each value of a sample that is as bright as the model's mean."""
-    gains, variances = (np.resize(part, channels) for part in (noise.gains, noise.variances))
-    by_channel: Floats = np.maximum(mean.reshape(-1, channels) * gains + variances, 0)
-    return by_channel.ravel()
+    return variance_at(noise, mean.reshape(-1, channels)).ravel()

@@ -53,7 +53,16 @@ class Source:
         nodata = picture.nodata if options.nodata is None else float(options.nodata)
         colour = picture.colour and channels - alpha == 3
         masked = getattr(array, "masked", False) or hasattr(getattr(array, "_meta", array), "mask")
-        spec = Spec(axes, shape, dtype, alpha, nodata, colour, masked)
+        spec = Spec(
+            axes,
+            shape,
+            dtype,
+            alpha,
+            nodata,
+            colour,
+            masked,
+            assumed_alpha=alpha and stated is None,
+        )
         return cls(array, spec, picture.metadata, options.max_pixels)
 
     @classmethod

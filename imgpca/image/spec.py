@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -58,6 +58,7 @@ class Spec:
     colour: bool = False
     masked: bool = False
     sorted_frames: bool = False
+    assumed_alpha: bool = field(default=False, compare=False)  # from the count of channels
 
     @cached_property
     def frame_axes(self) -> str:

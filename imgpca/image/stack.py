@@ -76,7 +76,7 @@ class Stack:
         """This stack rounded and clipped to another type."""
         if dtype == self.pixels.dtype:
             return self
-        alpha = None if self.alpha is None else self.alpha.astype(dtype)
+        alpha = None if self.alpha is None else to_dtype(self.alpha, dtype)
         return replace(self.with_pixels(to_dtype(self.pixels, dtype)), alpha=alpha)
 
     def clipped(self, white: int | None) -> "Stack":

@@ -3,12 +3,13 @@
 import numpy as np
 
 from imgpca.arrays import Array, Floats, Mask
-from imgpca.noise.anscombe import stabilise
 from imgpca.noise.block_spectra import cut_small_blocks, transform_blocks
 from imgpca.noise.clipping import find_clip
 from imgpca.noise.estimation import estimate_model
-from imgpca.noise.level import block_energies, white_variance
-from imgpca.noise.model import FREQUENCIES, UNCLIPPED, NoiseModel
+from imgpca.noise.features import quantum
+from imgpca.noise.level_function import block_energies, white_variance
+from imgpca.noise.model import FREQUENCIES, UNCLIPPED, NoiseModel, grows
+from imgpca.noise.stabilisation import stabilise
 from imgpca.pca.moments import Moments
 
 MAX_MODELLED_BANDS = 16  # more bands predict each other, and their noise is taken as uncorrelated
@@ -27,7 +28,9 @@ def estimate_bands(pixels: Array, missing: Mask | None) -> NoiseModel:
     predictable = count >= MIN_PREDICTED_BANDS and len(spectra) >= 2 * count
     if count <= MAX_MODELLED_BANDS:
         parts = [np.s_[..., index : index + 1] for index in range(count)]
-        models = [estimate_model(pixels[p], None if missing is None else missing[p]) for p in parts]
+        models = [
+            estimate_model(pixels[p], None if missing is None else missing[p], False) for p in parts
+        ]
     else:
         flattest, overall = _fine_variances(pixels, missing)
         if predictable and (growing := _poisson_gaussian_models(spectra, overall)):
@@ -37,17 +40,22 @@ def estimate_bands(pixels: Array, missing: Mask | None) -> NoiseModel:
         left = _residual_variances(stabilise(spectra, _joined(models, UNCLIPPED)))
         shares = np.sqrt(np.clip(left, 0, 1))
         models = [model.scaled(share) for model, share in zip(models, shares, strict=True)]
-    return _joined(models, find_clip(pixels))
+    are_counts = any(0 < one.sigma <= 2 * quantum(pixels) and not grows(one) for one in models)
+    return _joined(models, UNCLIPPED if are_counts else find_clip(pixels))
 
 
 def _joined(models: list[NoiseModel], clip: tuple[float, float]) -> NoiseModel:
     spectra = tuple((model.spectrum or FLAT)[0] for model in models)
+    quadratics = tuple((model.quadratics or (0.0,))[0] for model in models)
+    ranges = [model.local for model in models if model.local]
     return NoiseModel(
         sigma=float(np.sqrt(np.mean([model.sigma**2 for model in models]))),
         gains=tuple(model.gains[0] for model in models),
         variances=tuple(model.variances[0] for model in models),
         clip=clip,
         spectrum=spectra if any(model.spectrum for model in models) else None,
+        quadratics=quadratics if any(quadratics) else (),
+        local=(min(r[0] for r in ranges), max(r[1] for r in ranges), 1.0) if ranges else None,
     )
 
 
@@ -70,10 +78,14 @@ def _sample_spectra(pixels: Array, missing: Mask | None) -> Array:
     total, bands = pixels[..., 0].size, pixels.shape[3]
     places = np.unravel_index(np.arange(0, total, total // SAMPLED_PIXELS | 1), pixels.shape[:3])
     spectra: Array = pixels[places]
+    # A border repeats one spectrum, and shows no noise.
+    wanted = (spectra != pixels[places[0], places[1], places[2] - 1]).any(axis=1)
+    wanted |= wanted.sum() < 2 * bands
     if missing is not None:
         gaps = missing[places].sum(axis=1)
-        spectra = spectra[gaps <= np.median(gaps[gaps < bands] if (gaps < bands).any() else 0)]
-    return spectra
+        wanted &= gaps <= np.median(gaps[gaps < bands] if (gaps < bands).any() else 0)
+    chosen: Array = spectra[wanted]
+    return chosen
 
 
 def _residual_variances(spectra: Array) -> Floats:

@@ -1,116 +1,208 @@
-"""Estimate a noise model from the noisy pixels alone."""
+"""Estimate a noise model from the noisy pixels alone.
 
+The flattest blocks show how the noise grows with the signal. In pixels that are stabilised for
+that, the network then finds the noise's spectrum, and its level in each block.
+"""
+
+import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from imgpca.arrays import Array, Floats, Mask
-from imgpca.noise import spectrum
-from imgpca.noise.block_spectra import Blocks, cut_blocks, cut_small_blocks, transform_blocks
+from imgpca.noise.block_spectra import Blocks, cut_small_blocks, transform_blocks
 from imgpca.noise.clipping import find_clip
-from imgpca.noise.level import MIN_BLOCKS, Curve, block_energies, fit_curve, white_variance
-from imgpca.noise.model import FREQUENCIES, UNCLIPPED, NoiseModel, opponent_rotation
+from imgpca.noise.features import SIDE, quantum
+from imgpca.noise.level_function import (
+    NOISE_ONLY,
+    Curve,
+    LevelFit,
+    block_energies,
+    fit_level,
+    white_variance,
+)
+from imgpca.noise.level_map import RING_SIZES, Measurement, measure, spread_over_gaps
+from imgpca.noise.model import UNCLIPPED, NoiseModel, grows, variance_at
+from imgpca.noise.stabilisation import StabilisedPlanes
 
-SMALL_BLOCKS, LARGE_BLOCKS = 8_000, 2_500
+SMALL_BLOCKS = 6_000
+MIN_LIVE_BLOCKS = 8  # with enough photons, or the level function stands alone
+ROUNDING_NOISE = 0.35  # in steps between values; rounding alone gives 0.29
+ALIKE_VARIANCES = 1.4
+MOSAIC_RATIO = 1.25  # of the differences to the next pixel over those to the next but one
+EVEN_SPREAD = 0.06  # of the log of the level, under which one level does as well
+LEVEL_QUANTILES = (0.002, 0.998)
+CLEAR_OF_BOUND = 1.5  # sigmas
 
 
-def estimate_model(pixels: Array, missing: Mask | None) -> NoiseModel:
-    """One model for all frames of NYXC pixels, gray or colour, whose gaps are filled."""
+def estimate_model(pixels: Array, missing: Mask | None, whole: bool = True) -> NoiseModel:
+    """One model for NYXC pixels of gray or colour, whose gaps are filled.
+
+    Unless they are the `whole` input, uneven levels are left to be measured in each chunk.
+    """
+    if is_mosaic(pixels):
+        model = _estimate(
+            _phases(pixels), None if missing is None else _phases(missing), whole, True
+        )
+        return replace(model, spectrum=None, frame_levels=None, local=None)
+    return _estimate(pixels, missing, whole, False)
+
+
+def is_mosaic(pixels: Array) -> bool:
+    """Whether gray pixels resemble their next neighbours but one, as under a Bayer filter."""
+    if pixels.shape[3] > 1 or min(pixels.shape[1:3]) < SIDE:
+        return False
+    for frames in (pixels[..., 0], pixels[..., 0].swapaxes(1, 2)):
+        lines = frames[:: len(frames) // 16 | 1, :: frames.shape[1] // 32 | 1].astype(float)
+        near, far = (np.sqrt(np.abs(lines[..., n:] - lines[..., :-n])).mean() ** 2 for n in (1, 2))
+        if near > (MOSAIC_RATIO + 4 / math.sqrt(lines.size)) * far:
+            return True
+    return False
+
+
+def _phases(pixels: Array) -> Array:
+    height, width = (side // 2 * 2 for side in pixels.shape[1:3])
+    return np.concatenate([pixels[:, y:height:2, x:width:2] for y, x in np.ndindex(2, 2)])
+
+
+def fit_levels(pixels: Array, missing: Mask | None) -> tuple[Blocks | None, list[LevelFit | None]]:
+    """Small blocks from all over the pixels, and each channel's level function."""
     values = cut_small_blocks(pixels, missing, SMALL_BLOCKS)
     if not values.size:
+        return None, []
+    blocks = transform_blocks(values, clip := find_clip(pixels))
+    return blocks, [fit_level(blocks, channel, clip) for channel in range(len(values))]
+
+
+def _estimate(pixels: Array, missing: Mask | None, whole: bool, white: bool) -> NoiseModel:
+    blocks, fitted = fit_levels(pixels, missing)
+    if blocks is None or not (known := [fit for fit in fitted if fit]):
         return NoiseModel.white(0)
-    clip = find_clip(pixels)
-    small = transform_blocks(values, clip)
-    fitted = [fit_curve(small, channel, clip) for channel in range(len(values))]
-    if not any(fitted):
+    fits, step = [fit or known[0] for fit in fitted], quantum(pixels)
+    model, *others = _candidates(fits, find_clip(pixels), step)
+    if min(pixels.shape[1:3]) < SIDE:
+        return _with_sigma(_for_thin_frames(model, blocks), blocks)
+
+    def measured(model: NoiseModel) -> tuple[NoiseModel, Measurement]:
+        return model, measure(pixels, StabilisedPlanes(pixels, model), model, missing)
+
+    model, measurement = measured(model)
+    if grows(model) and measurement.live.sum() < min(MIN_LIVE_BLOCKS, measurement.live.size):
+        return _with_sigma(model, blocks)
+    if others and not _is_even(measurement):
+        model, measurement = min((model, measurement), measured(others[0]), key=_spread)
+    if not measurement.live.any():
         return NoiseModel.white(0)
-    curves = _shared_curves(fitted)
-
-    coefficients, _ = _normalised(small, curves)
-    measured = [white_variance(block_energies(c, small)) for c in coefficients]
-    variances, coarseness = np.transpose(measured)
-    levels = _shared_levels(np.sqrt(variances))
-    spectra = _correlated_spectra(pixels, missing, curves, levels)
-    if spectra is None:
-        spectra = np.repeat(levels[:, None], len(FREQUENCIES), axis=1)
-
-    # Graphics: parts are perfectly smooth, and the flattest of the rest looks like no noise.
-    graphic = small.blank.all(axis=0).mean() > 0.02 and coarseness[0] > 2
-    if not spectra.any() or (graphic and np.ptp(spectra[0]) == 0):
-        return NoiseModel.white(0)
-    return _assemble(curves, spectra, small.means)
+    model = _with_sigma(_refined(model, measurement, whole, white), blocks)
+    return model if model.sigma > ROUNDING_NOISE * step else NoiseModel.white(0)
 
 
-def _correlated_spectra(
-    pixels: Array, missing: Mask | None, curves: list[Curve], white_levels: Floats
-) -> Floats | None:
-    """Each channel's noise spectrum; None if too few large blocks show noise."""
-    if min(pixels.shape[1:3]) < spectrum.MIN_FRAME_SIDE or not white_levels.all():
-        return None
-    values = cut_blocks(pixels, missing, spectrum.SIDE, LARGE_BLOCKS)
-    blocks = transform_blocks(values, curves[0].clip)
-    coefficients, brightness = _normalised(blocks, curves)
-    noisy_blocks = (blocks.repeated < 0.2).any(axis=0).sum()
-    if min(noisy_blocks, len(brightness)) < max(spectrum.MIN_BLOCKS, values.shape[1] / 10):
-        return None
-    channels = [
-        spectrum.measure_rings(channel, brightness, blocks, chroma=index > 0)
-        for index, channel in enumerate(coefficients)
-    ]
-    return spectrum.noise_spectra(channels, white_levels)
+def _candidates(fits: list[LevelFit], clip: tuple[float, float], step: float) -> list[NoiseModel]:
+    """The models to stabilise by: the level function if it grows, and then white noise."""
+    variances = [fit.variance for fit in fits]
+    is_white = all(np.median(fit.points.textures) < NOISE_ONLY for fit in fits)
+    if max(variances) < ALIKE_VARIANCES * min(variances) or not is_white:
+        variances = [float(np.mean(variances))] * len(fits)  # which keeps luma and chroma apart
+    sigma, colour = math.sqrt(np.mean(variances)), len(fits) == 3
+    certain = clip if _is_clipping_certain(fits, clip, sigma, step) else UNCLIPPED
+    plain = NoiseModel(sigma, (0.0,) * len(fits), tuple(variances), certain, colour=colour)
+    if not (any if is_white else all)(fit.curve for fit in fits):
+        return [plain]
+    curves = [fit.curve or Curve(0.0, 0.0, fit.variance) for fit in fits]
+    quadratics, gains, constants = zip(*curves, strict=True)
+    speckle = quadratics if any(quadratics) else ()
+    return [NoiseModel(sigma, gains, constants, clip, colour=colour, quadratics=speckle), plain]
 
 
-def _shared_curves(fitted: list[Curve | None]) -> list[Curve]:
-    """A curve for each channel. Nearly equal ones are shared, to keep luma and chroma apart."""
-    known = [curve for curve in fitted if curve]
-    variances = [curve.variance for curve in known]
-    if not any(curve.gain for curve in known) and max(variances) < 1.4 * min(variances):
-        return [replace(known[0], variance=float(np.mean(variances)))] * len(fitted)
-    return [curve or known[0] for curve in fitted]
-
-
-def _shared_levels(levels: Floats) -> Floats:
-    """Sigmas for luma and chroma. If all are close, chroma's, which texture disturbs less."""
-    if len(levels) == 1:
-        return levels
-    chroma = np.sqrt(np.mean(levels[1:] ** 2))
-    if levels.max() < 1.3 * levels.min():
-        return np.full(3, chroma)
-    return levels.clip(min=levels.max() / 10)
-
-
-def _normalised(blocks: Blocks, curves: list[Curve]) -> tuple[Floats, Floats]:
-    """The usable blocks' DCT over the noise's sigma, as luma and chroma, and their brightness."""
-    variances = np.array([curve(means) for curve, means in zip(curves, blocks.means, strict=True)])
-    usable = ~blocks.blank.all(axis=0) & (blocks.clipped.min(axis=0) < 0.9)
-    # Clipped noise and single photons are far from Gaussian, so do without them if possible.
-    gains = np.array([[curve.gain] for curve in curves])
-    ordinary = usable & ((blocks.clipped < 0.1) & (variances > gains**2)).all(axis=0)
-    if ordinary.sum() >= max(usable.sum() // 8, MIN_BLOCKS):
-        usable = ordinary
-    coefficients = blocks.coefficients.compress(usable, axis=1)
-    coefficients /= np.sqrt(variances[:, usable, None])
-    if len(curves) == 3:
-        rotation = opponent_rotation([c.gain for c in curves], [c.variance for c in curves])
-        coefficients = (rotation @ coefficients.reshape(3, -1)).reshape(coefficients.shape)
-    return coefficients, blocks.means[:, usable].mean(axis=0)
-
-
-def _assemble(curves: list[Curve], spectra: Floats, means: Floats) -> NoiseModel:
-    """The model, with the spectra's mean power moved into its gains and variances."""
-    axis = (np.arange(32) + 0.5) / 64
-    radii = np.hypot(axis[:, None], axis)
-    power = float(np.mean([np.interp(radii, FREQUENCIES, row) ** 2 for row in spectra]))
-    relative = tuple(tuple(row) for row in (spectra / np.sqrt(power)).tolist())
-    unclipped = [replace(curve, clip=UNCLIPPED) for curve in curves]
-    mean_variance = np.mean([curve(mean) for curve, mean in zip(unclipped, means, strict=True)])
-    model = NoiseModel(
-        sigma=float(np.sqrt(power * mean_variance)),
-        gains=tuple(float(power * curve.gain) for curve in curves),
-        variances=tuple(float(power * curve.variance) for curve in curves),
-        clip=curves[0].clip,
-        spectrum=relative if np.ptp(spectra) else None,
-        colour=len(curves) == 3,
+def _is_clipping_certain(
+    fits: list[LevelFit], clip: tuple[float, float], sigma: float, step: float
+) -> bool:
+    """Zeros may be true counts, unless the same noise shows well above them, in many steps."""
+    brightest = max(fit.points.means.max() for fit in fits)
+    return sigma > 2 * step and (
+        brightest - clip[0] > CLEAR_OF_BOUND * sigma or math.isfinite(clip[1])
     )
-    # A camera clips before it smooths, so unclipping its output would add a bias.
-    return replace(model, clip=UNCLIPPED) if model.correlated else model
+
+
+def _for_thin_frames(model: NoiseModel, blocks: Blocks) -> NoiseModel:
+    """Frames with no room for the network's blocks get white noise, as the flattest show it."""
+    if grows(model) or model.clip != UNCLIPPED:
+        return model
+    live = ~blocks.blank.all(axis=0)
+    found = [
+        white_variance(block_energies(c[live], blocks)) for c in blocks.coefficients if live.any()
+    ]
+    variance, coarseness = np.mean(found or [(0, 0)], axis=0)
+    is_drawing = live.mean() < 0.98 and coarseness > 2
+    return NoiseModel.white(0) if is_drawing else model.scaled(math.sqrt(variance) / model.sigma)
+
+
+def _shape_of_spectrum(measurement: Measurement) -> Floats:
+    """The energy in each channel and ring, with a mean of 1. Noisier frames count for more."""
+    reading, live = measurement
+    levels = (np.exp(reading.levels) * live[..., None]).sum(axis=(1, 2))
+    energies = (np.exp(reading.spectra) * levels[..., None]).sum(axis=0, dtype=float)
+    shape: Floats = energies / (energies @ RING_SIZES / RING_SIZES.sum()).mean()
+    return shape.clip(1e-6)
+
+
+def _odds(measurement: Measurement, by_frame: Array) -> float:
+    return float(np.average(by_frame, weights=measurement.live.sum(axis=(1, 2)) + 1e-9))
+
+
+def _spread(candidate: tuple[NoiseModel, Measurement]) -> float:
+    """The deviation of the log level. That of a level function counts less, as it is finer."""
+    model, measurement = candidate
+    if not measurement.live.any():
+        return math.inf
+    energies = measurement.energies(_shape_of_spectrum(measurement))[measurement.live]
+    return float(np.log(energies.mean(axis=-1)).std()) / (3 if grows(model) else 2)
+
+
+def _is_even(measurement: Measurement) -> bool:
+    return _odds(measurement, measurement.reading.even) > 0
+
+
+def _refined(model: NoiseModel, measurement: Measurement, whole: bool, white: bool) -> NoiseModel:
+    """The model with the level, the spectrum and the map that were measured."""
+    spectrum, live = _shape_of_spectrum(measurement), measurement.live
+    white = white or _odds(measurement, measurement.reading.white) > 0
+    energies = measurement.energies(np.ones_like(spectrum) if white else spectrum)
+    energies = energies.mean(axis=-1, keepdims=True) if white else energies
+    power = float(np.median(energies[live]) if grows(model) else energies[live].mean())
+    model, energies = model.scaled(math.sqrt(power)), energies / power
+    if not white:  # a camera clips before it smooths, so unclipping its output would add a bias
+        model = replace(model, spectrum=_as_tuples(np.sqrt(spectrum)), clip=UNCLIPPED)
+    lowest, highest = np.sqrt(np.quantile(energies[live], LEVEL_QUANTILES)).tolist()
+    local = replace(model, local=(lowest, highest, 1.0))
+
+    counts = live.sum(axis=(1, 2))
+    by_frame = ((energies.mean(axis=-1) * live).sum(axis=(1, 2)) + 1e-9) / (counts + 1e-9)
+    chance = EVEN_SPREAD + 0.25 / math.sqrt(np.median(counts[counts > 0]))
+    frames_differ = np.log(by_frame[counts > 0]).std() / 2 > chance
+    within = energies / by_frame[:, None, None, None]
+    is_even = _is_even(measurement) or np.log(within[live]).std() / 2 < EVEN_SPREAD
+    if is_even and not frames_differ:
+        return model
+    if not (whole and white) or (grows(model) and not is_even):
+        return local
+    if frames_differ:
+        model = replace(model, frame_levels=_as_tuples(np.sqrt(by_frame)))
+    if is_even:
+        return model
+    within = spread_over_gaps(within, live)[counts > 0, ..., 0]
+    if np.log(within / within.mean(axis=0)).std() / 2 > 2 * EVEN_SPREAD:
+        return local
+    return replace(model, level_map=_as_tuples(np.sqrt(within.mean(axis=0))))
+
+
+def _as_tuples(values: Array) -> Any:
+    return tuple(map(_as_tuples, values)) if values.ndim > 1 else tuple(values.tolist())
+
+
+def _with_sigma(model: NoiseModel, blocks: Blocks) -> NoiseModel:
+    means = blocks.means[:, (blocks.repeated < 1).any(axis=0)].T
+    return (
+        replace(model, sigma=math.sqrt(variance_at(model, means).mean())) if model.sigma else model
+    )

@@ -1,14 +1,18 @@
 """The noise model."""
 
+import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
-from imgpca.arrays import Floats
+from imgpca.arrays import Array, Floats
+from imgpca.errors import FormatError
+from imgpca.locations import FileLike, as_location, read_bytes, writing
 
+FILE_KEY, FILE_VERSION = "imgpca_noise_model", 1
 UNCLIPPED = (-math.inf, math.inf)
 
 # Cycles per pixel: zero, then the middles of the rings in which the spectrum is measured.
@@ -18,9 +22,12 @@ FREQUENCIES = (0.0, 0.06, 0.10, 0.155, 0.23, 0.33, 0.43, 0.56)
 OPPONENT: Floats = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])
 
 
-def opponent_rotation(gains: Sequence[float], variances: Sequence[float]) -> Floats:
-    """The rotation from stabilised RGB to luma and chroma under which gray has no chroma."""
-    powers = np.array(gains if any(gains) else variances)
+def opponent_rotation(*terms: Sequence[float] | Floats) -> Floats:
+    """The rotation from stabilised RGB to luma and chroma under which gray has no chroma.
+
+    `terms` are those of the variance, from the highest power down.
+    """
+    powers = np.array(next(filter(any, terms), (1, 1, 1)))
     if powers.min() <= 0 or not np.ptp(powers):
         return OPPONENT
     axes, triangle = np.linalg.qr((OPPONENT * np.sqrt(powers.min() / powers)).T)
@@ -30,18 +37,30 @@ def opponent_rotation(gains: Sequence[float], variances: Sequence[float]) -> Flo
 
 @dataclass(frozen=True)
 class NoiseModel:
-    """Noise whose variance at a true value x in channel c is `gains[c] * x + variances[c]`.
+    """Noise with the variance `quadratics * x**2 + gains * x + variances` at a true value x.
 
-    A model of one channel applies to any number of channels.
+    Each of the three has an entry for each channel. A model of one channel applies to any number.
 
     Attributes
     ----------
-    sigma : the RMS of the noise over the image that it was estimated from, in that image's units.
-    gains, variances : as above. White noise has gains of zero.
-    clip : the values at which the noisy pixels were clipped, or infinities.
-    spectrum : the noise's amplitude at each of `FREQUENCIES`, relative to white noise of the same
+    sigma : float
+        The RMS of the noise over the image that it was estimated from, in that image's units.
+    gains, variances, quadratics : tuple of float
+        As above. White noise has gains of zero, and only speckle has quadratics.
+    clip : (float, float)
+        The values at which the noisy pixels were clipped, or infinities.
+    spectrum : tuple or None
+        The noise's amplitude at each of `FREQUENCIES`, relative to white noise of the same
         variance; None if it is white. For colour the rows are luma and two chromas.
-    colour : whether the model is of red, green and blue.
+    colour : bool
+        Whether the model is of red, green and blue.
+    level_map : tuple or None
+        Rows of factors on the standard deviation, which are stretched over each frame.
+    frame_levels : tuple or None
+        A further factor for each frame. For another number of frames, they are measured anew.
+    local : (float, float, float) or None
+        For noise whose level follows the content, as a camera's does, and is measured in each
+        image: the least and the largest level to accept, and a factor on what is measured.
     """
 
     sigma: float
@@ -50,6 +69,10 @@ class NoiseModel:
     clip: tuple[float, float] = UNCLIPPED
     spectrum: tuple[tuple[float, ...], ...] | None = None
     colour: bool = False
+    quadratics: tuple[float, ...] = ()
+    level_map: tuple[tuple[float, ...], ...] | None = field(default=None, repr=False)
+    frame_levels: tuple[float, ...] | None = field(default=None, repr=False)
+    local: tuple[float, float, float] | None = None
 
     @classmethod
     def white(cls, sigma: float, clip: tuple[float, float] = UNCLIPPED) -> Self:
@@ -58,9 +81,10 @@ class NoiseModel:
 
     @property
     def kind(self) -> str:
-        """One of: none, white, poisson-gaussian, correlated, correlated poisson-gaussian."""
-        if any(self.gains):
-            return "correlated poisson-gaussian" if self.correlated else "poisson-gaussian"
+        """One of none, white, poisson-gaussian and speckle, or correlated with or without them."""
+        if grows(self):
+            law = "speckle" if any(self.quadratics) else "poisson-gaussian"
+            return f"correlated {law}" if self.correlated else law
         return "correlated" if self.correlated else "white" if self.sigma else "none"
 
     @property
@@ -70,21 +94,110 @@ class NoiseModel:
 
     def scaled(self, factor: float) -> Self:
         """The same kind of noise with `factor` times the standard deviation."""
-        return replace(
-            self,
-            sigma=float(self.sigma * factor),
-            gains=tuple(float(gain * factor**2) for gain in self.gains),
-            variances=tuple(float(variance * factor**2) for variance in self.variances),
-        )
+        terms: dict[str, Any] = {
+            name: tuple(float(term * factor**2) for term in getattr(self, name)) for name in _TERMS
+        }
+        local = self.local and (*self.local[:2], float(self.local[2] * factor))
+        return replace(self, sigma=float(self.sigma * factor), local=local, **terms)
+
+    def save(self, path: FileLike) -> None:
+        """Write a JSON file to a path or a buffer, for `load` and for the flag `--noise`."""
+        clip = [bound if math.isfinite(bound) else None for bound in self.clip]
+        content = {FILE_KEY: FILE_VERSION, **asdict(self), "clip": clip}
+        with writing(path) as file:
+            file.write(json.dumps(content, allow_nan=False, default=float).encode())
+
+    @classmethod
+    def load(cls, path: FileLike) -> Self:
+        """The model that `save` wrote. Raises `FormatError` for any other file."""
+        try:
+            content = json.loads(read_bytes(as_location(path)))
+            if content.pop(FILE_KEY) != FILE_VERSION:
+                raise FormatError("the noise model is of a newer version; upgrade imgpca")
+            bounds = zip(content.pop("clip", UNCLIPPED), UNCLIPPED, strict=True)
+            content["clip"] = [side if bound is None else bound for bound, side in bounds]
+            colour = bool(content.pop("colour", False))
+            model = cls(colour=colour, **{name: _numbers(one) for name, one in content.items()})
+            if fault := fault_of(model):
+                raise ValueError(fault)
+        except FormatError:
+            raise
+        except (
+            ValueError,
+            TypeError,
+            LookupError,
+            AttributeError,
+            ArithmeticError,
+            RecursionError,
+        ) as error:
+            raise FormatError(
+                f"the file is no noise model ({type(error).__name__}: {error}); write one with "
+                "NoiseModel.save"
+            ) from error
+        return model
+
+
+_TERMS = ("quadratics", "gains", "variances")
+
+
+def _numbers(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(map(_numbers, value))
+    return None if value is None else float(value)
+
+
+def fault_of(model: NoiseModel) -> str | None:
+    """What makes a model impossible, if anything does."""
+    channels, spectra = (
+        len(model.gains),
+        {(len(model.gains), len(FREQUENCIES)), (1, len(FREQUENCIES))},
+    )
+    # For each field: whether its shape is right, and the least value that it may have.
+    rules: dict[str, tuple[Any, float]] = {
+        "sigma": (lambda shape: shape == (), 0),
+        "gains": (lambda shape: len(shape) == 1 and channels > 0, 0),
+        "variances": (lambda shape: shape == (channels,), -math.inf),
+        "quadratics": (lambda shape: shape in ((0,), (channels,)), 0),
+        "spectrum": (spectra.__contains__, 1e-9),
+        "level_map": (lambda shape: len(shape) == 2 and all(shape), 1e-9),
+        "frame_levels": (lambda shape: len(shape) == 1 and all(shape), 1e-9),
+        "local": (lambda shape: shape == (3,), 0),
+    }
+    for name, (fits, least) in rules.items():
+        if (value := getattr(model, name)) is not None or name in ("sigma", *_TERMS):
+            array = np.array(value, float)
+            if not (fits(array.shape) and np.isfinite(array).all() and (array >= least).all()):
+                return f"{name} has an impossible shape or value"
+    return None if model.clip[0] < model.clip[1] else "clip is no range"
+
+
+def grows(model: NoiseModel) -> bool:
+    """Whether the noise grows with the signal."""
+    return any(model.gains) or any(model.quadratics)
+
+
+def is_uneven(model: NoiseModel) -> bool:
+    return bool(model.level_map or model.frame_levels or model.local)
+
+
+def terms_of(model: NoiseModel, channels: int) -> tuple[Floats, ...]:
+    """The quadratics, gains and variances, with an entry for each channel."""
+    return tuple(np.resize(np.array(getattr(model, name), float), channels) for name in _TERMS)
+
+
+def variance_at(model: NoiseModel, values: Array) -> Floats:
+    """For true values whose last axis is the channel, before any clipping or levels."""
+    quadratics, gains, variances = terms_of(model, values.shape[-1])
+    variance: Floats = np.maximum((quadratics * values + gains) * values + variances, 0)
+    return variance
 
 
 def band_model(model: NoiseModel, index: int) -> NoiseModel:
     """The model of one band."""
     if len(model.gains) == 1:
         return model
-    one = slice(index, index + 1)
-    spectrum = model.spectrum and model.spectrum[one]
-    return replace(model, gains=model.gains[one], variances=model.variances[one], spectrum=spectrum)
+    own = {name: getattr(model, name) for name in (*_TERMS, "spectrum")}
+    return replace(model, **{n: v[index : index + 1] or v for n, v in own.items() if v})
 
 
 def amplitudes(model: NoiseModel, frequencies: Floats) -> Floats:

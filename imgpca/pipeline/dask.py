@@ -47,7 +47,7 @@ class Graph:
             for chunk, block in zip(self._chunks, self._padded.to_delayed().ravel(), strict=True)
         ]
 
-    def run(self, plan: Any) -> Any:
+    def run(self, plan: Any, dtype: np.dtype[Any]) -> Any:
         """The lazy result, in the axes and the chunks of the source."""
         places = dict(zip(np.ndindex(self._cores.numblocks), self._chunks, strict=True))
         spec, threads = self._spec, self._threads
@@ -56,7 +56,7 @@ class Graph:
             with thread_budget(threads):
                 return plan(places[block_id], Stack.of(block, spec))[0].to_block()
 
-        like = {"chunks": self._cores.chunks, "meta": meta_from_array(self._cores)}
+        like = {"chunks": self._cores.chunks, "meta": meta_from_array(self._cores, dtype=dtype)}
         result: Any = spec.unfold(self._padded.map_blocks(apply, plan, **like))
         return result.rechunk(self._array.chunks)
 

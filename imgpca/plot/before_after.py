@@ -7,9 +7,11 @@ from numpy.typing import ArrayLike
 
 from imgpca.image.source import require_same_shape
 from imgpca.io.sources import ImageLike, as_source
+from imgpca.noise.model import NoiseModel
 from imgpca.options import ImageOptions
 from imgpca.pipeline.run import excerpt
 from imgpca.plot.display import busiest_crop, overview, to_screen, value_range, view
+from imgpca.plot.noise import draw_noise
 from imgpca.plot.scree import MARK, draw_scree
 
 PANEL_INCHES = 4
@@ -27,6 +29,7 @@ def before_after(
     rival: tuple[str, ImageLike] | None = None,
     variances: ArrayLike | None = None,
     k: float | None = None,
+    noise: NoiseModel | None = None,
     axes: str | None = None,
 ) -> Figure:
     """Draw both images on one scale, and their difference, each above a zoomed crop.
@@ -47,6 +50,8 @@ def before_after(
         Adds the scree curve.
     k : float, optional
         Marked on that curve.
+    noise : NoiseModel, optional
+        Adds this model against the noise that the flattest blocks of `before` show.
     axes : str, optional
         As in `denoise`.
 
@@ -70,7 +75,7 @@ def before_after(
     reach = float(np.quantile(finite, 0.995) or finite.max() or 1) if finite.size else 1
 
     heights = [min(max(part.shape[0] / part.shape[1], 0.3), 1.5) for part in (wholes[0], crops[0])]
-    panels = len(stacks) + 1 + (variances is not None)
+    panels = len(stacks) + 1 + (variances is not None or noise is not None)
     figure = Figure(
         (PANEL_INCHES * panels, PANEL_INCHES * sum(heights) + 1.1), layout="constrained"
     )
@@ -94,6 +99,8 @@ def before_after(
             panel.imshow(screen, extent=(0, old.pixels.shape[2], old.pixels.shape[1], 0))
             size = columns.stop - columns.start, rows.stop - rows.start
             panel.add_patch(Rectangle((columns.start, rows.start), *size, fill=False, color=MARK))
+    if noise is not None:
+        draw_noise(figure.add_subplot(grid[: 2 if variances is None else 1, -1]), old, noise)
     if variances is not None:
-        draw_scree(figure.add_subplot(grid[:, -1]), variances, k)
+        draw_scree(figure.add_subplot(grid[0 if noise is None else 1 :, -1]), variances, k)
     return figure

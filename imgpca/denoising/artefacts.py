@@ -1,0 +1,208 @@
+"""What is neither scene nor noise: fill values, constant areas, spikes and stripes."""
+
+import numpy as np
+
+from imgpca.arrays import Array, Floats, Mask, either
+from imgpca.image.stack import Stack
+from imgpca.noise.estimation import is_mosaic
+from imgpca.noise.features import quantum
+from imgpca.noise.model import NoiseModel, terms_of, variance_at
+from imgpca.pipeline.metrics import strips
+
+SAMPLED_VALUES = 2**14
+MIN_DISTINCT_VALUES = 16  # of the data beside a fill value; fewer may be counts or labels
+FILL_DISTANCE = 3  # times the range of the data
+SMALL_AREA_SIDE, LARGE_AREA_SIDE = 5, 24
+IMPOSSIBLE_PHOTONS = -3.5  # counted from where the variance reaches zero
+SPIKE_SIGMAS, GROSS_SPIKE_SIGMAS = 5.0, 12.0
+SPIKE_BANDS = 3  # a cosmic ray lights fewer on each side, and an object more
+MAD_TO_SIGMA = 1.4826
+STRIPE_LIMIT = 4  # deviations; a larger step between two columns is an edge
+
+
+def with_fills_as_gaps(stack: Stack) -> Stack:
+    """The stack with a mask on repeated values that lie far from all others, such as -9999."""
+    stride = stack.pixels.size // SAMPLED_VALUES | 1
+    picks = stack.pixels.flat[::stride]
+    picks = picks if stack.missing is None else picks[~stack.missing.flat[::stride]]
+    values, counts = np.unique(picks, return_counts=True)
+    if len(values) < MIN_DISTINCT_VALUES:
+        return stack
+    ends = values[[0, 1, -2, -1]].astype(float)
+    far = np.diff(ends)[::2] / FILL_DISTANCE > ends[2] - ends[1]
+    fills = values[[0, -1]][far & (counts[[0, -1]] > 1)]
+    if not fills.size:
+        return stack
+    return Stack(
+        stack.pixels, colour=stack.colour, mask=either(stack.missing, np.isin(stack.pixels, fills))
+    )
+
+
+def find_noiseless(pixels: Array, noise: NoiseModel) -> Mask | None:
+    """The values that cannot hold this noise: constant areas, and those under the dark level.
+
+    They are borders, labels, detector gaps and saturated areas, which filtering would shift.
+    """
+    _, gains, variances = terms_of(noise, pixels.shape[3])
+    step, picks = quantum(pixels), pixels[:, :: SMALL_AREA_SIDE**2 // 2]
+    rows = pixels[:, ::SMALL_AREA_SIDE]
+    may_be_constant = (rows[:, :, 1:] == rows[:, :, :-1]).any(axis=(0, 1, 2))
+    may_be_constant |= (picks[:, 1:] == picks[:, :-1]).any(axis=(0, 1, 2))
+    found = None
+    for channel, (gain, variance) in enumerate(zip(gains, variances, strict=True)):
+        band, kept = pixels[..., channel], None
+        if may_be_constant[channel]:
+            kept = _constant_areas(band, LARGE_AREA_SIDE)
+            if (
+                not noise.correlated
+                and (small := _constant_areas(band, SMALL_AREA_SIDE)) is not None
+            ):
+                # Faint noise and rare photons leave small areas constant by chance.
+                values = np.repeat(band[small, None], len(gains), axis=1)
+                small[small] = variance_at(noise, values)[:, channel] > 2 * max(step, gain) ** 2
+                kept = either(kept, small)
+        if gain:
+            kept = either(kept, band < IMPOSSIBLE_PHOTONS * gain - variance / gain)
+        if kept is not None and kept.any():
+            found = np.zeros(pixels.shape, bool) if found is None else found
+            found[..., channel] = kept
+    return found
+
+
+def _constant_areas(band: Array, side: int) -> Mask | None:
+    """The pixels of NYX frames in a constant square of this side, or in a line of as many."""
+    across, down = band[:, :, 1:] == band[:, :, :-1], band[:, 1:] == band[:, :-1]
+    height, width = band.shape[1:]
+    rows, columns, found = min(side, height), min(side, width), None
+    if rows * columns >= SMALL_AREA_SIDE**2 and min(rows, columns) > 1:
+        corners = _all_of(_all_of(across, 2, columns - 1), 1, rows)
+        corners = corners & _all_of(down, 1, rows - 1)[:, :, : corners.shape[2]]
+        found = _any_of(_any_of(corners, 1, rows), 2, columns) if corners.any() else None
+    for axis, equal in ((1, down), (2, across)):
+        if band.shape[axis] >= side**2 and (starts := _all_of(equal, axis, side**2 - 1)).any():
+            found = either(found, _any_of(starts, axis, side**2))
+    return found
+
+
+def _all_of(mask: Mask, axis: int, length: int) -> Mask:
+    """Whether a run of this length starts at each place, found by doubling."""
+    mask, covered = mask.swapaxes(0, axis), 1
+    while covered < length:
+        shift = min(covered, length - covered)
+        mask, covered = mask[shift:] & mask[:-shift], covered + shift
+    return mask.swapaxes(0, axis)
+
+
+def _any_of(starts: Mask, axis: int, length: int) -> Mask:
+    """The places that runs of this length cover."""
+    margins = [(length - 1,) * 2 if own == axis else (0, 0) for own in range(starts.ndim)]
+    return ~_all_of(~np.pad(starts, margins), axis, length)
+
+
+def find_spikes(
+    pixels: Array, noise: NoiseModel | None, gross: bool
+) -> tuple[tuple[Array, ...], Floats]:
+    """The NYXC indices of hot and dead pixels and cosmic rays, and what to put in their place.
+
+    A spike stands out of its 5x5 neighbours, and is sharper than anything that a lens draws.
+    """
+    _, height, width, channels = pixels.shape
+    limit, pitch = GROSS_SPIKE_SIGMAS if gross else SPIKE_SIGMAS, 1 + is_mosaic(pixels)
+    if min(height, width) < 3 * pitch:
+        return (np.zeros(0, int),) * 4, np.zeros(0)
+    lines = pixels[:: len(pixels) // 8 | 1, :: height // 16 | 1].astype(float)
+    steps = np.abs(lines[:, :, pitch:] - lines[:, :, :-pitch]).reshape(-1, channels)
+    least = np.maximum(np.median(steps, axis=0) * MAD_TO_SIGMA / 2, quantum(pixels) / 2)
+    if noise:  # the differences are those of detail too
+        least = np.minimum(least, noise.sigma)
+    offsets = pitch * (np.indices((5, 5)).reshape(2, -1) - 2)
+    is_near = np.abs(offsets).max(axis=0) <= pitch
+    places, medians = [], []
+    for frames, rows in strips(pixels.shape):
+        part = pixels[frames, rows].astype(float)
+        jumps = np.abs(part[:, :, pitch:] - part[:, :, :-pitch]) > limit * least
+        suspects = np.zeros(part.shape, bool)
+        suspects[:, :, pitch:] = jumps
+        suspects[:, :, :-pitch] |= jumps
+        n, y, x, c = np.argwhere(suspects).T + np.array([[frames.start], [rows.start], [0], [0]])
+        ys, xs = (
+            _mirrored(y[:, None] + offsets[0], height),
+            _mirrored(x[:, None] + offsets[1], width),
+        )
+        around = pixels[n[:, None], ys, xs, c[:, None]].astype(float)
+        low, median, high = np.sort(around, axis=1)[:, [6, 12, 18]].T
+        excess = around[:, 12] - median
+        sigma = np.maximum((high - low) / 1.349, least[c])
+        if noise:
+            quadratic, gain, variance = (term[c] for term in terms_of(noise, channels))
+            expected = ((quadratic * median + gain) * median + variance).clip(0) + gain**2
+            sigma = np.maximum(np.sqrt(expected) * (1 + 2 * np.sqrt(quadratic)), sigma * 0.7)
+        is_spike = np.abs(excess) > limit * sigma
+        is_spike &= np.abs(around[:, 12] - np.median(around[:, is_near], axis=1)) > 0.7 * np.abs(
+            excess
+        )
+        if channels > 2 * SPIKE_BANDS:
+            for shift in (-SPIKE_BANDS, SPIKE_BANDS):
+                other = pixels[n[:, None], ys, xs, _mirrored(c + shift, channels)[:, None]]
+                is_spike &= np.abs(other[:, 12] - np.median(other, axis=1)) < np.abs(excess) / 2
+        places.append(np.array([n, y, x, c])[:, is_spike])
+        medians.append(median[is_spike])
+    return tuple(np.hstack(places)), np.concatenate(medians)
+
+
+def _mirrored(places: Array, length: int) -> Array:
+    inside: Array = length - 1 - np.abs(length - 1 - np.abs(places))
+    return inside
+
+
+def without_spikes(stack: Stack, noise: NoiseModel | None) -> tuple[Stack, tuple[Array, ...]]:
+    """The stack with medians in place of its spikes, and where those were.
+
+    Without a model of the noise, only gross ones are found.
+    """
+    places, medians = find_spikes(stack.filled, noise, gross=noise is None)
+    if not medians.size:
+        return stack, places
+    pixels = stack.pixels.copy()
+    pixels[places] = medians
+    return stack.with_pixels(pixels), places
+
+
+def find_stripes(pixels: Array, axis: int) -> Floats:
+    """The offsets of NYXC pixels' rows (axis 1) or columns (axis 2), in a shape to subtract.
+
+    The median step between neighbours is that of their offsets, plus an error from the scene.
+    Independent offsets make successive steps anticorrelated, which tells the two variances apart
+    for a Wiener filter.
+    """
+    from scipy.fft import dct, idct
+
+    length, along = pixels.shape[axis], 3 - axis
+    if min(pixels.shape[1:3]) < 16:
+        return np.zeros((1, 1, 1, 1))
+    steps = np.median(np.diff(pixels, axis=axis), axis=along, keepdims=True).astype(float)
+    steps = np.moveaxis(steps - np.median(steps, axis=axis, keepdims=True), axis, -1)
+    limit = STRIPE_LIMIT * MAD_TO_SIGMA * np.median(np.abs(steps), axis=-1, keepdims=True)
+    # One bad line makes a large step and takes it back; an edge does not.
+    padded = np.pad(steps, [(0, 0)] * 3 + [(1, 1)])
+    returns = np.minimum(*(np.abs(steps + other) for other in (padded[..., 2:], padded[..., :-2])))
+    steps = np.where(returns < np.abs(steps) / 2, steps, steps.clip(-limit, limit))
+    variance = (-steps[..., 1:] * steps[..., :-1]).mean(axis=-1, keepdims=True).clip(0)
+    error = (steps**2).mean(axis=-1, keepdims=True) - 2 * variance
+    # The scene's share is too small to measure beside strong stripes, but never nil.
+    error = np.maximum(error, variance * 4 / length**0.5) + 1e-300
+    power = variance * 4 * np.sin(np.arange(length) * np.pi / (2 * length)) ** 2
+    profile = np.cumsum(np.insert(steps, 0, 0, axis=-1), axis=-1)
+    offsets: Floats = np.moveaxis(idct(dct(profile) * power / (power + error)), -1, axis)
+    return offsets
+
+
+def without_stripes(stack: Stack) -> Stack:
+    """For a stack of floats."""
+    pixels = stack.filled.copy()
+    pitch = 1 + is_mosaic(pixels)
+    for y, x in np.ndindex(pitch, pitch):
+        part = pixels[:, y::pitch, x::pitch]
+        for axis in (2, 1):
+            part -= find_stripes(part, axis)
+    return stack.with_pixels(pixels)

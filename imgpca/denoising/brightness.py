@@ -1,0 +1,39 @@
+"""Keep each region's brightness, which a curved transform and rounding would both shift."""
+
+import numpy as np
+
+from imgpca.arrays import Array
+from imgpca.noise.level_map import smoothed
+from imgpca.noise.model import NoiseModel, terms_of, variance_at
+
+FEW_COUNTS = 32  # above them, half a count is a small share, and the noise left over dithers
+# The steps of the R2 sequence (Roberts, 2018), whose thresholds are even in any small window.
+THRESHOLD_STEPS = 0.5698402909980532, 0.7548776662466927
+
+
+def restore_means(result: Array, noisy: Array, noise: NoiseModel, cell: int) -> None:
+    """Give back to NYXC floats the local mean of what was removed, by each pixel's share of noise."""
+    shares = np.sqrt(variance_at(noise, result)).astype(result.dtype) / np.float32(noise.sigma)
+    shares, removed = (
+        np.moveaxis(one, -1, 0) for one in (shares + np.float32(0.02), noisy - result)
+    )
+    result += np.moveaxis(shares * (smoothed(removed, cell) / smoothed(shares, cell)), 0, -1)
+    np.clip(result, *noise.clip, out=result)
+
+
+def dither_few_counts(result: Array, noise: NoiseModel, corner: tuple[int, ...]) -> float:
+    """Round the faint values of NYXC floats so that their mean stays. Returns their share.
+
+    The thresholds depend on the place alone, so chunks agree.
+    """
+    _, gains, variances = terms_of(noise, result.shape[3])
+    dark = np.divide(-variances, gains, out=np.zeros_like(gains), where=gains > 0).clip(0)
+    frames, rows, columns, channels = places = np.nonzero(np.abs(result - dark) < FEW_COUNTS)
+    values = result[places]
+    is_faint = gains[channels] * values + variances[channels] < FEW_COUNTS
+    thresholds = (rows + corner[1]) * THRESHOLD_STEPS[0] + (columns + corner[2]) * THRESHOLD_STEPS[
+        1
+    ]
+    thresholds = (thresholds + (frames + corner[0]) * 0.5**0.5) % 1
+    result[places] = np.where(is_faint, np.floor(values + thresholds.clip(1e-4, 1 - 1e-4)), values)
+    return float(is_faint.sum() / result.size)

@@ -1,0 +1,99 @@
+"""The network that tells noise from detail. It sees statistics of blocks and touches no pixel.
+
+`python -m tools.train_noise` trains its weights, by running `forward` on PyTorch's tensors.
+"""
+
+from collections.abc import Mapping
+from functools import cache
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imgpca.arrays import Array, Mask
+from imgpca.noise.features import LOG_SCALE, RINGS, block_features
+
+WEIGHTS_FILE = "network.npz"
+ENERGIES = 3 * RINGS
+TRAINED_BLOCKS = 200  # in a frame, at about the most
+BATCH_PIXELS = 2**20
+
+
+class NoiseReading(NamedTuple):
+    """For each frame. A block's log noise energy in a ring is `spectra` plus `levels`."""
+
+    spectra: Array  # frame, channel, ring
+    levels: Array  # frame, row, column, channel
+    white: Array  # the log odds that the noise is white, and alike in all channels
+    even: Array  # the log odds that it has one level all over the frame
+    live: Mask  # frame, row, column
+
+
+def read_noise(planes: Array, step: float, gaps: Mask | None = None) -> NoiseReading:
+    """The noise in (channel, frame, y, x) planes of at least a block each."""
+    channels, frames = planes.shape[:2]
+    batch, parts = max(1, BATCH_PIXELS // planes[0, 0].size), []
+    for start in range(0, frames, batch):
+        own = slice(start, start + batch)
+        values, live, units = block_features(
+            planes[:, own], step, None if gaps is None else gaps[own]
+        )
+        spectra, levels, odds = forward(_weights(), values, live.astype(np.float32))
+        spectra = spectra[:, :channels] + units[:, None, None]
+        parts.append((spectra, levels[..., :channels], *odds.T, live))
+    return NoiseReading(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+@cache
+def _weights() -> dict[str, Array]:
+    with files("imgpca.noise").joinpath(WEIGHTS_FILE).open("rb") as file, np.load(file) as stored:
+        return {name: values.astype(np.float32) for name, values in stored.items()}
+
+
+def forward(weights: Mapping[str, Any], features: Any, live: Any, xp: Any = np) -> tuple[Any, ...]:
+    """The spectra, levels and odds for features with the axes frame, row, column and feature."""
+
+    def linear(name: str, *inputs: Any) -> Any:
+        values = xp.concatenate(inputs, axis=-1) if inputs[1:] else inputs[0]
+        rows = values.reshape(-1, values.shape[-1]) @ weights[name] + weights[f"{name}_bias"]
+        return rows.reshape(*values.shape[:-1], -1)
+
+    def layer(name: str, *inputs: Any) -> Any:
+        return linear(name, *inputs).clip(min=0)
+
+    def nearby(values: Any) -> Any:
+        """The mean over 3x3 blocks."""
+        for _ in range(2):
+            padded = xp.concatenate([values[:, :1], values, values[:, -1:]], axis=1)
+            values = (padded[:, :-2] + values + padded[:, 2:]).swapaxes(1, 2)
+        return values / 9
+
+    def pooled(name: str, hidden: Any, measured: Any) -> Any:
+        """Means over the frame, each of the blocks that one head attends to."""
+        scores = linear(f"{name}_attention", hidden) + 30 * live[..., None]
+        scores = scores.reshape(len(hidden), -1, scores.shape[-1]).swapaxes(1, 2)
+        shares = xp.exp(scores - xp.amax(scores, axis=2, keepdims=True))
+        shares = shares / shares.sum(axis=2, keepdims=True)
+        values = xp.concatenate([measured, linear(f"{name}_values", hidden)], axis=-1)
+        return (shares @ values.reshape(len(hidden), -1, values.shape[-1])).reshape(len(hidden), -1)
+
+    energies = features[..., :ENERGIES]
+    blocks = layer("block_2", layer("block_1", features))
+    blocks = blocks + layer("block_3", blocks, nearby(blocks))
+    first = pooled("first", blocks, energies)
+    evidence = (live.sum(axis=(1, 2))[:, None] / TRAINED_BLOCKS).clip(max=1) ** 0.5
+    context = layer("context_2", layer("context_1", first, evidence))
+    guess = first[:, :ENERGIES] + linear("guess", context)
+
+    # Each block is seen again, now beside what the whole frame suggests.
+    excess = energies - guess[:, None, None]
+    local = (linear("local_1", blocks, excess) + linear("advice", context)[:, None, None]).clip(
+        min=0
+    )
+    local = local + layer("local_2", local, nearby(local))
+    second = pooled("second", local, excess)
+    context = context + layer("context_4", layer("context_3", context, second))
+    spectra = guess + linear("spectrum", context, second)
+    local = local + linear("verdict", context)[:, None, None]
+    levels = linear("level", layer("local_3", local, nearby(local)))
+    return LOG_SCALE * spectra.reshape(-1, 3, RINGS), LOG_SCALE * levels, linear("odds", context)

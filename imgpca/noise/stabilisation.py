@@ -1,0 +1,129 @@
+"""Variance stabilisation: to units in which the noise has variance 1, and back without bias."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.special import digamma
+
+from imgpca.arrays import Array, Floats
+from imgpca.noise.clipping import unclip
+from imgpca.noise.model import UNCLIPPED, NoiseModel, grows, opponent_rotation, terms_of
+from imgpca.runtime.threads import ordered_map
+
+DARKEST = 2 * math.sqrt(3 / 8)  # the transform of no photons
+FARTHEST = 1e5  # in sigmas from the median; float32 would resolve no noise beyond it
+RUN_PIXELS = 2**16  # restored by one thread at a time
+
+
+def stabilise(pixels: Array, model: NoiseModel) -> Floats:
+    """Each channel over its sigma, or its generalised Anscombe transform, or a logarithm."""
+    scales = _scales(model, pixels.shape[-1])
+    stable: Floats = pixels / scales
+    for index, quadratic, gain, variance in _growing_channels(model, len(scales)):
+        if quadratic:  # the integral of 1 / sigma, which ends in a line where sigma would vanish
+            vertex, width = _speckle_shape(quadratic, gain, variance, scales[index])
+            stable[..., index] = np.arcsinh((stable[..., index] - vertex) / width) / quadratic**0.5
+        else:
+            photons = stable[..., index] + variance / gain**2
+            stable[..., index] = 2 * np.sqrt(np.maximum(photons + 3 / 8, 0))
+    return stable
+
+
+def restore(stable: Floats, model: NoiseModel) -> Floats:
+    """The unbiased inverse of `stabilise`: the true values that give these stabilised means."""
+    scales = _scales(model, stable.shape[-1])
+    pixels: Floats = stable * scales
+    growing = list(_growing_channels(model, len(scales)))
+    for index, quadratic, gain, variance in growing:
+        if quadratic:
+            vertex, width = _speckle_shape(quadratic, gain, variance, scales[index])
+            looks = 1 / quadratic  # the mean of a logarithm lies under the logarithm of the mean
+            width *= math.exp(math.log(looks) - digamma(max(looks, 0.1)))
+            values = (vertex + width * np.sinh(stable[..., index] * quadratic**0.5)) * scales[index]
+        else:
+            values = gain * _expected_photons(stable[..., index]) - variance / gain
+        pixels[..., index] = np.clip(values, *model.clip)
+    if model.clip != UNCLIPPED:
+        for index in {*range(len(scales))} - {one[0] for one in growing}:
+            pixels[..., index] = unclip(pixels[..., index], scales[index], model.clip)
+    return pixels
+
+
+def _growing_channels(
+    model: NoiseModel, channels: int
+) -> Iterator[tuple[int, float, float, float]]:
+    for index, (quadratic, gain, variance) in enumerate(
+        zip(*terms_of(model, channels), strict=True)
+    ):
+        if quadratic or gain:
+            yield index, quadratic, gain, variance
+
+
+def _speckle_shape(
+    quadratic: float, gain: float, variance: float, scale: float
+) -> tuple[float, float]:
+    """With these two, in units of `scale`, variance = quadratic * ((x - vertex)² + width²)."""
+    vertex = -gain / (2 * quadratic)
+    least = 1e-6 * scale / quadratic**0.5
+    width = math.sqrt(max(variance / quadratic - vertex**2, least**2))
+    return vertex / scale, width / scale
+
+
+def _expected_photons(means: Floats) -> Floats:
+    """Photon counts, by the closed form of the exact unbiased inverse (Mäkitalo and Foi, 2013).
+
+    The algebraic inverse would make dim areas too dark.
+    """
+    inverse, root = 1 / np.maximum(means, DARKEST), math.sqrt(3 / 2)
+    photons: Floats = inverse**-2 / 4 - 1 / 8
+    return photons + inverse * (root / 4 + inverse * (-11 / 8 + inverse * 5 / 8 * root))
+
+
+def _scales(model: NoiseModel, channels: int) -> Floats:
+    """Divisors: the gain, or sigma, or a small floor for a clean band."""
+    quadratics, gains, variances = terms_of(model, channels)
+    sigmas = np.sqrt(np.maximum(variances, 0))
+    floor = 1e-3 * sigmas[sigmas > 0].min(initial=model.sigma or 1)
+    return np.where(
+        quadratics > 0, model.sigma or 1, np.where(gains > 0, gains, np.maximum(sigmas, floor))
+    )
+
+
+class StabilisedPlanes:
+    """NYXC pixels as float32 CNYX planes in units of their noise; colour as luma and chroma."""
+
+    def __init__(self, pixels: Array, noise: NoiseModel) -> None:
+        self._noise, self._stable = noise, stabilise(pixels, noise)
+        self._rotation = (
+            opponent_rotation(*terms_of(noise, 3)) if pixels.shape[-1] == 3 else np.eye(1)
+        )
+        samples = self._stable.reshape(-1, pixels.shape[-1])
+        centred = samples - _typical(samples)
+        centred = np.clip(centred, -FARTHEST, FARTHEST, out=centred)
+        planes = np.dot(self._rotation, centred.T).astype(np.float32)
+        self.values = planes.reshape(-1, *pixels.shape[:-1])
+        # What was a step between whole numbers; a curve leaves no even one.
+        self.unit = 0.0 if grows(noise) else 1 / float(_scales(noise, pixels.shape[-1]).mean())
+
+    def to_pixels(self, denoised: Array) -> Floats:
+        """Only what was removed passes through float32, so the pixels keep their precision."""
+        removed = (self.values - denoised).reshape(len(denoised), -1).T
+        stable = self._stable.reshape(removed.shape)
+        pixels = np.empty(removed.shape, np.result_type(stable, self._rotation))
+
+        def restore_run(start: int) -> None:
+            run = slice(start, start + RUN_PIXELS)
+            pixels[run] = restore(stable[run] - np.dot(removed[run], self._rotation), self._noise)
+
+        list(ordered_map(restore_run, range(0, len(pixels), RUN_PIXELS)))
+        return pixels.reshape(self._stable.shape)
+
+
+def _typical(samples: Floats) -> Floats:
+    """The median pixel, leaving out constant areas, whose fill value may lie far from the data."""
+    stride = len(samples) // 4096 | 1
+    picks, neighbours = samples[1::stride], samples[:-1:stride]
+    varying = picks[(picks != neighbours).any(axis=1)]
+    typical: Floats = np.median(varying if len(varying) else samples[:1], axis=0)
+    return typical
