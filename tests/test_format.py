@@ -53,7 +53,7 @@ def test_uncompiled_kernels_give_the_same_bits():
 
 def test_the_decoder_does_not_import_the_encoder():
     script = (
-        "import sys, imgpca.codec.blocks.adaptive_decoder, imgpca.codec.top_k.top_k_decoder\n"
+        "import sys, imgpca.codec.blocks.adaptive_decoder, imgpca.codec.top_k_decoder\n"
         "import imgpca.codec.decoder, imgpca.codec.side_chunks\n"
         "print([name for name in sys.modules if name.startswith('imgpca') and 'encoder' in name])"
     )

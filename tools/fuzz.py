@@ -17,14 +17,14 @@ import atheris
 
 if not os.environ.get("NUMBA_DISABLE_JIT"):  # numba cannot compile instrumented code
     import imgpca.codec.basis
-    import imgpca.codec.blocks.tile_decoder
+    import imgpca.codec.blocks.syntax
 
 with atheris.instrument_imports(include=["imgpca"]):
     import imgpca
     import imgpca.codec.blocks.adaptive_decoder
     import imgpca.codec.decoder
     import imgpca.codec.side_chunks
-    import imgpca.codec.top_k.top_k_decoder
+    import imgpca.codec.top_k_decoder
 
 GOLDEN = Path(__file__).parents[1] / "tests" / "golden"
 MODEL = imgpca.Model.load(GOLDEN / "model-1.npz")

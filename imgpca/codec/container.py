@@ -1,10 +1,14 @@
-"""The outside of a file: magic, version, chunks and checksum. It knows nothing of pixels."""
+"""The outside of a file: magic, version, chunks and checksum. It knows nothing of pixels.
+
+Those are held in parts: each is a chunk of one of the coders, and its side chunks.
+"""
 
 import io
 import itertools
 import struct
 import zlib
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import BinaryIO, NamedTuple
 
 from imgpca.errors import FormatError
@@ -15,6 +19,10 @@ CHECKSUM = struct.Struct("<I")
 OVERHEAD = len(MAGIC) + 1 + CHECKSUM.size
 BLOCK_BYTES = 2**20
 HEAD_BYTES = 48  # enough for a tag, a length, and a part's frames, k and model
+TOP_K, MODEL, BLOCKS, PIXELS = b"TOPK", b"MODL", b"BLKS", b"PIXL"
+CODERS = {TOP_K: "top-k", MODEL: "model", BLOCKS: "blocks", PIXELS: "pixels"}
+CORRECTIONS, KEPT, ALPHA, MASK = SIDE_CHUNKS = b"CORR", b"KEPT", b"ALPH", b"mask"
+MODEL_ID_BYTES = 8
 
 
 class Chunk(NamedTuple):
@@ -143,3 +151,37 @@ class Reader:
 
     def float64(self) -> float:
         return float(struct.unpack("<d", self.take(8))[0])
+
+
+@dataclass(frozen=True)
+class Part:
+    coded: Chunk
+    side_chunks: dict[bytes, bytes] = field(default_factory=dict)
+
+    @property
+    def frames(self) -> int:
+        return Reader(self.coded.payload).varint()
+
+    @property
+    def k(self) -> int | None:
+        """The number of components in its one PCA, of windows or of channels."""
+        reader = Reader(self.coded.payload)
+        reader.varint()
+        return None if self.coded.tag == PIXELS else reader.varint()
+
+    @property
+    def model_id(self) -> str | None:
+        if self.coded.tag != MODEL:
+            return None
+        reader = Reader(self.coded.payload)
+        reader.varint(), reader.varint()
+        return reader.take(MODEL_ID_BYTES).hex()
+
+    def chunks(self) -> list[Chunk]:
+        side_chunks = (
+            Chunk(tag, self.side_chunks[tag]) for tag in SIDE_CHUNKS if tag in self.side_chunks
+        )
+        return [self.coded, *side_chunks]
+
+    def with_side_chunks(self, *chunks: Chunk) -> "Part":
+        return Part(self.coded, self.side_chunks | dict(chunks))

@@ -8,9 +8,22 @@ import numpy as np
 
 from imgpca.arrays import Array
 from imgpca.codec import container, header, metadata
-from imgpca.codec.container import Chunk, Entry, Reader, damaged, newer
+from imgpca.codec.container import (
+    ALPHA,
+    BLOCKS,
+    CODERS,
+    MASK,
+    PIXELS,
+    SIDE_CHUNKS,
+    TOP_K,
+    Chunk,
+    Entry,
+    Part,
+    Reader,
+    damaged,
+    newer,
+)
 from imgpca.codec.metadata import Member
-from imgpca.codec.parts import ALPHA, BLOCKS, CODERS, MASK, PIXELS, SIDE_CHUNKS, TOP_K, Part
 from imgpca.errors import FormatError, ImgpcaError, InputError
 from imgpca.image.picture import Metadata
 from imgpca.image.source import FrameArray, Source
@@ -185,10 +198,9 @@ def decode_part(
     model: "Model | None",
 ) -> Stack:
     # The kernels load here, so that a look at the header stays quick.
-    from imgpca.codec import side_chunks
+    from imgpca.codec import side_chunks, top_k_decoder
     from imgpca.codec.blocks import adaptive_decoder
     from imgpca.codec.lossless import exact
-    from imgpca.codec.top_k import top_k_decoder
 
     coders = {
         TOP_K: top_k_decoder.decode,

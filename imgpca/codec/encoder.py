@@ -6,29 +6,37 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpca.arrays import either
+from imgpca.arrays import Array, Mask, either
 from imgpca.codec.blocks.adaptive_encoder import AdaptiveCoder
+from imgpca.codec.container import Part
+from imgpca.codec.decoder import decode_part
 from imgpca.codec.lossless import pixel_encoder
 from imgpca.codec.lossless.pixel_encoder import PixelCoder
 from imgpca.codec.lossless.planes import repeats
-from imgpca.codec.near_lossless import base_step, with_corrections
 from imgpca.codec.original import Original
-from imgpca.codec.parts import Part
 from imgpca.codec.rate import Attempt, meet_error, meet_size
-from imgpca.codec.side_chunks import write_alpha_and_mask, write_kept
-from imgpca.codec.top_k.top_k_encoder import ModelCoder, TopKCoder
+from imgpca.codec.side_chunks import (
+    corrected,
+    count_widths,
+    write_alpha_and_mask,
+    write_corrections,
+    write_kept,
+)
+from imgpca.codec.top_k_encoder import ModelCoder, TopKCoder
 from imgpca.image.spec import MAX_COLOUR_CHANNELS
-from imgpca.image.stack import Stack
+from imgpca.image.stack import Stack, avoid_nodata
 from imgpca.image.windows import Windows
 from imgpca.job_options import CompressOptions
 from imgpca.models.fitting import Spectrum, chosen_k
+from imgpca.models.model import Model
 from imgpca.pca.decomposition import Decomposition
-from imgpca.pipeline.metrics import require_moderate
+from imgpca.pipeline.metrics import distances, require_moderate, strips
 
 PIXEL = pixel_encoder.MODE
 TOP_K_LOSS_DB, TOP_K_TOLERANCE_DB = 0.095, 0.05
 TRIAL_VALUES, GLANCE_VALUES, TINY_VALUES = 2**18, 2**16, 2**12
 MIN_REPEATS, FEW_LEVELS = 0.3, 32
+STEP_IN_WIDTHS, STEP_IN_NOISES = 0.7, 1.5
 
 
 class Encoded(NamedTuple):
@@ -182,3 +190,44 @@ def _textbook_coder(source: Original, brief: Brief) -> TopKCoder:
     windows = Windows.for_mode(mode, source.pixels.shape, options.patch_size)
     k = chosen_k(fit, options) if options.top_k else None
     return TopKCoder(source, mode, windows, fit, k, source.spread)
+
+
+def base_step(source: Original, bound: float, fit: Decomposition) -> float:
+    """Few values then need a correction. But a cube's noise costs less in the corrections."""
+    step = max(STEP_IN_WIDTHS * correction_width(source, bound), 2 * source.resolution)
+    if source.pixels.shape[3] <= MAX_COLOUR_CHANNELS:
+        return step
+    return max(step, STEP_IN_NOISES * math.sqrt(np.median(fit.variances)))
+
+
+def correction_width(source: Original, bound: float) -> float:
+    """For floats it leaves room for the rounding to their type."""
+    if source.resolution:
+        return 2 * math.floor(bound) + 1
+    grain = float(np.finfo(source.pixels.dtype).eps) * max(source.highest, -source.lowest)
+    return 2 * (bound - min(grain, bound / 4))
+
+
+def with_corrections(
+    base: Part, source: Original, bound: float, model: Model | None
+) -> tuple[Part, Mask]:
+    """`base` corrected, and where values are beyond the bound even so."""
+    stack, width = source.stack, correction_width(source, bound)
+    decoded = decode_part(base, stack.pixels.shape, stack.pixels.dtype, None, model).pixels
+    part = base
+    if width:
+        part = base.with_side_chunks(write_corrections(source.pixels, decoded, width))
+    beyond = np.empty(decoded.shape, bool)
+    for strip in strips(decoded.shape):
+        wanted, values = source.pixels[strip], decoded[strip]
+        if width:
+            values = corrected(values, count_widths(wanted, values, width), width)
+        if stack.nodata is not None:
+            avoid_nodata(values, stack.nodata)
+        beyond[strip] = _differ(wanted, values, bound)
+    return part, beyond
+
+
+def _differ(wanted: Array, values: Array, bound: float) -> Mask:
+    beyond: Mask = distances(wanted, values) > bound
+    return beyond if bound else beyond | (np.signbit(wanted) != np.signbit(values))

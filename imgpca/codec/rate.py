@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
-from imgpca.codec.parts import Part
+from imgpca.codec.container import Part
 from imgpca.models.fitting import Spectrum
 
 MAX_TRIALS = 24

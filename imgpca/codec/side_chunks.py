@@ -6,9 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from imgpca.arrays import Array, Mask, to_dtype
-from imgpca.codec.container import Chunk, Reader, damaged, float64
+from imgpca.codec.container import ALPHA, CORRECTIONS, KEPT, MASK, Chunk, Reader, damaged, float64
 from imgpca.codec.lossless.exact import decode_array, decode_tiles, encode_array, encode_tiles
-from imgpca.codec.parts import ALPHA, CORRECTIONS, KEPT, MASK
 from imgpca.codec.tiles import Tile
 from imgpca.image.stack import Stack, avoid_nodata
 

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from imgpca.arrays import Array
-from imgpca.codec.blocks.channel_pca import fit_channels, round_channels, to_planes
+from imgpca.codec.blocks.adaptive_encoder import fit_channels, round_channels, to_planes
 from imgpca.codec.blocks.costs import Kit
 from imgpca.codec.blocks.tile_encoder import EFFORTS, CodedTile, encode_tile
 from imgpca.runtime.kernels import Struct

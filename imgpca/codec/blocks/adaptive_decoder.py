@@ -5,10 +5,13 @@ from numpy.typing import DTypeLike
 
 from imgpca.arrays import Array
 from imgpca.codec.basis import Basis
+from imgpca.codec.blocks.syntax import code_plane
 from imgpca.codec.blocks.tables import TABLE_SET, built_in_tables
-from imgpca.codec.blocks.tile_decoder import decode_tile
+from imgpca.codec.blocks.workspace import BLOCK, new_maps, new_planes, select_plane
 from imgpca.codec.container import Reader, damaged, newer
+from imgpca.codec.range_coder import read_stream
 from imgpca.codec.tiles import Tile, extent, read_tiles
+from imgpca.runtime.kernels import Struct, new_struct
 from imgpca.runtime.progress import counted
 from imgpca.runtime.threads import ordered_map
 
@@ -42,3 +45,18 @@ def to_pixels(planes: Array, basis: Basis, tile: Tile, dtype: DTypeLike) -> Arra
     scores = planes.reshape(frames, basis.k, height * stride).swapaxes(0, 1)
     samples = basis.combine(scores.reshape(basis.k, frames * height * stride), dtype)
     return samples.reshape(frames, height, stride, -1)[:, :, :width]
+
+
+def decode_tile(stream: bytes, shape: tuple[int, ...], tables: Struct) -> tuple[Array, Array]:
+    """The planes and maps of a tile of `shape`: frames, planes in each, height and width."""
+    frames, channels, height, width = shape
+    planes, maps = (new(frames * channels, height, width) for new in (new_planes, new_maps))
+    block, contexts = new_struct(BLOCK), tables.contexts.copy()
+
+    def code(coder: Struct, data: Array) -> None:
+        for plane in range(len(planes)):
+            select_plane(block, plane, shape)
+            code_plane(coder, data, contexts, block, tables, planes, maps, np.zeros(0, np.int32))
+
+    read_stream(code, stream)
+    return planes, maps

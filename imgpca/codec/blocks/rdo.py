@@ -3,8 +3,8 @@
 import numpy as np
 
 from imgpca.arrays import Array
+from imgpca.codec.blocks.block_encoder import DEAD_ZONE, TRELLIS, load_residual, quantise
 from imgpca.codec.blocks.context_model import measure_spectra, predict_context, set_block_features
-from imgpca.codec.blocks.residual import load_residual
 from imgpca.codec.blocks.search import REF_SHIFT
 from imgpca.codec.blocks.syntax import (
     CTU_UNITS,
@@ -30,7 +30,6 @@ from imgpca.codec.blocks.tables import (
     SPLIT_ROWS,
 )
 from imgpca.codec.blocks.transform import reconstruct
-from imgpca.codec.blocks.trellis import DEAD_ZONE, TRELLIS, quantise
 from imgpca.codec.blocks.workspace import NONE, UNIT_BITS, unit_position
 from imgpca.codec.range_coder import half_octave
 from imgpca.runtime.kernels import Struct, lean_kernel, spliced, subroutine

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from imgpca.arrays import Array
+from imgpca.codec.blocks.block_encoder import load_residual
 from imgpca.codec.blocks.costs import LAMBDA, Kit, matrices_of
-from imgpca.codec.blocks.residual import load_residual
 from imgpca.codec.blocks.tables import BOUNDARY, CLASS_BITS, LEVELS, LOW, SCORES
 from imgpca.codec.blocks.workspace import NONE, UNIT_BITS
 from imgpca.runtime.kernels import Struct, lean_kernel, subroutine

@@ -6,13 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from imgpca.arrays import Array
-from imgpca.codec.container import Chunk, float64, sized, varint
+from imgpca.codec.basis import LARGEST_VALUE, RoundedPCA, round_pca, singular_values
+from imgpca.codec.container import MODEL, TOP_K, Chunk, Part, float64, sized, varint
 from imgpca.codec.lossless.planes import encode_planes
 from imgpca.codec.original import Original
-from imgpca.codec.parts import MODEL, TOP_K, Part
-from imgpca.codec.quantising import LARGEST_VALUE, RoundedPCA, round_pca, singular_values
 from imgpca.codec.rate import Attempt, Guess
-from imgpca.codec.top_k.top_k_decoder import Factors, basis_of, model_planes, score_planes
+from imgpca.codec.top_k_decoder import Factors, basis_of, model_planes, score_planes
 from imgpca.image.windows import Block, Windows
 from imgpca.job_options import CompressOptions
 from imgpca.models.fitting import completed, describe, rebuild
