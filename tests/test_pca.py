@@ -7,9 +7,8 @@ from sklearn.decomposition import PCA as ReferencePCA
 
 import imgpca
 from imgpca import PCA
-from imgpca.pca.decomposition import decompose_samples
+from imgpca.pca.decomposition import choose_solver, decompose_samples
 from imgpca.pca.rank import find_noise_floor, shrinkage_gains
-from imgpca.pca.solvers import choose_solver
 
 SOLVERS = ["auto", "covariance", "svd", "gram", "randomized"]
 

@@ -27,7 +27,7 @@ from imgpca.models.fitting import APPROXIMATE
 from imgpca.models.model import Model
 from imgpca.noise.model import NoiseModel
 from imgpca.options import ImageOptions
-from imgpca.pca.chunked import is_chunked
+from imgpca.pca.samples import is_chunked
 from imgpca.pipeline.run import sample
 from imgpca.runtime.threads import thread_budget
 

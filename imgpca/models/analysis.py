@@ -16,12 +16,12 @@ from imgpca.image.stack import Stack
 from imgpca.models.dataset import DataSet, Place, Sampling, Seen, fit_data_set
 from imgpca.pca.decomposition import Decomposition
 from imgpca.pca.estimator import PCA, fitted_pca
-from imgpca.pca.outliers import find_outliers
 from imgpca.pca.rank import (
     NoiseFloor,
     asked_k,
     count_for_share,
     find_noise_floor,
+    find_outliers,
     noise_edge,
     numerical_rank,
 )

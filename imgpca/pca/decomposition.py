@@ -1,15 +1,26 @@
-"""From samples or their moments to principal components."""
+"""From samples or their moments to principal components.
 
+Each of the four solvers returns the eigenvalues of the scatter matrix, largest first, and the unit
+eigenvectors as rows.
+"""
+
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import scipy.linalg
 
 from imgpca.arrays import Array, Floats, Mask
-from imgpca.pca import solvers
 from imgpca.pca.moments import Moments
+from imgpca.runtime.blas import single_threaded_blas
 
 EPSILON = float(np.finfo(np.float64).eps)
+Eigenpairs = tuple[Floats, Floats]
+
+OVERSAMPLING = 20
+POWER_ITERATIONS = 7
+SMALL_SIDE = 256  # more BLAS threads gain nothing, and go on spinning while other work waits
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +51,7 @@ def decompose_moments(
     scale, varying = _feature_scales(sums, moments.mean, moments.count, standardize)
     weights = varying / scale
     scatter = moments.scatter * np.outer(weights, weights)
-    pairs = solvers.solve_symmetric(scatter, _solved_count(count, moments.count, len(scale)))
+    pairs = solve_symmetric(scatter, _solved_count(count, moments.count, len(scale)))
     return _assemble(pairs, moments.count, moments.mean, scale, varying, float(scatter.trace()))
 
 
@@ -63,9 +74,9 @@ def decompose_samples(
         centred *= weights
     count = _solved_count(count, *samples.shape)
     if solver == "randomized":
-        pairs = solvers.solve_randomized(centred, count, seed)
+        pairs = solve_randomized(centred, count, seed)
     else:
-        pairs = (solvers.solve_gram if solver == "gram" else solvers.solve_svd)(centred, count)
+        pairs = (solve_gram if solver == "gram" else solve_svd)(centred, count)
     total = float(sums @ weights**2)
     return _assemble(pairs, len(samples), mean + remainder, scale, varying, total)
 
@@ -84,7 +95,7 @@ def _feature_scales(
 
 
 def _assemble(
-    pairs: solvers.Eigenpairs,
+    pairs: Eigenpairs,
     n_samples: int,
     mean: Floats,
     scale: Floats,
@@ -106,3 +117,49 @@ def _assemble(
         total_variance=total_scatter / degrees,
         n_varying=int(varying.sum()),
     )
+
+
+def choose_solver(n_samples: int, n_features: int, count: int | None) -> str:
+    """Decompose the smaller square matrix, unless even that is large and little of it is needed."""
+    side = min(n_samples, n_features)
+    if count is not None and side > 4096 and count <= side // 20:
+        return "randomized"
+    return "covariance" if n_features <= n_samples else "gram"
+
+
+def solve_symmetric(matrix: Floats, count: int) -> Eigenpairs:
+    side = len(matrix)
+    with single_threaded_blas() if side <= SMALL_SIDE else nullcontext():
+        if count <= side // 8:  # beyond that, the whole decomposition is quicker
+            values, vectors = scipy.linalg.eigh(
+                matrix, subset_by_index=(side - count, side - 1), check_finite=False
+            )
+            if len(values) == count:  # LAPACK can return too few of many equal eigenvalues
+                return values[::-1], vectors.T[::-1]
+        values, vectors = np.linalg.eigh(matrix)
+    return values[::-1][:count], vectors.T[::-1][:count]
+
+
+def solve_svd(centred: Floats, count: int) -> Eigenpairs:
+    if len(centred) > 2 * centred.shape[1]:
+        centred = scipy.linalg.qr(centred, mode="raw")[1]  # R spares the tall left vectors
+    _, singular_values, vectors = np.linalg.svd(centred, full_matrices=False)
+    return singular_values[:count] ** 2, vectors[:count]
+
+
+def solve_gram(centred: Floats, count: int) -> Eigenpairs:
+    values, sample_vectors = solve_symmetric(centred @ centred.T, count)
+    vectors = np.ascontiguousarray(sample_vectors) @ centred
+    if values[-1] > 1e-6 * values[0]:
+        return values, vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    # Weak directions come out as rounding error; QR makes them orthonormal all the same.
+    return values, np.linalg.qr(vectors.T).Q.T
+
+
+def solve_randomized(centred: Floats, count: int, seed: int | None) -> Eigenpairs:
+    """Subspace iteration from a random start (Halko, Martinsson and Tropp, 2011)."""
+    width = min(count + OVERSAMPLING, *centred.shape)
+    basis = np.random.default_rng(seed).standard_normal((centred.shape[1], width))
+    for _ in range(POWER_ITERATIONS):
+        basis = np.linalg.qr(centred.T @ np.linalg.qr(centred @ basis).Q).Q
+    return solve_svd(np.linalg.qr(centred @ basis).Q.T @ centred, count)

@@ -10,12 +10,23 @@ from numpy.typing import ArrayLike
 
 from imgpca.arrays import Array, Floats
 from imgpca.errors import ImgpcaError, OptionError
-from imgpca.pca.chunked import chunked_moments, is_chunked, map_rows
-from imgpca.pca.decomposition import Decomposition, decompose_moments, decompose_samples
+from imgpca.pca.decomposition import (
+    Decomposition,
+    choose_solver,
+    decompose_moments,
+    decompose_samples,
+)
 from imgpca.pca.moments import Moments
 from imgpca.pca.rank import count_for_share, find_noise_floor, numerical_rank
-from imgpca.pca.samples import as_matrix, check_layout, finite_moments, require_finite
-from imgpca.pca.solvers import choose_solver
+from imgpca.pca.samples import (
+    as_matrix,
+    check_layout,
+    chunked_moments,
+    finite_moments,
+    is_chunked,
+    map_rows,
+    require_finite,
+)
 
 SOLVERS = ("auto", "covariance", "svd", "gram", "randomized")
 FEW_FEATURES = 64  # their moments cost little, and let partial_fit follow any solver

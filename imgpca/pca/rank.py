@@ -1,4 +1,4 @@
-"""How many components to keep, and how much of each, given the whole spectrum."""
+"""What stands out of a spectrum: the components to keep, how much of each, and far samples."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,6 +11,8 @@ from imgpca.pca.decomposition import EPSILON, Decomposition
 
 # Pure noise passes the edge by three Tracy-Widom units about twice in a thousand times.
 EDGE_MARGIN = 3.0
+DEVIATIONS = 5.0  # one Gaussian sample in three million lies further out
+MAD_TO_SIGMA = 1.4826
 
 
 class NoiseFloor(NamedTuple):
@@ -98,3 +100,26 @@ def shrinkage_gains(fit: Decomposition, sigma: float) -> Floats:
     gains[above] = np.sqrt(np.maximum((energy[above] - aspect - 1) ** 2 - 4 * aspect, 0))
     gains[above] /= energy[above]
     return gains
+
+
+def find_outliers(fit: Decomposition, scores: Floats, outside: Floats) -> Array:
+    """The rows that are far out along the leading components or away from them, farthest first.
+
+    `outside` is each sample's squared distance from the span of the components of `scores`.
+    """
+    rank = min(scores.shape[1], numerical_rank(fit))
+    along = (scores[:, :rank] ** 2 / fit.variances[:rank]).sum(axis=1)
+    away = np.where(outside > 1e-9 * fit.total_variance, outside, 0)  # or it is rounding error
+    deviations = np.maximum(_robust_deviations(along), _robust_deviations(away))
+    far = np.flatnonzero(deviations > DEVIATIONS)
+    return far[np.argsort(-deviations[far], kind="stable")]
+
+
+def _robust_deviations(squares: Floats) -> Floats:
+    """The cube root of a sum of squares is close to Gaussian (Wilson and Hilferty, 1931)."""
+    roots = np.cbrt(squares)
+    gaps: Floats = roots - np.median(roots)
+    spread = MAD_TO_SIGMA * np.median(np.abs(gaps))
+    if spread <= 1e-6 * roots.max():  # most samples are equal
+        spread = max(np.abs(gaps).mean(), 1e-6 * roots.max()) or 1
+    return gaps / float(spread)

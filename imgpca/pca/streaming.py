@@ -8,10 +8,14 @@ import numpy as np
 
 from imgpca.arrays import Array, Floats
 from imgpca.errors import InputError
-from imgpca.pca.decomposition import Decomposition, decompose_moments, decompose_samples
+from imgpca.pca.decomposition import (
+    Decomposition,
+    decompose_moments,
+    decompose_samples,
+    solve_symmetric,
+)
 from imgpca.pca.moments import Moments
 from imgpca.pca.samples import require_squarable
-from imgpca.pca.solvers import solve_symmetric
 
 MAX_EXACT_FEATURES = 4096  # their scatter matrix takes 128 MiB
 BATCH_VALUES = 2**20

@@ -1,8 +1,7 @@
 """Figures. Each function returns a matplotlib `Figure`, and none needs a display."""
 
 from imgpca.plot.before_after import before_after
-from imgpca.plot.components import loadings
-from imgpca.plot.reconstructions import ladder
+from imgpca.plot.components import ladder, loadings
 from imgpca.plot.scatter import scores
 from imgpca.plot.scree import scree, variance_ratios
 from imgpca.plot.sweep_figure import sweep
