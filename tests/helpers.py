@@ -34,5 +34,5 @@ def unpack(data):
 
 
 def pack(chunks):
-    container.write(file := io.BytesIO(), (chunk.to_bytes() for chunk in chunks))
+    container.write(file := io.BytesIO(), [container.joined(chunks)])
     return file.getvalue()

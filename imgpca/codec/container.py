@@ -29,8 +29,41 @@ class Chunk(NamedTuple):
     tag: bytes
     payload: bytes
 
+
+def joined(chunks: Iterable[Chunk]) -> bytes:
+    return b"".join(tag + sized(payload) for tag, payload in chunks)
+
+
+@dataclass(frozen=True)
+class Part:
+    coded: Chunk
+    side_chunks: dict[bytes, bytes] = field(default_factory=dict)
+
+    @property
+    def frames(self) -> int:
+        return Reader(self.coded.payload).varint()
+
+    @property
+    def k(self) -> int | None:
+        """The number of components in its one PCA, of windows or of channels."""
+        reader = Reader(self.coded.payload)
+        reader.varint()
+        return None if self.coded.tag == PIXELS else reader.varint()
+
+    @property
+    def model_id(self) -> str | None:
+        if self.coded.tag != MODEL:
+            return None
+        reader = Reader(self.coded.payload)
+        reader.varint(), reader.varint()
+        return reader.take(MODEL_ID_BYTES).hex()
+
     def to_bytes(self) -> bytes:
-        return self.tag + sized(self.payload)
+        tags = [tag for tag in SIDE_CHUNKS if tag in self.side_chunks]
+        return joined([self.coded, *(Chunk(tag, self.side_chunks[tag]) for tag in tags)])
+
+    def with_side_chunks(self, *chunks: Chunk) -> "Part":
+        return Part(self.coded, self.side_chunks | dict(chunks))
 
 
 class Entry(NamedTuple):
@@ -73,7 +106,8 @@ def index(file: BinaryIO) -> list[Entry]:
     entries = []
     while position < end:
         file.seek(position)
-        reader = Reader(seen := file.read(min(HEAD_BYTES, end - position)))
+        seen = file.read(min(HEAD_BYTES, end - position))
+        reader = Reader(seen)
         tag, length, head = reader.take(4), reader.varint(), reader.rest()
         entries.append(Entry(tag, position + len(seen) - len(head), length, head[:length]))
         if (position := entries[-1].start + length) > end:
@@ -151,37 +185,3 @@ class Reader:
 
     def float64(self) -> float:
         return float(struct.unpack("<d", self.take(8))[0])
-
-
-@dataclass(frozen=True)
-class Part:
-    coded: Chunk
-    side_chunks: dict[bytes, bytes] = field(default_factory=dict)
-
-    @property
-    def frames(self) -> int:
-        return Reader(self.coded.payload).varint()
-
-    @property
-    def k(self) -> int | None:
-        """The number of components in its one PCA, of windows or of channels."""
-        reader = Reader(self.coded.payload)
-        reader.varint()
-        return None if self.coded.tag == PIXELS else reader.varint()
-
-    @property
-    def model_id(self) -> str | None:
-        if self.coded.tag != MODEL:
-            return None
-        reader = Reader(self.coded.payload)
-        reader.varint(), reader.varint()
-        return reader.take(MODEL_ID_BYTES).hex()
-
-    def chunks(self) -> list[Chunk]:
-        side_chunks = (
-            Chunk(tag, self.side_chunks[tag]) for tag in SIDE_CHUNKS if tag in self.side_chunks
-        )
-        return [self.coded, *side_chunks]
-
-    def with_side_chunks(self, *chunks: Chunk) -> "Part":
-        return Part(self.coded, self.side_chunks | dict(chunks))

@@ -8,21 +8,7 @@ import numpy as np
 
 from imgpca.arrays import Array
 from imgpca.codec import container, header, metadata
-from imgpca.codec.container import (
-    ALPHA,
-    BLOCKS,
-    CODERS,
-    MASK,
-    PIXELS,
-    SIDE_CHUNKS,
-    TOP_K,
-    Chunk,
-    Entry,
-    Part,
-    Reader,
-    damaged,
-    newer,
-)
+from imgpca.codec.container import ALPHA, CODERS, MASK, Chunk, Entry, Part, Reader, damaged, newer
 from imgpca.codec.metadata import Member
 from imgpca.errors import FormatError, ImgpcaError, InputError
 from imgpca.image.picture import Metadata
@@ -143,7 +129,8 @@ class Packed(FrameArray):
         if self._clips:
             first = -chunk.core.frames.start
             for member in self.members:
-                frames = slice(max(first, 0), max(first := first + member.frames, 0))
+                frames = slice(max(first, 0), max(first + member.frames, 0))
+                first += member.frames
                 own = Stack(stack.pixels[frames], nodata=spec.nodata)
                 own.pixels[:] = own.clipped(member.metadata.max_value).pixels
         return np.ma.asarray(stack.to_block()) if spec.masked else stack.to_block()
@@ -179,7 +166,7 @@ def _grouped(entries: Sequence[Entry]) -> tuple[list[dict[bytes, Entry]], dict[b
     for entry in entries:
         if entry.tag in CODERS:
             parts.append({entry.tag: entry})
-        elif entry.tag in SIDE_CHUNKS:
+        elif entry.tag in container.SIDE_CHUNKS:
             if not parts or entry.tag in parts[-1]:
                 raise damaged(f"chunk {entry.tag!r} is out of place")
             parts[-1][entry.tag] = entry
@@ -203,9 +190,9 @@ def decode_part(
     from imgpca.codec.lossless import exact
 
     coders = {
-        TOP_K: top_k_decoder.decode,
-        BLOCKS: adaptive_decoder.decode,
-        PIXELS: exact.decode_array,
+        container.TOP_K: top_k_decoder.decode,
+        container.BLOCKS: adaptive_decoder.decode,
+        container.PIXELS: exact.decode_array,
     }
     reader = Reader(part.coded.payload)
     reader.varint()  # its frames

@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpca.arrays import Array, Mask, either
+from imgpca.arrays import Mask, either
 from imgpca.codec.blocks.adaptive_encoder import AdaptiveCoder
-from imgpca.codec.container import Part
+from imgpca.codec.container import Part, joined
 from imgpca.codec.decoder import decode_part
-from imgpca.codec.lossless import pixel_encoder
-from imgpca.codec.lossless.pixel_encoder import PixelCoder
+from imgpca.codec.lossless.pixel_encoder import PIXEL, PixelCoder
 from imgpca.codec.lossless.planes import repeats
 from imgpca.codec.original import Original
 from imgpca.codec.rate import Attempt, meet_error, meet_size
@@ -32,7 +31,6 @@ from imgpca.models.model import Model
 from imgpca.pca.decomposition import Decomposition
 from imgpca.pipeline.metrics import distances, require_moderate, strips
 
-PIXEL = pixel_encoder.MODE
 TOP_K_LOSS_DB, TOP_K_TOLERANCE_DB = 0.095, 0.05
 TRIAL_VALUES, GLANCE_VALUES, TINY_VALUES = 2**18, 2**16, 2**12
 MIN_REPEATS, FEW_LEVELS = 0.3, 32
@@ -61,20 +59,23 @@ def encode_part(stack: Stack, brief: Brief) -> Encoded:
     """The part that keeps to the brief; where that is out of reach, the one that comes nearest."""
     source, options, exact = Original(stack), brief.options, write_alpha_and_mask(stack)
     if options.max_error != 0 or options.mode not in ("auto", PIXEL):
-        require_moderate(max(source.highest, -source.lowest))
+        require_moderate(source.magnitude)
+    if options.max_error is None and stack.missing is not None:
+        exact.append(write_kept(stack.pixels, stack.missing))
     if options.max_error is not None:
         attempt = _within_bound(source, brief, options.max_error)
-        return Encoded(attempt.mode, attempt.part.with_side_chunks(*exact), attempt.spectrum)
-    if stack.missing is not None:
-        exact.append(write_kept(stack.pixels, stack.missing))
-    if options.top_k or (options.model is not None and not options.has_target):
+    elif is_plain(options):
         attempt = _top_k(source, brief)
     elif options.max_bytes is not None or options.ratio is not None:
-        overhead = sum(len(chunk.to_bytes()) for chunk in exact)
-        attempt = _within_size(source, brief, int(brief.allowance) - overhead)
+        attempt = _within_size(source, brief, int(brief.allowance) - len(joined(exact)))
     else:
         attempt = _within_error(source, brief)
     return Encoded(attempt.mode, attempt.part.with_side_chunks(*exact), attempt.spectrum)
+
+
+def is_plain(options: CompressOptions) -> bool:
+    """Whether a count of components, and no target, settles the quality."""
+    return options.top_k or (options.model is not None and not options.has_target)
 
 
 def _top_k(source: Original, brief: Brief) -> Attempt:
@@ -124,16 +125,14 @@ def _within_bound(source: Original, brief: Brief, bound: float) -> Attempt:
         if mode == PIXEL and lossless:
             part = PixelCoder(given).lossless().part
         elif mode == PIXEL:
-            part, beyond = with_corrections(PixelCoder(given).flat(), given, bound, None)
+            part, beyond = _with_corrections(PixelCoder(given).flat(), given, bound, None)
         else:
             coder = _coder(given, mode, brief)
             assert not isinstance(coder, PixelCoder)
-            step = base_step(given, bound, coder.fit)
+            step = _base_step(given, bound, coder.fit)
             base = coder.attempt(min(max(step, coder.finest), coder.coarsest))
-            spectrum, (part, beyond) = (
-                base.spectrum,
-                with_corrections(base.part, given, bound, options.model),
-            )
+            spectrum = base.spectrum
+            part, beyond = _with_corrections(base.part, given, bound, options.model)
         kept = either(beyond if beyond is not None and beyond.any() else None, given.stack.missing)
         if kept is not None:
             part = part.with_side_chunks(write_kept(given.stack.pixels, kept))
@@ -168,9 +167,8 @@ def _is_drawn(source: Original) -> bool:
     if source.pixels.size <= TINY_VALUES:
         return True
     glance = source.sample(GLANCE_VALUES).pixels
-    return repeats(np.moveaxis(glance, 3, 1)) > MIN_REPEATS or (
-        len(np.unique(glance.ravel()[::7])) <= FEW_LEVELS
-    )
+    is_flat = repeats(np.moveaxis(glance, 3, 1)) > MIN_REPEATS
+    return is_flat or len(np.unique(glance.ravel()[::7])) <= FEW_LEVELS
 
 
 def _coder(source: Original, mode: str, brief: Brief) -> PixelCoder | AdaptiveCoder | TopKCoder:
@@ -192,27 +190,27 @@ def _textbook_coder(source: Original, brief: Brief) -> TopKCoder:
     return TopKCoder(source, mode, windows, fit, k, source.spread)
 
 
-def base_step(source: Original, bound: float, fit: Decomposition) -> float:
+def _base_step(source: Original, bound: float, fit: Decomposition) -> float:
     """Few values then need a correction. But a cube's noise costs less in the corrections."""
-    step = max(STEP_IN_WIDTHS * correction_width(source, bound), 2 * source.resolution)
+    step = max(STEP_IN_WIDTHS * _correction_width(source, bound), 2 * source.resolution)
     if source.pixels.shape[3] <= MAX_COLOUR_CHANNELS:
         return step
     return max(step, STEP_IN_NOISES * math.sqrt(np.median(fit.variances)))
 
 
-def correction_width(source: Original, bound: float) -> float:
+def _correction_width(source: Original, bound: float) -> float:
     """For floats it leaves room for the rounding to their type."""
     if source.resolution:
         return 2 * math.floor(bound) + 1
-    grain = float(np.finfo(source.pixels.dtype).eps) * max(source.highest, -source.lowest)
+    grain = float(np.finfo(source.pixels.dtype).eps) * source.magnitude
     return 2 * (bound - min(grain, bound / 4))
 
 
-def with_corrections(
+def _with_corrections(
     base: Part, source: Original, bound: float, model: Model | None
 ) -> tuple[Part, Mask]:
     """`base` corrected, and where values are beyond the bound even so."""
-    stack, width = source.stack, correction_width(source, bound)
+    stack, width = source.stack, _correction_width(source, bound)
     decoded = decode_part(base, stack.pixels.shape, stack.pixels.dtype, None, model).pixels
     part = base
     if width:
@@ -224,10 +222,7 @@ def with_corrections(
             values = corrected(values, count_widths(wanted, values, width), width)
         if stack.nodata is not None:
             avoid_nodata(values, stack.nodata)
-        beyond[strip] = _differ(wanted, values, bound)
+        beyond[strip] = distances(wanted, values) > bound
+        if not bound:
+            beyond[strip] |= np.signbit(wanted) != np.signbit(values)
     return part, beyond
-
-
-def _differ(wanted: Array, values: Array, bound: float) -> Mask:
-    beyond: Mask = distances(wanted, values) > bound
-    return beyond if bound else beyond | (np.signbit(wanted) != np.signbit(values))

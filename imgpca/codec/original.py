@@ -31,6 +31,10 @@ class Original:
         return float(self.pixels.max())
 
     @property
+    def magnitude(self) -> float:
+        return max(self.highest, -self.lowest)
+
+    @property
     def middle(self) -> float:
         return self.lowest / 2 + self.highest / 2
 

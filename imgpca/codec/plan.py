@@ -14,10 +14,11 @@ from imgpca import limits
 from imgpca.arrays import Array
 from imgpca.codec import container, metadata
 from imgpca.codec.blocks.adaptive_decoder import MAX_CHANNELS
-from imgpca.codec.container import Chunk
+from imgpca.codec.container import Chunk, joined
 from imgpca.codec.decoder import decode_part
-from imgpca.codec.encoder import PIXEL, Brief, encode_part
+from imgpca.codec.encoder import Brief, encode_part, is_plain
 from imgpca.codec.header import header_chunks
+from imgpca.codec.lossless.pixel_encoder import PIXEL
 from imgpca.codec.metadata import Member
 from imgpca.codec.targets import (
     Budget,
@@ -66,18 +67,16 @@ class Encoder:
     peak: float
     fit: Decomposition | None
     allowances: Sequence[float]
-    keeps_pixels: bool
+    keeps_pixels: bool = False
 
     def __call__(self, chunk: GridChunk, stack: Stack) -> CodedChunk:
         brief = Brief(self.options, self.allowances[chunk.number], self.fit)
         mode, part, spectrum = encode_part(stack, brief)
         dtype = stack.pixels.dtype.newbyteorder("=")
         decoded = decode_part(part, stack.pixels.shape, dtype, stack.nodata, self.options.model)
-        data, errors = (
-            b"".join(map(Chunk.to_bytes, part.chunks())),
-            Errors.of(stack, decoded, self.peak),
-        )
-        return CodedChunk(data, mode, spectrum, errors, decoded if self.keeps_pixels else None)
+        errors = Errors.of(stack, decoded, self.peak)
+        kept = decoded if self.keeps_pixels else None
+        return CodedChunk(part.to_bytes(), mode, spectrum, errors, kept)
 
 
 class Section(NamedTuple):
@@ -134,7 +133,8 @@ def compress_sections(
                         raise
                     opening, result = compress(unbounded, None)
             done[index] = opening, parts, result
-            room, raw = None if room is None else room - result.size, raw - raws[index]
+            room = None if room is None else room - result.size
+            raw -= raws[index]
         order = [done[index] for index in range(len(sections))]
         container.write(file, (piece for one in order for piece in _pieces(*one[:2])))
     return [result for _, _, result in order]
@@ -158,16 +158,16 @@ def _compress(
     source, spec = section.source, section.source.spec
     options, windows = _checked_mode(spec, options)
     grid = _grid(source, windows, options)
-    named = (
-        [Chunk(metadata.TAG, metadata.write_members(section.members))] if section.members else []
-    )
+    members = section.members
+    named = [Chunk(metadata.TAG, metadata.write_members(members))] if members else []
 
     def opening(mode: str) -> bytes:
-        return b"".join(map(Chunk.to_bytes, header_chunks(spec, mode, grid) + named))
+        return joined(header_chunks(spec, mode, grid) + named)
 
     overhead = container.OVERHEAD + len(opening(PIXEL))
     for_parts = None if room is None else room - overhead
     plan, budget, counts = _plan(source, options, grid, for_parts)
+    plan = replace(plan, keeps_pixels=keeps_pixels)
     if windows is not None and options.model is None:
         plan = replace(plan, fit=section.fit or fit_windows(source, options))
     sink = Sink(source, scratch, dtype=spec.dtype.newbyteorder("=")) if keeps_pixels else None
@@ -177,9 +177,7 @@ def _compress(
             plan = replace(plan, allowances=np.divide(budget.shares, sizes).tolist())
         parts.seek(0)
         coded, used = [], []
-        results = map_chunks(
-            replace(plan, keeps_pixels=keeps_pixels), grid, source, share=PASS_SHARE
-        )
+        results = map_chunks(plan, grid, source, share=PASS_SHARE)
         for chunk, one in zip(grid, results, strict=True):
             parts.write(one.data)
             if sink and one.decoded:
@@ -237,8 +235,7 @@ def _plan(
     source: Source, options: CompressOptions, grid: Grid, room: int | None
 ) -> tuple[Encoder, Budget | None, list[int]]:
     """The plan, the budget if the chunks share one, and each chunk's count of valid values."""
-    is_plain = options.top_k or (options.model is not None and not options.has_target)
-    is_shared = options.max_error is None and not is_plain
+    is_shared = options.max_error is None and not is_plain(options)
     survey = partial(survey_chunk, source.spec, is_shared and len(grid) > 1)
     surveys = list(map_chunks(survey, grid, source, share=SURVEY_SHARE))
     largest, counts = max(one.magnitude for one in surveys), [one.valid for one in surveys]
@@ -252,17 +249,15 @@ def _plan(
         error = default_error(surveys)
     if is_shared:
         budget = Budget(error * sum(counts) if room is None else room, surveys, room is not None)
-    return Encoder(options, peak, None, [error] * len(grid), False), budget, counts
+    return Encoder(options, peak, None, [error] * len(grid)), budget, counts
 
 
 def fit_windows(source: Source, options: CompressOptions) -> Decomposition:
     """The one PCA of a source's tiled windows, in a textbook mode."""
     options, windows = _checked_mode(source.spec, options)
     assert windows is not None
-    streamed, grid = (
-        StreamedFit(windows.n_features, None, exact=True),
-        _grid(source, windows, options),
-    )
+    streamed = StreamedFit(windows.n_features, None, exact=True)
+    grid = _grid(source, windows, options)
     for summary in map_chunks(partial(_summarise, windows.size), grid, source, share=FITTING_SHARE):
         streamed.add(summary)
     return decompose(streamed, windows.n_features)

@@ -34,9 +34,9 @@ class Attempt:
     def part(self) -> Part:
         return self._write()
 
-    @property
+    @cached_property
     def size(self) -> int:
-        return sum(len(chunk.to_bytes()) for chunk in self.part.chunks())
+        return len(self.part.to_bytes())
 
 
 class Guess(NamedTuple):

@@ -48,11 +48,11 @@ def survey_chunk(spec: Spec, foresees: bool, chunk: GridChunk, stack: Stack) -> 
     else:
         picks = np.array([pixels[..., band].flat[::stride] for band in range(channels)])
     if foresees and channels <= MAX_CHANNELS:
-        require_moderate(max(original.highest, -original.lowest))
+        require_moderate(original.magnitude)
         model = AdaptiveCoder(original, "adaptive", "fast").rate_model
         curves = np.array([model.steps, model.errors * stack.valid_count, model.sizes])
     extremes = original.lowest, original.highest
-    largest = max(extremes[1], -extremes[0]) if stack.missing is None else magnitude(stack)
+    largest = original.magnitude if stack.missing is None else magnitude(stack)
     return ChunkSurvey(pixels.size, stack.valid_count, largest, *extremes, picks, curves)
 
 

@@ -43,8 +43,9 @@ class TopKCoder:
 
     def unquantised_error(self) -> float:
         source, k = self.source, len(self.fit.components) if self.k is None else self.k
-        given = source.pixels, source.stack.missing, self.windows, self.fit, np.ones(k)
-        return source.error_of(rebuild(*given, source.pixels.dtype))
+        pixels, missing = source.pixels, source.stack.missing
+        rebuilt = rebuild(pixels, missing, self.windows, self.fit, np.ones(k), pixels.dtype)
+        return source.error_of(rebuilt)
 
     def guess_for_error(self, error: float) -> Guess:
         return Guess(math.sqrt(12 * error) * (1 if self.k is None else 0.3) or 0.2)

@@ -27,13 +27,14 @@ def decode(reader: Reader, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     basis, tables = Basis.read(reader, k, (1, 1, shape[3])), built_in_tables()
     tasks = read_tiles(reader, shape)
 
-    def decode_one(task: tuple[Tile, bytes]) -> Array:
-        frames, height, width = extent(task[0])
-        planes, _ = decode_tile(task[1], (frames, k, height, width), tables)
-        return to_pixels(planes, basis, task[0], dtype)
+    def decode_tile(task: tuple[Tile, bytes]) -> Array:
+        tile, stream = task
+        frames, height, width = extent(tile)
+        planes = _decode_planes(stream, (frames, k, height, width), tables)
+        return to_pixels(planes, basis, tile, dtype)
 
     pixels = np.empty(shape, dtype)
-    parts = counted(ordered_map(decode_one, tasks), len(tasks))
+    parts = counted(ordered_map(decode_tile, tasks), len(tasks))
     for (tile, _), part in zip(tasks, parts, strict=True):
         pixels[tile] = part
     return pixels
@@ -47,8 +48,8 @@ def to_pixels(planes: Array, basis: Basis, tile: Tile, dtype: DTypeLike) -> Arra
     return samples.reshape(frames, height, stride, -1)[:, :, :width]
 
 
-def decode_tile(stream: bytes, shape: tuple[int, ...], tables: Struct) -> tuple[Array, Array]:
-    """The planes and maps of a tile of `shape`: frames, planes in each, height and width."""
+def _decode_planes(stream: bytes, shape: tuple[int, ...], tables: Struct) -> Array:
+    """The planes of a tile of `shape`: frames, planes in each, height and width."""
     frames, channels, height, width = shape
     planes, maps = (new(frames * channels, height, width) for new in (new_planes, new_maps))
     block, contexts = new_struct(BLOCK), tables.contexts.copy()
@@ -59,4 +60,4 @@ def decode_tile(stream: bytes, shape: tuple[int, ...], tables: Struct) -> tuple[
             code_plane(coder, data, contexts, block, tables, planes, maps, np.zeros(0, np.int32))
 
     read_stream(code, stream)
-    return planes, maps
+    return planes

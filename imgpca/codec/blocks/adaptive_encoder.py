@@ -56,9 +56,8 @@ class AdaptiveCoder:
     def guess_for_error(self, error: float) -> Guess:
         rounding = ROUNDING_ERROR * self.source.resolution
         step, slope = self.rate_model.for_error(max(error - rounding, min(error, 2 * rounding)))
-        return Guess(
-            step, 0.56 * slope
-        )  # errors are squares, and rise a little faster than foreseen
+        # Errors are squares, and rise a little faster than foreseen.
+        return Guess(step, 0.56 * slope)
 
     def guess_for_size(self, size: float) -> Guess:
         return self.rate_model.for_size(size)
@@ -119,7 +118,7 @@ def fit_channels(pixels: Array) -> Decomposition:
     """Colours are decorrelated in their differences between neighbours, where the bits go."""
     channels = pixels.shape[3]
     few = channels <= MAX_COLOUR_CHANNELS
-    rows = sample_rows(pixels, SAMPLED_VALUES // 32 if few else SAMPLED_VALUES)
+    rows = _sample_rows(pixels, SAMPLED_VALUES // 32 if few else SAMPLED_VALUES)
     samples = rows.reshape(-1, channels)
     if len(samples) < channels:
         fit = decompose_samples(samples, "gram")
@@ -133,7 +132,7 @@ def fit_channels(pixels: Array) -> Decomposition:
     return replace(fit, n_samples=math.prod(pixels.shape[:3]))
 
 
-def sample_rows(pixels: Array, values: int) -> Array:
+def _sample_rows(pixels: Array, values: int) -> Array:
     """Rows from all over the stack, as floats: about this many values, or at least 16 rows."""
     frames, height, width, channels = pixels.shape
     count = min(max(values // (width * channels), 16), frames * height)

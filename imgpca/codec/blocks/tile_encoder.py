@@ -38,7 +38,7 @@ EFFORTS = {
 
 
 class CodedTile(NamedTuple):
-    """`planes` and `maps` are what `decode_tile` will give."""
+    """`planes` and `maps` are what the decoder will find."""
 
     shape: tuple[int, ...]
     planes: Array

@@ -1,6 +1,7 @@
 """The coder without a transform: round each value to a level, and store the levels exactly."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +14,7 @@ from imgpca.codec.rate import Attempt, Guess
 from imgpca.codec.side_chunks import corrected, count_widths, write_corrections
 from imgpca.codec.tiles import Tile, Tiling
 
-MODE = "pixel"
+PIXEL = "pixel"
 CELLS = 512
 MAX_LEVELS = 256
 BISECTIONS = 16
@@ -49,7 +50,9 @@ class Levels:
             self._starts.append(totals.argmin(axis=0))
         labels, end = np.zeros(cells, int), cells
         for level in range(int(np.argmax(np.array(self._errors) <= allowed)), -1, -1):
-            labels[self._starts[level][end] : end], end = level, self._starts[level][end]
+            start = self._starts[level][end]
+            labels[start:end] = level
+            end = start
         table = np.zeros(len(self._used))
         table[self._used] = self._entropy_constrained(labels, allowed)
         return table
@@ -61,7 +64,8 @@ class Levels:
         centroids = self._centroids(grouped)[0]
         distortions = np.square((sums / counts)[:, None] - centroids)
         bits = -np.log2(grouped[0] / counts.sum())
-        best, low, high = centroids[labels], 0.0, float(distortions.min(axis=1).max())
+        best: Floats = centroids[labels]
+        low, high = 0.0, float(distortions.min(axis=1).max())
         for _ in range(BISECTIONS):
             lagrangian = (low + high) / 2
             labels = (distortions + lagrangian * bits).argmin(axis=1)
@@ -70,8 +74,7 @@ class Levels:
                 best, low = centroids[labels], lagrangian
             else:
                 high = lagrangian
-        chosen: Floats = best
-        return chosen
+        return best
 
     def _grouped(self, labels: Array) -> Floats:
         return np.array([np.bincount(labels, row) for row in self._moments])
@@ -117,13 +120,11 @@ class PixelCoder:
             counts = write_corrections(source.pixels, self.floor, step)
             return self.flat().with_side_chunks(counts)
 
-        return Attempt(
-            MODE, None, lambda: sum(source.error_of(decoded(t), t) for t in self.tiles), write
-        )
+        return self._attempt_of(decoded, write)
 
     def lossless(self) -> Attempt:
         pixels = self.source.pixels
-        return Attempt(MODE, None, lambda: 0.0, lambda: self._part(encode_array(pixels)))
+        return Attempt(PIXEL, None, lambda: 0.0, lambda: self._part(encode_array(pixels)))
 
     def flat(self) -> Part:
         """The lowest value everywhere, for corrections to build on."""
@@ -142,17 +143,17 @@ class PixelCoder:
         return Levels(moments, whole=bool(source.resolution))
 
     def _mapped(self, table: Array) -> Attempt:
-        source = self.source
-
         def decoded(tile: Tile) -> Array:
             return table.take(self._levels(tile, self._cell))
 
-        return Attempt(
-            MODE,
-            None,
-            lambda: sum(source.error_of(decoded(tile), tile) for tile in self.tiles),
-            lambda: self._part(encode_tiles(source.pixels.shape, decoded)),
-        )
+        shape = self.source.pixels.shape
+        return self._attempt_of(decoded, lambda: self._part(encode_tiles(shape, decoded)))
+
+    def _attempt_of(self, decoded: Callable[[Tile], Array], write: Callable[[], Part]) -> Attempt:
+        def measure() -> float:
+            return sum(self.source.error_of(decoded(tile), tile) for tile in self.tiles)
+
+        return Attempt(PIXEL, None, measure, write)
 
     def _levels(self, tile: Tile, step: float) -> Array:
         return count_widths(self.source.pixels[tile], self.floor[tile], step)
