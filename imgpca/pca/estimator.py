@@ -3,7 +3,7 @@
 from copy import copy
 from functools import partial
 from numbers import Integral, Real
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,6 +21,7 @@ from imgpca.pca.rank import count_for_share, find_noise_floor, numerical_rank
 from imgpca.pca.samples import (
     as_matrix,
     check_layout,
+    checked_samples,
     chunked_moments,
     finite_moments,
     is_chunked,
@@ -115,7 +116,7 @@ class PCA:
                 "this fit kept no moments to add to; fit with solver='covariance', or use "
                 "partial_fit from the first batch"
             )
-        samples = _checked(X, len(self._moments.mean) if self._moments else None)
+        samples = checked_samples(X, len(self._moments.mean) if self._moments else None)
         self._checked_count(samples.shape[1])
         moments = chunked_moments(samples) if is_chunked(X) else finite_moments(samples)
         self._moments = self._moments.merge(moments) if self._moments else moments
@@ -125,7 +126,7 @@ class PCA:
     def transform(self, X: ArrayLike, k: int | None = None) -> Floats:
         """The scores of `X`: its coordinates along the first `k` components, or all kept."""
         fit = self._fit
-        samples = _checked(X, len(fit.mean))
+        samples = checked_samples(X, len(fit.mean))
         k = self._checked_k(k)
         if is_chunked(X):  # a copy, since this estimator may be refitted before it is computed
             return map_rows(partial(copy(self).transform, k=k), samples, k)
@@ -140,7 +141,7 @@ class PCA:
     def inverse_transform(self, X: ArrayLike) -> Floats:
         """Samples from scores. Fewer columns than components stand for the first ones."""
         fit = self._fit
-        scores = _checked(X, least_columns=0)
+        scores = checked_samples(X, least_columns=0)
         k = self._checked_k(scores.shape[1])
         if is_chunked(X):
             return map_rows(copy(self).inverse_transform, scores, len(fit.mean))
@@ -292,14 +293,6 @@ class PCA:
             rank = min(k, numerical_rank(self._fit))  # dividing by no variance would blow up
             scales[:rank] = np.sqrt(self._fit.variances[:rank])
         return scales
-
-
-def _checked(data: Any, n_features: int | None = None, least_columns: int = 1) -> Array:
-    """The samples as a matrix, which for a Dask array stays lazy."""
-    if not is_chunked(data):
-        return as_matrix(data, n_features, least_columns)
-    check_layout(data, n_features, least_columns)
-    return cast(Array, data)
 
 
 def fitted_pca(fit: Decomposition, standardize: bool = False) -> PCA:

@@ -7,7 +7,7 @@ data" and "feature(s)".
 import math
 from collections.abc import Callable
 from functools import reduce
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -38,6 +38,14 @@ def as_matrix(data: ArrayLike, n_features: int | None = None, least_columns: int
         raise NotNumbersError(f"the samples are no table of numbers ({error})") from error
     check_layout(matrix, n_features, least_columns)
     return matrix
+
+
+def checked_samples(data: Any, n_features: int | None = None, least_columns: int = 1) -> Array:
+    """The samples as a matrix, which for a Dask array stays lazy."""
+    if not is_chunked(data):
+        return as_matrix(data, n_features, least_columns)
+    check_layout(data, n_features, least_columns)
+    return cast(Array, data)
 
 
 def check_layout(matrix: Any, n_features: int | None = None, least_columns: int = 1) -> None:

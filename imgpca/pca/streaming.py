@@ -47,9 +47,8 @@ class Sketch:
         gram = rows @ rows.T
         require_squarable(gram)
         self.total_scatter += float(gram.diagonal()[len(self.rows) :].sum())
-        self._varying = self._varying | (samples != (self.mean if self.count else samples[0])).any(
-            axis=0
-        )
+        reference = self.mean if self.count else samples[0]
+        self._varying = self._varying | (samples != reference).any(axis=0)
         self.rows = np.ascontiguousarray(solve_symmetric(gram, self.rank)[1]) @ rows
         self.mean, self.count = self.mean + (mean - self.mean) * (len(samples) / count), count
 

@@ -25,9 +25,8 @@ class Graph:
         self._array, self._spec, self._chunks = source.array, source.spec, list(grid)
         self._threads = workers or 1  # Dask runs a task on each core
         self._folded = cast(Any, source.spec.fold(source.array))
-        self._cores: Any = self._folded.rechunk(
-            (*(tuple(np.diff(e).tolist()) for e in grid.edges), -1)
-        )
+        lengths = [tuple(np.diff(edges).tolist()) for edges in grid.edges]
+        self._cores: Any = self._folded.rechunk((*lengths, -1))
         depths = {axis: grid.halo if len(grid.edges[axis]) > 2 else 0 for axis in (1, 2)}
         self._padded = dask.array.overlap.overlap(self._cores, depths, "none", allow_rechunk=False)
 

@@ -136,13 +136,10 @@ def sample_regions(shape: tuple[int, ...], values: int) -> list[Region]:
     across = min(across, count, width // columns)
     down = min(max(count // across, 1), lines)
     chosen = sorted(range(down), key=lambda line: line * GOLDEN_RATIO % 1)
+    bands = _spread(height, down, rows)
     return [
-        Region(frame, line, run)
-        for frame, line in zip(
-            _spread(frames, down, 1),
-            map(_spread(height, down, rows).__getitem__, chosen),
-            strict=True,
-        )
+        Region(frame, bands[line], run)
+        for frame, line in zip(_spread(frames, down, 1), chosen, strict=True)
         for run in _spread(width, across, columns)
     ]
 

@@ -175,9 +175,8 @@ def _similarity_sums(
                 sides = [np.divide(side[strip], peak, dtype=float) for side in (reference, image)]
             if missing is not None:
                 sides[0][missing[strip]] = np.nan
-            ours, theirs = (
-                np.ascontiguousarray(side).reshape(*side.shape[:2], -1) for side in sides
-            )
+            flat = *sides[0].shape[:2], -1
+            ours, theirs = (np.ascontiguousarray(side).reshape(flat) for side in sides)
             summed, counted = sum_similarity(ours, theirs, window, channels, missing is not None)
             total, count = total + summed, count + counted
     return total, count

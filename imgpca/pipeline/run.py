@@ -107,6 +107,5 @@ def sample(source: Source, values: int | None = None) -> Stack:
 def excerpt(source: Source) -> Stack:
     """What a figure shows: all of a small source; of a larger one, its first frames or a crop."""
     shape = source.spec.nyxc
-    return source.read(
-        Region.whole(shape) if source.is_small else excerpt_region(shape, limits.CHUNK_VALUES)
-    )
+    region = Region.whole(shape) if source.is_small else excerpt_region(shape, limits.CHUNK_VALUES)
+    return source.read(region)

@@ -10,7 +10,7 @@ from imgpca.arrays import Floats
 from imgpca.image.windows import Windows
 from imgpca.models.analysis import Analysis, examples_of
 from imgpca.models.model import Model
-from imgpca.plot.display import mosaic, shown_channels, to_screen, value_range
+from imgpca.plot.display import mosaic, shown_channels, titled_figure, to_screen, value_range
 from imgpca.plot.scree import DROPPED, KEPT, MARK
 
 PICTURES, CURVES = 23, 7
@@ -41,19 +41,18 @@ def loadings(fitted: Analysis | Model, *, title: str = "") -> Figure:
     vectors = np.vstack([pca.mean_, pca.components_[: len(ratios)]])
     samples = vectors.reshape(-1, *fitted.sample_shape)
     names = ["mean", *(f"{n}: {100 * ratio:.3g}%" for n, ratio in enumerate(ratios, 1))]
-    figure = _curves(samples, fitted.mode) if as_curves else _pictures(samples)
-    figure.suptitle(title, parse_math=False)
+    figure = _curves(samples, fitted.mode, title) if as_curves else _pictures(samples, title)
     for axes, name in zip(figure.axes, names, strict=True):
         axes.set_title(name, fontsize=10)
     return figure
 
 
-def _pictures(samples: Floats) -> Figure:
+def _pictures(samples: Floats, title: str) -> Figure:
     count, height, width, channels = samples.shape
     columns = min(count, PICTURE_COLUMNS)
     rows, aspect = math.ceil(count / columns), min(max(height / width, 0.3), 2)
     size = max(1.4 * columns, 6), rows * (1.4 * aspect + 0.3) + 0.7
-    figure = Figure(size, layout="constrained")
+    figure = titled_figure(size, title)
     step = slice(None, None, max(1, max(height, width) // 256))
     for index, sample in enumerate(samples[:, step, step][..., shown_channels(channels)]):
         axes = figure.add_subplot(rows, columns, index + 1, xticks=[], yticks=[])
@@ -70,14 +69,14 @@ def _pictures(samples: Floats) -> Figure:
     return figure
 
 
-def _curves(samples: Floats, mode: str) -> Figure:
+def _curves(samples: Floats, mode: str, title: str) -> Figure:
     count, _, _, channels = samples.shape
     lines = samples[:, 0, 0, :, None] if mode == "spectral" else samples[:, 0]
     if mode == "rows":
         lines = lines[..., shown_channels(channels)]
     columns = min(count, CURVE_COLUMNS)
     rows = math.ceil(count / columns)
-    figure = Figure((3 * columns, 2.3 * rows + 0.7), layout="constrained")
+    figure = titled_figure((3 * columns, 2.3 * rows + 0.7), title)
     places = np.arange(lines.shape[1]) + (mode == "spectral")
     for index, line in enumerate(lines):
         axes = figure.add_subplot(rows, columns, index + 1)
@@ -112,8 +111,7 @@ def ladder(analysis: Analysis, *, title: str = "") -> Figure:
     rows, inches = math.ceil(len(pictures) / columns), 1.5 if len(examples) > 1 else 3
     aspect = min(max(pictures[0].shape[0] / pictures[0].shape[1], 0.3), 6 / inches / rows + 1)
     size = max(inches * columns, 6), rows * (inches * aspect + 0.7) + 0.6
-    figure = Figure(size, layout="constrained")
-    figure.suptitle(title, parse_math=False)
+    figure = titled_figure(size, title)
     chosen = f"; the chosen k = {analysis.k} is in red" if analysis.k else ""
     figure.supxlabel(f"Ratios and errors are of the whole input{chosen}.", fontsize=9)
     for index, picture in enumerate(pictures):

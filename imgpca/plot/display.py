@@ -3,11 +3,18 @@
 import math
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from imgpca.arrays import Array, Floats
 from imgpca.image.stack import Stack
 
 SAMPLED_VALUES = 2**20
+
+
+def titled_figure(inches: tuple[float, float], title: str) -> Figure:
+    figure = Figure(inches, layout="constrained")
+    figure.suptitle(title, parse_math=False)
+    return figure
 
 
 def shown_channels(channels: int) -> list[int]:

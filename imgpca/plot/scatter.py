@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from imgpca.arrays import Array, Floats
 from imgpca.errors import OptionError
 from imgpca.models.analysis import Analysis
+from imgpca.plot.display import titled_figure
 from imgpca.text import printable
 
 MAX_POINTS, MAX_NAMED, MAX_GROUPS = 20_000, 6, 18
@@ -49,8 +50,7 @@ def scores(analysis: Analysis, *, groups: ArrayLike | None = None, title: str = 
     drawn = np.concatenate([drawn[~np.isin(drawn, named)], named])
     colours = _colours(labels[np.sort(drawn)])
 
-    figure = Figure((9, 6), layout="constrained")
-    figure.suptitle(title, parse_math=False)
+    figure = titled_figure((9, 6), title)
     axes = figure.add_subplot()
     size = float(np.clip(12_000 / len(drawn), 2, 30))
     shades = [colours.get(label, OTHERS) for label in labels[drawn].tolist()]
@@ -104,14 +104,9 @@ def _add_legend(
     figure: Figure, handles: list[Line2D], names: list[str], place: Any, title: str
 ) -> None:
     # Names are set afterwards, as matplotlib would hide one that starts with an underscore.
+    blanks = ["x"] * len(names)
     legend = figure.legend(
-        handles,
-        ["x"] * len(names),
-        loc=place,
-        title=title,
-        fontsize=9,
-        frameon=False,
-        alignment="left",
+        handles, blanks, loc=place, title=title, fontsize=9, frameon=False, alignment="left"
     )
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set(text=name, parse_math=False)

@@ -7,6 +7,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
 from imgpca.models.analysis import Analysis
+from imgpca.plot.display import titled_figure
 
 KEPT, DROPPED, MARK = "tab:blue", "0.55", "tab:red"
 SHARES = (0.9, 0.95, 0.99)
@@ -66,8 +67,7 @@ def variance_ratios(analysis: Analysis, *, title: str = "") -> Figure:
     """
     ratios, k = analysis.variance_ratios, analysis.k
     ratios = ratios[ratios > 1e-12 * ratios[0]]
-    figure = Figure((11, 4.2), layout="constrained")
-    figure.suptitle(title, parse_math=False)
+    figure = titled_figure((11, 4.2), title)
     each, together = figure.subplots(1, 2, sharex=True)
     each.set(title="each component", xlabel="component", ylabel="share of the variance")
     together.set(title="the top k together", xlabel="k")

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, PercentFormatter
 
-from imgpca.plot.display import busiest_crop, overview, to_screen, value_range, view
+from imgpca.plot.display import busiest_crop, overview, titled_figure, to_screen, value_range, view
 from imgpca.plot.scree import DROPPED, KEPT, MARK
 from imgpca.sweeps import Sweep, SweepRow, shown_of
 
@@ -46,19 +46,16 @@ def sweep(result: Sweep, *, title: str = "") -> Figure:
     inches = max(PANEL_INCHES, 12 / max(columns, 4))
     aspects = [min(max(len(layer[0]) / layer[0].shape[1], 0.3), 1.5) for layer in layers]
     heights = lines * (inches * sum(aspects) + 0.7), 3.1
-    figure = Figure((max(inches * columns, 12), sum(heights) + 0.4), layout="constrained")
-    figure.suptitle(title, parse_math=False)
+    figure = titled_figure((max(inches * columns, 12), sum(heights) + 0.4), title)
     pictures, curves = figure.subfigures(2, height_ratios=heights, squeeze=False)[:, 0]
     grid = pictures.add_gridspec(lines * len(layers), columns, height_ratios=aspects * lines)
     for index, label in enumerate(labels):
         line, column = divmod(index, columns)
         for depth, layer in enumerate(layers):
-            axes = pictures.add_subplot(
-                grid[line * len(layers) + depth, column], xticks=[], yticks=[]
-            )
-            axes.imshow(
-                to_screen(layer[index], low, high), interpolation="nearest" if depth else None
-            )
+            cell = grid[line * len(layers) + depth, column]
+            axes = pictures.add_subplot(cell, xticks=[], yticks=[])
+            screen = to_screen(layer[index], low, high)
+            axes.imshow(screen, interpolation="nearest" if depth else None)
             if not depth:
                 is_best = best is not None and index == 1 + rows.index(best)
                 axes.set_title(label, fontsize=9, color=MARK if is_best else "black")
@@ -93,16 +90,13 @@ def _curve(
 ) -> None:
     values = np.array([getattr(row, name) for row in rows], float)
     values[~np.isfinite(values)] = np.nan  # an exact match has no place on the scale
-    axes.semilogx(
-        [row.k for row in rows], values, "o" if name == "variance_kept" else "o-", color=KEPT
-    )
+    style = "o" if name == "variance_kept" else "o-"
+    axes.semilogx([row.k for row in rows], values, style, color=KEPT)
     if best is not None:
         axes.plot(best.k, values[rows.index(best)], "o", color=MARK)
     axes.set_title(title, fontsize=10)
     axes.set_xlabel("k")
-    axes.xaxis.set(
-        major_locator=LogLocator(subs=(1, 3)),
-        major_formatter="{x:g}",
-        minor_formatter=NullFormatter(),
-    )
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter(NullFormatter())
     axes.grid(alpha=0.25)

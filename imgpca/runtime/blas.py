@@ -14,15 +14,13 @@ from threadpoolctl import ThreadpoolController
 @cache
 def _libraries(per_thread: bool) -> list[Any]:
     """Those whose setting holds for the calling thread alone, or those whose setting is shared."""
-    return [
-        library
-        for library in ThreadpoolController().select(user_api="blas").lib_controllers
-        if per_thread
-        == (
-            library.internal_api == "mkl"
-            or (library.internal_api == "openblas" and library.threading_layer == "openmp")
-        )
-    ]
+    libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+    return [library for library in libraries if _is_per_thread(library) == per_thread]
+
+
+def _is_per_thread(library: Any) -> bool:
+    api: str = library.internal_api
+    return api == "mkl" or (api == "openblas" and library.threading_layer == "openmp")
 
 
 def _set_threads(library: Any, count: int) -> None:
