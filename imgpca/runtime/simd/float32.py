@@ -2,40 +2,25 @@
 
 numba vectorises simple loops, but cannot keep a tile of a matrix product in registers. These
 functions emit LLVM's portable vector operations, which each processor runs at its own width.
-Vectors support +, - and *. Every array here is 2-D, C-contiguous and float32.
+Vectors support +, - and *. Kernels call the operations without their `builder`.
+Every array here is 2-D, C-contiguous and float32.
 """
 
 import operator
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
 
 from imgpca.arrays import Array
+from imgpca.runtime.simd.vector import LANES as LANES
+from imgpca.runtime.simd.vector import Vector, compiles, first_lane, repeat, shuffle
 
-LANES = 16
-
-_INDEX = ir.IntType(32)
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_FLOATS = Vector(types.float32)
+_PLACE = types.Array, types.int64, types.int64  # a matrix, a row and a column
 _FUSABLE = ("contract",)  # a product and a sum may fuse; nothing is reordered
-
-
-class Float32x16(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name="Float32x16")
-
-
-_FLOAT32X16 = Float32x16()
-
-
-@register_model(Float32x16)
-class _FloatVectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _VECTOR)  # type: ignore[no-untyped-call]
 
 
 def aligned_matrix(rows: int, columns: int) -> Array:
@@ -46,160 +31,69 @@ def aligned_matrix(rows: int, columns: int) -> Array:
     return memory[start : start + rows * columns].reshape(rows, columns)
 
 
-def _is_matrix(array: Any) -> bool:
-    return (array.dtype, array.ndim, array.layout) == (types.float32, 2, "C")
-
-
-def _address(context: Any, builder: Any, array_type: Any, arguments: Any, count: int) -> Any:
-    array = context.make_array(array_type)(context, builder, arguments[0])
-    row, column = arguments[1:3]
-    height, width = cgutils.unpack_tuple(builder, array.shape)
-    if context.enable_boundscheck:
-        last = builder.add(column, column.type(count - 1))
-        for index, length in ((row, height), (column, width), (last, width)):
-            cgutils.do_boundscheck(context, builder, index, length)
-    return builder.gep(array.data, [builder.add(builder.mul(row, width), column)], inbounds=True)
-
-
-def _read(builder: Any, address: Any) -> Any:
-    return builder.load(builder.bitcast(address, _VECTOR.as_pointer()), align=4)
-
-
-def _write(builder: Any, address: Any, vector: Any) -> None:
-    builder.store(vector, builder.bitcast(address, _VECTOR.as_pointer()), align=4)
-
-
-def _shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
-    return builder.shuffle_vector(first, second, ir.VectorType(_INDEX, LANES)(order))
-
-
-def _repeat(builder: Any, value: Any) -> Any:
-    vector = builder.insert_element(_VECTOR(None), value, _INDEX(0))
-    return _shuffle(builder, vector, vector, [0] * LANES)
-
-
-def _function(definition: Callable[..., Any]) -> Any:
-    """numba passes a typing context first and callers do not, so a caller sees any signature."""
-    return intrinsic(definition)
-
-
-@_function
-def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+@compiles(_FLOATS, *_PLACE)
+def load(builder: Any, matrix: Any, row: Any, column: Any) -> Any:
     """matrix[row, column : column + LANES]"""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _read(builder, _address(context, builder, matrix, arguments, LANES))
-
-    return (_is_matrix(matrix) and (_FLOAT32X16(matrix, types.intp, types.intp), generate)) or None
+    return builder.load(matrix(row, column), align=4)
 
 
-@_function
-def store(_: Any, matrix: Any, row: Any, column: Any, *values: Any) -> Any:
+@compiles(types.none, *_PLACE, types.VarArg(_FLOATS))
+def store(builder: Any, matrix: Any, row: Any, column: Any, *values: Any) -> None:
     """matrix[row, column : column + LANES] = values[0], and any more in the rows below"""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        array, top, left, vectors = arguments
-        for offset, vector in enumerate(cgutils.unpack_tuple(builder, vectors)):
-            place = array, builder.add(top, top.type(offset)), left
-            _write(builder, _address(context, builder, matrix, place, LANES), vector)
-
-    signature = types.none(matrix, types.intp, types.intp, types.StarArgTuple.from_types(values))
-    return (_is_matrix(matrix) and (signature, generate)) or None
+    for offset, vector in enumerate(values):
+        builder.store(vector, matrix(builder.add(row, row.type(offset)), column), align=4)
 
 
-@_function
-def splat_at(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+@compiles(_FLOATS, *_PLACE)
+def splat_at(builder: Any, matrix: Any, row: Any, column: Any) -> Any:
     """matrix[row, column] in every lane"""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _repeat(builder, builder.load(_address(context, builder, matrix, arguments, 1)))
-
-    return (_is_matrix(matrix) and (_FLOAT32X16(matrix, types.intp, types.intp), generate)) or None
+    # A scalar load fuses with the broadcast. Loading a vector of one lane is slower.
+    address = builder.bitcast(matrix(row, column, lanes=1), ir.FloatType().as_pointer())
+    return repeat(builder, builder.load(address))
 
 
-@_function
-def splat(_: Any, value: Any) -> Any:
+@compiles(_FLOATS, types.float32)
+def splat(builder: Any, value: Any) -> Any:
     """`value` in every lane"""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _repeat(builder, arguments[0])
-
-    return _FLOAT32X16(types.float32), generate
+    return repeat(builder, value)
 
 
-@_function
-def total(_: Any, values: Any) -> Any:
+@compiles(types.float32, _FLOATS)
+def total(builder: Any, values: Any) -> Any:
     """The sum of the lanes"""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector = arguments[0]
-        for distance in (8, 4, 2, 1):
-            partners = [lane ^ distance for lane in range(LANES)]
-            vector = builder.fadd(vector, _shuffle(builder, vector, vector, partners))
-        return builder.extract_element(vector, _INDEX(0))
-
-    return types.float32(_FLOAT32X16), generate
+    for distance in (8, 4, 2, 1):
+        partners = [lane ^ distance for lane in range(LANES)]
+        values = builder.fadd(values, shuffle(builder, values, values, partners))
+    return first_lane(builder, values)
 
 
-@_function
-def less_mask(_: Any, values: Any, limits: Any) -> Any:
+@compiles(types.int64, _FLOATS, _FLOATS)
+def less_mask(builder: Any, values: Any, limits: Any) -> Any:
     """An integer whose bit i says whether lane i is under its limit"""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        bits = builder.bitcast(builder.fcmp_ordered("<", *arguments), ir.IntType(LANES))
-        return builder.zext(bits, ir.IntType(64))
-
-    return types.int64(_FLOAT32X16, _FLOAT32X16), generate
+    bits = builder.bitcast(builder.fcmp_ordered("<", values, limits), ir.IntType(LANES))
+    return builder.zext(bits, ir.IntType(64))
 
 
-@_function
-def popcount(_: Any, bits: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.ctpop(arguments[0])
-
-    return types.int64(types.int64), generate
+@compiles(types.int64, types.int64)
+def popcount(builder: Any, bits: Any) -> Any:
+    return builder.ctpop(bits)
 
 
-@_function
-def transpose_block(_: Any, source: Any, row: Any, column: Any, target: Any) -> Any:
+@compiles(types.none, *_PLACE, types.Array)
+def transpose_block(builder: Any, source: Any, row: Any, column: Any, target: Any) -> None:
     """Copy the LANES x LANES block at (row, column) to (column, row) in `target`, transposed"""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        source_array, top, left, target_array = arguments
-
-        def address(array_type: Any, array: Any, first: Any, offset: int, start: Any) -> Any:
-            place = array, builder.add(first, first.type(offset)), start
-            return _address(context, builder, array_type, place, LANES)
-
-        rows = [_read(builder, address(source, source_array, top, i, left)) for i in range(LANES)]
-        half = LANES // 2
-        zips = [[start + i // 2 + i % 2 * LANES for i in range(LANES)] for start in (0, half)]
-        for _ in range(4):  # four perfect shuffles of the rows transpose them
-            rows = [
-                _shuffle(builder, rows[i], rows[i + half], z) for i in range(half) for z in zips
-            ]
-        for i, vector in enumerate(rows):
-            _write(builder, address(target, target_array, left, i, top), vector)
-
-    signature = types.none(source, types.intp, types.intp, target)
-    return (_is_matrix(source) and _is_matrix(target) and (signature, generate)) or None
+    rows = [load(builder, source, builder.add(row, row.type(i)), column) for i in range(LANES)]
+    half = LANES // 2
+    zips = [[start + i // 2 + i % 2 * LANES for i in range(LANES)] for start in (0, half)]
+    for _ in range(4):  # four perfect shuffles of the rows transpose them
+        rows = [shuffle(builder, rows[i], rows[i + half], z) for i in range(half) for z in zips]
+    store(builder, target, column, row, *rows)
 
 
-def _define_operator(instruction: str, *operators: Callable[[Any, Any], Any]) -> None:
-    @_function
-    def operate(_: Any, left: Any, right: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return getattr(builder, instruction)(*arguments, flags=_FUSABLE)
-
-        return _FLOAT32X16(_FLOAT32X16, _FLOAT32X16), generate
-
-    def choose(left, right):  # type: ignore[no-untyped-def]  # numba compares the signatures
-        return (lambda left, right: operate(left, right)) if left == right == _FLOAT32X16 else None
-
-    for python_operator in operators:
-        overload(python_operator)(choose)
-
-
-_define_operator("fadd", operator.add, operator.iadd)
-_define_operator("fsub", operator.sub, operator.isub)
-_define_operator("fmul", operator.mul, operator.imul)
+for _operators, _instruction in (
+    ((operator.add, operator.iadd), ir.IRBuilder.fadd),
+    ((operator.sub, operator.isub), ir.IRBuilder.fsub),
+    ((operator.mul, operator.imul), ir.IRBuilder.fmul),
+):
+    for _operator in _operators:
+        compiles(_FLOATS, _FLOATS, _FLOATS, of=_operator)(partial(_instruction, flags=_FUSABLE))
