@@ -36,11 +36,13 @@ class Scenes:
         self._photos = photos
 
     def any(self, rng: Rng, side: int, max_zoom: float = 1.5) -> np.ndarray:
-        kind = rng.choice(5, p=[0.62, 0.1, 0.1, 0.06, 0.12])
+        kind = rng.choice(6, p=[0.6, 0.1, 0.1, 0.06, 0.11, 0.03])
         if kind == 0:
             return self.photo(rng, side, log_uniform(rng, 0.35, max_zoom))
         if kind < 4:
             return (self.busy_photo, self.texture, self.drawing)[kind - 1](rng, side)
+        if kind == 5:  # a wall, a sky or a flat field
+            return rng.uniform(0.1, 0.8) + self.photo(rng, side, 5) * log_uniform(rng, 0.003, 0.2)
         mask = (smooth_field(rng, side, 3) * log_uniform(rng, 5, 100)).clip(0, 1)
         return mask * self.any(rng, side, max_zoom) + (1 - mask) * self.any(rng, side, max_zoom)
 

@@ -79,11 +79,11 @@ def camera(rng: Rng, scenes: Scenes, side: int) -> Case:
     balance = np.float32([rng.uniform(1.2, 2.5), 1, rng.uniform(1.2, 2.8)])
     sites = np.tile(np.eye(3, dtype=np.float32)[[[0, 1], [1, 2]]], (size // 2, size // 2, 1))
     raw = (light @ np.linalg.inv(mixing).T / balance * sites).sum(axis=-1).clip(0)
-    shot = log_uniform(rng, 4e-5, 8e-3)
+    shot = log_uniform(rng, 4e-5, 3e-2 if rng.random() < 0.2 else 6e-3)
     deviation = np.sqrt(shot * raw + (shot * log_uniform(rng, 0.7, 8)) ** 2)
     raws = np.array([raw + deviation * normal(rng, raw.shape), raw]) * (sites @ balance)
     pair = (_demosaiced(rng, raws, sites) @ mixing.T).clip(0, 1)
-    toe = log_uniform(rng, 0.002, 0.02)
+    toe = log_uniform(rng, 0.002, 0.02 if rng.random() < 0.9 else 2)  # up to nearly linear
     pair = ((pair + toe) ** 0.45 - toe**0.45) / ((1 + toe) ** 0.45 - toe**0.45)
     pair += rng.uniform(0, 0.5) * (pair * pair * (3 - 2 * pair) - pair)
     luma = as_gray(pair)
@@ -167,8 +167,12 @@ def white(rng: Rng, scenes: Scenes, side: int) -> Case:
         seam = np.arange(side)[:, None, None] < rng.uniform(0.1, 0.9) * side
         factors = np.where(seam, rng.choice([0.05, 0.3, 0.6]), 1)
         sigma *= factors.swapaxes(0, 1) if rng.random() < 0.5 else factors
+    if (
+        is_precise := rng.random() < 0.15
+    ):  # as from a cooled camera: smooth, and far above the noise
+        scene = blurred(scene, log_uniform(rng, 1, 5)) * log_uniform(rng, 3, 1000)
     pair = np.array([scene + sigma * normal(rng, scene.shape), scene], np.float32)
-    return Case(in_bytes(pair) if rng.random() < 0.5 else pair, True, kind == 0)
+    return Case(pair if is_precise or rng.random() < 0.45 else in_bytes(pair), True, kind == 0)
 
 
 def detector(rng: Rng, scenes: Scenes, side: int) -> Case:
@@ -223,7 +227,7 @@ def with_distractions(rng: Rng, case: Case) -> Case:
     return case._replace(pair=pair)
 
 
-KINDS = {camera: 0.36, film: 0.07, processed_white: 0.07, white: 0.16, detector: 0.12, clean: 0.22}
+KINDS = {camera: 0.34, film: 0.07, processed_white: 0.07, white: 0.19, detector: 0.12, clean: 0.21}
 
 
 def any_case(rng: Rng, scenes: Scenes, side: int) -> Case:

@@ -6,7 +6,7 @@ from imgpca.arrays import Array, Floats, Mask, either
 from imgpca.image.stack import Stack
 from imgpca.noise.estimation import is_mosaic
 from imgpca.noise.features import quantum
-from imgpca.noise.model import NoiseModel, terms_of, variance_at
+from imgpca.noise.model import NoiseModel, photon_scale, terms_of, variance_at
 from imgpca.pipeline.metrics import strips
 
 SAMPLED_VALUES = 2**14
@@ -17,6 +17,7 @@ IMPOSSIBLE_PHOTONS = -3.5  # counted from where the variance reaches zero
 SPIKE_SIGMAS, GROSS_SPIKE_SIGMAS = 5.0, 12.0
 SPIKE_BANDS = 3  # a cosmic ray lights fewer on each side, and an object more
 MAD_TO_SIGMA = 1.4826
+MIN_STRIPE_LENGTH = 16
 STRIPE_LIMIT = 4  # deviations; a larger step between two columns is an edge
 
 
@@ -43,13 +44,13 @@ def find_noiseless(pixels: Array, noise: NoiseModel) -> Mask | None:
 
     They are borders, labels, detector gaps and saturated areas, which filtering would shift.
     """
-    _, gains, variances = terms_of(noise, pixels.shape[3])
+    gains, darks = photon_scale(noise, pixels.shape[3])
     step, picks = quantum(pixels), pixels[:, :: SMALL_AREA_SIDE**2 // 2]
     rows = pixels[:, ::SMALL_AREA_SIDE]
     may_be_constant = (rows[:, :, 1:] == rows[:, :, :-1]).any(axis=(0, 1, 2))
     may_be_constant |= (picks[:, 1:] == picks[:, :-1]).any(axis=(0, 1, 2))
     found = None
-    for channel, (gain, variance) in enumerate(zip(gains, variances, strict=True)):
+    for channel, (gain, dark) in enumerate(zip(gains, darks, strict=True)):
         band, kept = pixels[..., channel], None
         if may_be_constant[channel]:
             kept = _constant_areas(band, LARGE_AREA_SIDE)
@@ -62,7 +63,7 @@ def find_noiseless(pixels: Array, noise: NoiseModel) -> Mask | None:
                 small[small] = variance_at(noise, values)[:, channel] > 2 * max(step, gain) ** 2
                 kept = either(kept, small)
         if gain:
-            kept = either(kept, band < IMPOSSIBLE_PHOTONS * gain - variance / gain)
+            kept = either(kept, band < dark + IMPOSSIBLE_PHOTONS * gain)
         if kept is not None and kept.any():
             found = np.zeros(pixels.shape, bool) if found is None else found
             found[..., channel] = kept
@@ -169,28 +170,47 @@ def without_spikes(stack: Stack, noise: NoiseModel | None) -> tuple[Stack, tuple
 
 
 def find_stripes(pixels: Array, axis: int) -> Floats:
-    """The offsets of NYXC pixels' rows (axis 1) or columns (axis 2), in a shape to subtract.
+    """The offsets of NYXC floats' rows (axis 1) or columns (axis 2), in a shape to subtract.
 
-    The median step between neighbours is that of their offsets, plus an error from the scene.
-    Independent offsets make successive steps anticorrelated, which tells the two variances apart
-    for a Wiener filter.
+    They are found in principal components of the channels, since the weak ones hold no scene.
+    """
+    if min(pixels.shape[1:3]) < MIN_STRIPE_LENGTH:
+        return np.zeros((1, 1, 1, 1))
+    channels = pixels.shape[3]
+    if channels == 1:
+        return _offsets(pixels, axis)
+    changes = np.diff(pixels, axis=3 - axis).reshape(-1, channels)  # which stripes do not show in
+    changes = changes[:: len(changes) // SAMPLED_VALUES | 1].astype(float)
+    rotation = np.linalg.eigh(changes.T @ changes)[1].astype(pixels.dtype)
+    offsets: Floats = _offsets(pixels @ rotation, axis) @ rotation.T
+    return offsets
+
+
+def _offsets(pixels: Array, axis: int) -> Floats:
+    """The median step between neighbours is that of their offsets, plus an error from the scene.
+
+    Independent offsets make successive steps anticorrelated, and both halves of a line agree on
+    them. That gives the two variances of a Wiener filter.
     """
     from scipy.fft import dct, idct
 
-    length, along = pixels.shape[axis], 3 - axis
-    if min(pixels.shape[1:3]) < 16:
-        return np.zeros((1, 1, 1, 1))
-    steps = np.median(np.diff(pixels, axis=axis), axis=along, keepdims=True).astype(float)
-    steps = np.moveaxis(steps - np.median(steps, axis=axis, keepdims=True), axis, -1)
+    length = pixels.shape[axis]
+    halves = np.array_split(np.diff(pixels, axis=axis), 2, axis=3 - axis)
+    medians = [np.median(half, axis=3 - axis, keepdims=True) for half in halves]
+    first, second = np.moveaxis(np.array(medians, float), axis + 1, -1)
+    steps = (first + second) / 2
+    steps -= np.median(steps, axis=-1, keepdims=True)
     limit = STRIPE_LIMIT * MAD_TO_SIGMA * np.median(np.abs(steps), axis=-1, keepdims=True)
     # One bad line makes a large step and takes it back; an edge does not.
     padded = np.pad(steps, [(0, 0)] * 3 + [(1, 1)])
     returns = np.minimum(*(np.abs(steps + other) for other in (padded[..., 2:], padded[..., :-2])))
-    steps = np.where(returns < np.abs(steps) / 2, steps, steps.clip(-limit, limit))
-    variance = (-steps[..., 1:] * steps[..., :-1]).mean(axis=-1, keepdims=True).clip(0)
-    error = (steps**2).mean(axis=-1, keepdims=True) - 2 * variance
-    # The scene's share is too small to measure beside strong stripes, but never nil.
-    error = np.maximum(error, variance * 4 / length**0.5) + 1e-300
+    is_line = (returns < np.abs(steps) / 2) & (np.abs(first - second) < np.abs(steps))
+    steps = np.where(is_line, steps, steps.clip(-limit, limit))
+    disagreement = np.minimum(np.abs(first - second) / 2, limit)
+    error, total = ((one**2).mean(axis=-1, keepdims=True) for one in (disagreement, steps))
+    variance = (-steps[..., 1:] * steps[..., :-1]).mean(axis=-1, keepdims=True)
+    variance = np.minimum(variance, (total - error) / 2).clip(0)
+    error = np.maximum(error, total - 2 * variance * (1 + 3 / length**0.5)) + 1e-300
     power = variance * 4 * np.sin(np.arange(length) * np.pi / (2 * length)) ** 2
     profile = np.cumsum(np.insert(steps, 0, 0, axis=-1), axis=-1)
     offsets: Floats = np.moveaxis(idct(dct(profile) * power / (power + error)), -1, axis)

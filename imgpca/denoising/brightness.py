@@ -4,7 +4,7 @@ import numpy as np
 
 from imgpca.arrays import Array
 from imgpca.noise.level_map import smoothed
-from imgpca.noise.model import NoiseModel, terms_of, variance_at
+from imgpca.noise.model import NoiseModel, photon_scale, terms_of, variance_at
 
 FEW_COUNTS = 32  # above them, half a count is a small share, and the noise left over dithers
 # The steps of the R2 sequence (Roberts, 2018), whose thresholds are even in any small window.
@@ -12,7 +12,7 @@ THRESHOLD_STEPS = 0.5698402909980532, 0.7548776662466927
 
 
 def restore_means(result: Array, noisy: Array, noise: NoiseModel, cell: int) -> None:
-    """Give back to NYXC floats the local mean of what was removed, by each pixel's share of noise."""
+    """Give NYXC floats back the local mean of what was removed, each by its share of noise."""
     shares = np.sqrt(variance_at(noise, result)).astype(result.dtype) / np.float32(noise.sigma)
     shares, removed = (
         np.moveaxis(one, -1, 0) for one in (shares + np.float32(0.02), noisy - result)
@@ -26,11 +26,13 @@ def dither_few_counts(result: Array, noise: NoiseModel, corner: tuple[int, ...])
 
     The thresholds depend on the place alone, so chunks agree.
     """
-    _, gains, variances = terms_of(noise, result.shape[3])
-    dark = np.divide(-variances, gains, out=np.zeros_like(gains), where=gains > 0).clip(0)
+    quadratics, gains, variances = terms_of(noise, result.shape[3])
+    dark = photon_scale(noise, result.shape[3])[1].clip(0)
     frames, rows, columns, channels = places = np.nonzero(np.abs(result - dark) < FEW_COUNTS)
     values = result[places]
-    is_faint = gains[channels] * values + variances[channels] < FEW_COUNTS
+    is_faint = (quadratics[channels] * values + gains[channels]) * values + variances[
+        channels
+    ] < FEW_COUNTS
     thresholds = (rows + corner[1]) * THRESHOLD_STEPS[0] + (columns + corner[2]) * THRESHOLD_STEPS[
         1
     ]

@@ -52,7 +52,7 @@ def check_result(done: Denoised, removed_rms: float, mean_shift: float) -> Itera
         return
     if not removed_rms and not options.top_k:
         yield NOTHING_REMOVED
-    elif not options.top_k and options.strength >= 1:
+    elif plan.mode in ("adaptive", "patch") and not options.top_k and options.strength >= 1:
         values = result.filled.flat[:: result.pixels.size // 4096 | 1].astype(float)
         visible = VISIBLE_SHARE * np.ptp(np.quantile(values, [0.001, 0.999]))
         if faintest_detail(result) > max(GRAIN_LEFT * removed_rms, visible):

@@ -147,21 +147,22 @@ def _best_curve(points: Points) -> tuple[Curve | None, float]:
     left, right, low, high = left[rising], right[rising], low[rising], high[rising]
     gains = (high - low) / (right - left)
     candidates = [(0 * gains, gains, low - gains * left)]
-    # Sigma as a line that may start anywhere, and speckle over a floor of white noise.
+    # Speckle over a floor of white noise; and sigma as a line that may start anywhere.
+    floor = points.variances.min() / 100
+    squares = (high - low) / np.where(left > 0, right**2 - left**2, -1)
+    candidates.append((squares, 0 * squares, np.maximum(low - squares * left**2, floor)))
     slopes = (np.sqrt(high) - np.sqrt(low)) / (right - left)
     start = np.sqrt(low) - slopes * left
-    candidates.append((slopes**2, 2 * slopes * start, start**2 + low / 100))
-    squares = (high - low) / np.where(left > 0, right**2 - left**2, -1)
-    candidates.append((squares, 0 * squares, np.maximum(low - squares * left**2, low / 100)))
-    terms = np.hstack(candidates).T
+    candidates.append((slopes**2, 2 * slopes * start, start**2 + floor))
+    terms, doubts = np.hstack(candidates).T, np.repeat([0, 1, 2], len(gains))
     expected = terms @ np.vander(points.means, 3).T
     sound = (terms[:, 0] >= 0) & (expected[:, -1] > MIN_GROWTH * expected[:, 0])
     sound &= 2 * terms[:, 0] * points.means[0] + terms[:, 1] > 0
     if not sound.any():
         return None, np.inf
-    terms, expected = terms[sound], expected[sound]
-    misfits = _misfits(np.maximum(expected, points.variances.min() / 100), points)
-    misfits = np.where(terms[:, 0] > 0, 1.5 * misfits + FREE_TERM, misfits)
+    terms, expected, doubts = terms[sound], expected[sound], doubts[sound]
+    misfits = _misfits(np.maximum(expected, floor), points)
+    misfits = misfits * 1.4**doubts + FREE_TERM * doubts
     return Curve(*terms[misfits.argmin()].tolist()), float(misfits.min())
 
 

@@ -155,7 +155,10 @@ def fault_of(model: NoiseModel) -> str | None:
     # For each field: whether its shape is right, and the least value that it may have.
     rules: dict[str, tuple[Any, float]] = {
         "sigma": (lambda shape: shape == (), 0),
-        "gains": (lambda shape: len(shape) == 1 and channels > 0, 0),
+        "gains": (
+            lambda shape: len(shape) == 1 and channels > 0,
+            -math.inf if any(model.quadratics) else 0,
+        ),
         "variances": (lambda shape: shape == (channels,), -math.inf),
         "quadratics": (lambda shape: shape in ((0,), (channels,)), 0),
         "spectrum": (spectra.__contains__, 1e-9),
@@ -183,6 +186,13 @@ def is_uneven(model: NoiseModel) -> bool:
 def terms_of(model: NoiseModel, channels: int) -> tuple[Floats, ...]:
     """The quadratics, gains and variances, with an entry for each channel."""
     return tuple(np.resize(np.array(getattr(model, name), float), channels) for name in _TERMS)
+
+
+def photon_scale(model: NoiseModel, channels: int) -> tuple[Floats, Floats]:
+    """Each channel's gain and the value at which its variance is 0; zeros if it counts none."""
+    quadratics, gains, variances = terms_of(model, channels)
+    gains = np.where(quadratics > 0, 0, gains)
+    return gains, np.divide(-variances, gains, out=np.zeros(channels), where=gains > 0)
 
 
 def variance_at(model: NoiseModel, values: Array) -> Floats:

@@ -63,7 +63,7 @@ def _growing_channels(
 def _speckle_shape(
     quadratic: float, gain: float, variance: float, scale: float
 ) -> tuple[float, float]:
-    """With these two, in units of `scale`, variance = quadratic * ((x - vertex)² + width²)."""
+    """In units of `scale`, the two in variance = quadratic * ((x - vertex)² + width²)."""
     vertex = -gain / (2 * quadratic)
     least = 1e-6 * scale / quadratic**0.5
     width = math.sqrt(max(variance / quadratic - vertex**2, least**2))
