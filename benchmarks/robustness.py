@@ -199,17 +199,12 @@ def main() -> None:
     print("| kind | median dB short | 9 in 10 | worst | least gain |\n|---|--:|--:|--:|--:|")
     for kind in KINDS:
         own = [one for one in outcomes if one.kind == kind]
-        figures = (
-            *np.quantile([one.shortfall for one in own], [0.5, 0.9, 1]),
-            min(one.gain for one in own),
-        )
-        print(
-            f"| {kind.replace('_', ' ')} |", " | ".join(f"{figure:.2f}" for figure in figures), "|"
-        )
+        shortfalls = np.quantile([one.shortfall for one in own], [0.5, 0.9, 1])
+        cells = (f"{figure:.2f}" for figure in (*shortfalls, min(one.gain for one in own)))
+        print("|", " | ".join([kind.replace("_", " "), *cells]), "|")
     for one in sorted(outcomes, key=lambda one: -one.shortfall)[: arguments.worst]:
-        print(
-            f"seed {one.seed}: {one.kind}, {one.case}: {one.shortfall:.1f} dB short, gains {one.gain:.1f}"
-        )
+        figures = f"{one.shortfall:.1f} dB short, gains {one.gain:.1f}"
+        print(f"seed {one.seed}: {one.kind}, {one.case}: {figures}")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from PIL import Image, ImageOps
 
 import imgpca
 from imgpca.batch import figures
-from imgpca.batch.baselines import jpeg_of_size
+from imgpca.batch.figures import jpeg_of_size
 from imgpca.image.stack import Stack
 
 

@@ -72,7 +72,8 @@ def test_many_wide_images_are_sketched(rng, monkeypatch):
     monkeypatch.setattr(streaming, "HELD_ROWS", 64)
     images = rng.normal(size=(500, 4)) * [9, 6, 4, 2] @ rng.normal(size=(4, 400))
     images = (images + rng.normal(50, 1, images.shape)).reshape(500, 20, 20)
-    fitted, expected = imgpca.fit(images, mode="image"), reference(images, 4)
+    with pytest.warns(imgpca.LossWarning, match="approximate"):
+        fitted, expected = imgpca.fit(images, mode="image"), reference(images, 4)
     assert (fitted.k, fitted.sigma) == (16, pytest.approx(1, rel=0.03))
     assert_allclose(fitted.pca.mean_, expected.mean_)
     assert_allclose(

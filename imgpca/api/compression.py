@@ -164,7 +164,7 @@ def compress(
         ratio=source.spec.nbytes / done.size,
         bits_per_pixel=8 * done.size / math.prod(source.spec.nyxc[:3]),
         model_bytes=None if model is None else model.nbytes,
-        notes=tuple(omission_notes(source.metadata)),
+        notes=(*omission_notes(source.metadata), *done.notes),
         **done.components(),
         **quality,
     )

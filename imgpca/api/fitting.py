@@ -1,7 +1,9 @@
 """`fit` and `analyze`."""
 
+import warnings
 from collections.abc import Iterator
 
+from imgpca.errors import LossWarning
 from imgpca.limits import MAX_PIXELS
 from imgpca.models.analysis import Analysis, analyze_data_set
 from imgpca.models.dataset import DataSet, Images, detached, items_of
@@ -60,7 +62,9 @@ def fit(
     """
     options = FitOptions.of(locals())
     with thread_budget(workers):
-        return fit_model(DataSet(items_of(images), options))
+        model = fit_model(data := DataSet(items_of(images), options))
+    _warn_of(data)
+    return model
 
 
 def analyze(
@@ -112,4 +116,11 @@ def analyze(
     options, items = FitOptions.of(locals()), items_of(images)
     with thread_budget(workers):
         held = list(map(detached, items) if isinstance(images, Iterator) else items)
-        return analyze_data_set(DataSet(held, options))
+        analysis = analyze_data_set(data := DataSet(held, options))
+    _warn_of(data)
+    return analysis
+
+
+def _warn_of(data: DataSet) -> None:
+    for note in data.notes:
+        warnings.warn(note, LossWarning, stacklevel=3)

@@ -42,8 +42,8 @@ class DataSetJob:
             Item.of_file(f.path, str(f.given or f.path), f.mirrored, alone) for f in task.group
         ]
         try:
-            record = self.work(task, DataSet(items, self.options, failures))
-            record["files"] = len(items) - len(failures)
+            record = self.work(task, data := DataSet(items, self.options, failures))
+            record |= {"files": len(items) - len(failures), "notes": data.notes}
         except Exception as error:  # the files that failed are still named
             record = failed(error)
         return [record, *({"input": name, **failed(error)} for name, error in failures.items())]

@@ -1,23 +1,29 @@
 """Draw and save the figure of a job."""
 
+import bisect
 import threading
 import warnings
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
+import numpy as np
+from imagecodecs import jpeg8_decode, jpeg8_encode
 from matplotlib.figure import Figure
 
 from imgpca.arrays import Floats
-from imgpca.batch.baselines import jpeg_of_size
 from imgpca.batch.records import Record
 from imgpca.image.picture import Metadata, Picture
 from imgpca.image.source import Source
 from imgpca.image.stack import Stack
 from imgpca.noise.model import NoiseModel
+from imgpca.pipeline.metrics import Errors
 from imgpca.plot import before_after
 from imgpca.runtime.atomic import atomic_file
 from imgpca.text import printable
+
+LONGEST_JPEG_SIDE = 65500
+QUALITIES = range(1, 101)
 
 _drawing = threading.Lock()  # matplotlib is not safe for threads
 
@@ -42,11 +48,8 @@ def save_figure(
             f"original\n{round(record['ratio'] * size):,} bytes of pixels",
             f"compressed: {size:,} bytes, ratio {record['ratio']:.1f}\n{quality}",
         )
-        if (
-            is_whole
-            and record["sections"] == 1
-            and (jpeg := jpeg_of_size(before, size, record["peak"]))
-        ):
+        is_all = is_whole and record["sections"] == 1
+        if is_all and (jpeg := jpeg_of_size(before, size, record["peak"])):
             rival = jpeg[0], _picture(jpeg[1])
     else:
         given = "" if record["input_psnr"] is None else f", PSNR {record['input_psnr']:.2f} dB"
@@ -63,19 +66,28 @@ def save_figure(
     title += f": mode {record['mode']}, {kept}"
     scree = variances if variances.size else None
     sides = _picture(before), _picture(after)
-    write_figure(
-        path,
-        partial(
-            before_after,
-            *sides,
-            title=title,
-            labels=labels,
-            rival=rival,
-            variances=scree,
-            k=k,
-            noise=noise,
-        ),
-    )
+    draw = partial(before_after, *sides, title=title, labels=labels, rival=rival)
+    write_figure(path, partial(draw, variances=scree, k=k, noise=noise))
+
+
+def jpeg_of_size(stack: Stack, size: int, peak: float) -> tuple[str, Stack] | None:
+    """The label and the pixels of a JPEG of about `size` bytes; None if JPEG cannot hold it."""
+    frames, height, width, channels = stack.pixels.shape
+    is_photo = frames == 1 and channels in (1, 3) and stack.pixels.dtype == np.uint8
+    if not is_photo or max(height, width) > LONGEST_JPEG_SIDE:
+        return None
+    image = np.ascontiguousarray(stack.filled[0] if channels == 3 else stack.filled[0, ..., 0])
+
+    def saved(quality: int) -> bytes:
+        return bytes(jpeg8_encode(image, level=quality, optimize=True))
+
+    size_at = cache(lambda quality: len(saved(quality)))
+    place = bisect.bisect(QUALITIES, size, key=size_at)
+    quality = min(QUALITIES[max(place - 1, 0) : place + 1], key=lambda q: abs(size_at(q) - size))
+    jpeg = stack.with_pixels(jpeg8_decode(saved(quality)).reshape(stack.pixels.shape))
+    measured = Errors.of(stack, jpeg, peak).comparison(peak)
+    label = f"JPEG at quality {quality}: {size_at(quality):,} bytes\nPSNR {measured.psnr:.2f} dB"
+    return label + ("" if measured.ssim is None else f", SSIM {measured.ssim:.3f}"), jpeg
 
 
 def _picture(stack: Stack) -> Picture:

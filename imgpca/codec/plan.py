@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from imgpca import limits
-from imgpca.arrays import Array
+from imgpca.arrays import Array, either
 from imgpca.codec import container, metadata
 from imgpca.codec.blocks.adaptive_decoder import MAX_CHANNELS
 from imgpca.codec.container import Chunk, joined
@@ -49,6 +49,10 @@ from imgpca.runtime.progress import portion
 PART_CHUNKS = 2  # a part holds this many times a chunk's values, so that it has tiles for all cores
 SAMPLES_FOR_EACH_VALUE = 16  # of a sample, in a part that stores its basis again
 SURVEY_SHARE, FITTING_SHARE, PASS_SHARE = 0.05, 0.2, 0.95  # of the time that is left
+HIDDEN_COLOURS = (
+    "colours under alpha 0 get none of the bytes, and the errors leave them out; "
+    "--psnr or --no-alpha keeps them"
+)
 
 
 class CodedChunk(NamedTuple):
@@ -57,6 +61,7 @@ class CodedChunk(NamedTuple):
     spectrum: Spectrum | None
     errors: Errors
     decoded: Stack | None
+    drops_hidden: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,12 +76,22 @@ class Encoder:
 
     def __call__(self, chunk: GridChunk, stack: Stack) -> CodedChunk:
         brief = Brief(self.options, self.allowances[chunk.number], self.fit)
-        mode, part, spectrum = encode_part(stack, brief)
+        visible = _visible(stack) if self.options.ratio or self.options.max_bytes else stack
+        coded = stack if visible is stack else stack.with_pixels(visible.filled.copy())
+        mode, part, spectrum = encode_part(coded, brief)
         dtype = stack.pixels.dtype.newbyteorder("=")
         decoded = decode_part(part, stack.pixels.shape, dtype, stack.nodata, self.options.model)
-        errors = Errors.of(stack, decoded, self.peak)
+        errors = Errors.of(visible, decoded, self.peak)
         kept = decoded if self.keeps_pixels else None
-        return CodedChunk(part.to_bytes(), mode, spectrum, errors, kept)
+        return CodedChunk(part.to_bytes(), mode, spectrum, errors, kept, visible is not stack)
+
+
+def _visible(stack: Stack) -> Stack:
+    """The stack with gaps for its hidden colours, unless those are one and so cost nothing."""
+    colours = None if stack.hidden is None else stack.pixels[stack.hidden[..., 0]]
+    if colours is None or (colours == colours[0]).all():
+        return stack
+    return Stack(stack.pixels, mask=either(stack.missing, stack.hidden))
 
 
 class Section(NamedTuple):
@@ -100,6 +115,7 @@ class Compressed(NamedTuple):
     spectrum: Spectrum | None
     quality: Comparison
     decoded: Source | None
+    notes: tuple[str, ...]
 
     def components(self) -> dict[str, Any]:
         """The mode and the fields of the spectrum, as reports have them."""
@@ -195,7 +211,8 @@ def _compress(
     mode = Counter(one.mode for one in coded).most_common(1)[0][0]
     spectra = [(one.spectrum, one.errors.values or 1) for one in coded if one.spectrum]
     spectrum = Spectrum.mean(*zip(*spectra, strict=True)) if spectra and mode != PIXEL else None
-    return opening(mode), Compressed(size, mode, spectrum, quality, sink)
+    notes = (HIDDEN_COLOURS,) if any(one.drops_hidden for one in coded) else ()
+    return opening(mode), Compressed(size, mode, spectrum, quality, sink, notes)
 
 
 def _checked_mode(spec: Spec, options: CompressOptions) -> tuple[CompressOptions, Windows | None]:

@@ -7,7 +7,6 @@ import numpy as np
 from imgpca.denoising.artefacts import find_spikes, find_stripes, with_fills_as_gaps
 from imgpca.denoising.noise_choice import faintest_detail
 from imgpca.denoising.plan import Denoised
-from imgpca.image.stack import Stack
 from imgpca.models.fitting import APPROXIMATE
 from imgpca.noise.model import UNCLIPPED, grows
 from imgpca.pipeline.run import sample
@@ -17,7 +16,6 @@ VISIBLE_SHARE = 0.01  # of the range, or of the mean
 GRAIN_LEFT = 0.8  # of the RMS that was removed
 MIN_SPIKES, MIN_SPIKE_SHARE = 4, 2e-5
 STRIPE_SHARE = 0.25  # of the noise's sigma
-MIN_ALPHA_RUNS = 0.3  # the share of opacities that equal their neighbour's
 
 NOTHING_REMOVED = (
     "no noise was found, so none was removed; if there is some, give --sigma, or --strength 2"
@@ -46,7 +44,7 @@ def check_result(done: Denoised, removed_rms: float, mean_shift: float) -> Itera
     noisy, result = (with_fills_as_gaps(sample(one, CHECKED_VALUES)) for one in done[:2])
     if plan.approximate:
         yield APPROXIMATE
-    if done.noisy.spec.assumed_alpha and not looks_like_alpha(sample(done.noisy, CHECKED_VALUES)):
+    if done.noisy.spec.assumed_alpha and not sample(done.noisy, CHECKED_VALUES).has_opacity:
         yield ASSUMED_ALPHA
     if not noisy.valid_count or options.sigma == 0 or options.strength == 0:
         return
@@ -75,11 +73,3 @@ def check_result(done: Denoised, removed_rms: float, mean_shift: float) -> Itera
         floats = noisy.filled.astype(np.float32)
         if max(find_stripes(floats, axis).std() for axis in (1, 2)) > STRIPE_SHARE * noise.sigma:
             yield STRIPES
-
-
-def looks_like_alpha(stack: Stack) -> bool:
-    """Opacity is constant over wide areas, where a measured band never is."""
-    alpha = stack.alpha
-    return alpha is not None and (
-        alpha.shape[2] < 2 or bool((alpha[:, :, 1:] == alpha[:, :, :-1]).mean() > MIN_ALPHA_RUNS)
-    )

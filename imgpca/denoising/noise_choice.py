@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from imgpca.arrays import Mask, either
+from imgpca.arrays import either
 from imgpca.denoising.artefacts import with_fills_as_gaps, without_spikes
 from imgpca.errors import InputError
 from imgpca.image.spec import MAX_COLOUR_CHANNELS
@@ -59,22 +59,13 @@ def _has_empty_channel(stack: Stack) -> bool:
 
 def estimate_stack_noise(stack: Stack, whole: bool) -> NoiseModel:
     """For a sample, which may be the `whole` input."""
-    ignored = _hidden(stack)
-    stack = with_fills_as_gaps(stack)
     stack = first_channel(stack) if is_gray(stack) else stack
-    if ignored is not None:
-        ignored = np.broadcast_to(ignored, stack.pixels.shape)
-    ignored = either(stack.missing, ignored)
+    hidden, stack = stack.hidden, with_fills_as_gaps(stack)
+    ignored = either(stack.missing, hidden)
     if stack.pixels.shape[3] == 1 or is_colour(stack):
         return estimate_model(stack.filled, ignored, whole)
     stack = without_spikes(stack, None)[0] if stack.pixels.shape[3] > MAX_COLOUR_CHANNELS else stack
     return estimate_bands(stack.filled, ignored)
-
-
-def _hidden(stack: Stack) -> Mask | None:
-    """Where alpha is 0, unless that is everywhere."""
-    hidden = None if stack.alpha is None else stack.alpha == 0
-    return hidden if hidden is not None and hidden.any() and not hidden.all() else None
 
 
 def at_strength(noise: NoiseModel, stack: Stack, strength: float) -> NoiseModel:

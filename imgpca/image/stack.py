@@ -9,6 +9,8 @@ import numpy as np
 from imgpca.arrays import Array, Mask, concatenate, either, to_dtype
 from imgpca.image.spec import Region, Spec
 
+MIN_ALPHA_RUNS = 0.3  # the share of opacities that equal their neighbour's
+
 
 @dataclass(frozen=True, eq=False)
 class Stack:
@@ -43,6 +45,20 @@ class Stack:
         if self.mask is not None:
             gaps = either(gaps, self.mask[..., : self.pixels.shape[3]])
         return gaps if gaps is not None and gaps.any() else None
+
+    @cached_property
+    def has_opacity(self) -> bool:
+        """Whether alpha is constant over wide areas, which a measured band never is."""
+        if self.alpha is None or self.alpha.shape[2] < 2:
+            return self.alpha is not None
+        return bool((self.alpha[:, :, 1:] == self.alpha[:, :, :-1]).mean() > MIN_ALPHA_RUNS)
+
+    @cached_property
+    def hidden(self) -> Mask | None:
+        """The values under an opacity of 0; None if that is none of them, or all."""
+        if self.alpha is None or self.alpha.all() or not (self.alpha.any() and self.has_opacity):
+            return None
+        return np.broadcast_to(self.alpha == 0, self.pixels.shape)
 
     @cached_property
     def valid_count(self) -> int:

@@ -29,7 +29,7 @@ from imgpca.io.sources import (
     members_of,
 )
 from imgpca.locations import as_location, is_file_like, is_path
-from imgpca.models.fitting import available_components, summarise, windows_for
+from imgpca.models.fitting import APPROXIMATE, available_components, summarise, windows_for
 from imgpca.options import FitOptions
 from imgpca.pca.decomposition import Decomposition
 from imgpca.pca.moments import Moments
@@ -136,6 +136,7 @@ class DataSet:
         failures: dict[str, Exception] | None = None,
     ) -> None:
         self.options, self._failures = options, failures
+        self.notes: list[str] = []  # on the fit
         self._count = len(items) if isinstance(items, Sized) else None
         # The first two sources settle the mode, and are kept for the first pass.
         self._opened: dict[int, list[Source]] = {}
@@ -253,6 +254,7 @@ def fit_data_set(
             "give more or larger images"
         )
     fit = streamed.decompose()
+    data.notes += [APPROXIMATE] if streamed.is_approximate else []
     if not fit.total_variance:
         raise InputError("all samples are equal, so there are no components; give other images")
     return fit.top(available_components(fit))

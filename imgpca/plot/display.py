@@ -14,6 +14,7 @@ SAMPLED_VALUES = 2**20
 def titled_figure(inches: tuple[float, float], title: str) -> Figure:
     figure = Figure(inches, layout="constrained")
     figure.suptitle(title, parse_math=False)
+    figure.get_layout_engine().set(h_pad=0.08)  # type: ignore[union-attr, call-arg]
     return figure
 
 

@@ -5,13 +5,13 @@ import math
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from imgpca.plot.display import busiest_crop, overview, titled_figure, to_screen, value_range, view
 from imgpca.plot.scree import DROPPED, KEPT, MARK
 from imgpca.sweeps import Sweep, SweepRow, shown_of
 
-COLUMNS, PANEL_INCHES = 8, 2.1
+COLUMNS, PANEL_INCHES, MAX_TICKS = 8, 2.1, 7
 OVERVIEW_SIDE, CROP_SIDE, GRID_FRAMES = 400, 72, 16
 
 
@@ -73,6 +73,7 @@ def sweep(result: Sweep, *, title: str = "") -> Figure:
     size.set_ylim(bottom=0)
     if result.input_psnr is not None and math.isfinite(result.input_psnr):
         psnr.axhline(result.input_psnr, color=DROPPED, linestyle="--", label="noisy input")
+        psnr.plot([], [], "o", color=MARK, label="best k")
         psnr.legend(loc="best", fontsize=9)
     return figure
 
@@ -96,7 +97,7 @@ def _curve(
         axes.plot(best.k, values[rows.index(best)], "o", color=MARK)
     axes.set_title(title, fontsize=10)
     axes.set_xlabel("k")
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.xaxis.set_minor_formatter(NullFormatter())
+    counts = [row.k for row in rows][:: math.ceil(len(rows) / MAX_TICKS)]
+    axes.set_xticks(counts, list(map(str, counts)))
+    axes.set_xticks([], minor=True)
     axes.grid(alpha=0.25)
