@@ -149,7 +149,7 @@ def main() -> None:
     simulating, training = commands.add_parser("simulate"), commands.add_parser("train")
     simulating.add_argument("photos", type=Path)
     simulating.add_argument(
-        "--shards", type=int, nargs=2, default=(0, 60), metavar=("FIRST", "END")
+        "--shards", type=int, nargs=2, default=(0, 80), metavar=("FIRST", "END")
     )
     training.add_argument("--epochs", type=int, default=16)
     training.add_argument(
