@@ -53,6 +53,7 @@ class DenoiseOptions(JobOptions):
     noise: "NoiseModel | None" = None
     strength: float = 1.0
     effort: str = "normal"
+    across_frames: bool = True
     despike: bool = False
     destripe: bool = False
     dtype: "DTypeLike | None" = None

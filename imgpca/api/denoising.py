@@ -39,6 +39,7 @@ class DenoiseKeywords(TypedDict, total=False):
     noise: NoiseModel | None
     strength: float
     effort: str
+    across_frames: bool
     despike: bool
     destripe: bool
     dtype: DTypeLike | None
@@ -83,6 +84,7 @@ def denoise(
     noise: NoiseModel | None = None,
     strength: float = 1.0,
     effort: str = "normal",
+    across_frames: bool = True,
     despike: bool = False,
     destripe: bool = False,
     dtype: DTypeLike | None = None,
@@ -120,6 +122,8 @@ def denoise(
         A factor on the noise. Below 1 keeps more grain; above 1 smooths more.
     effort : {"fast", "normal", "best"}
         Each takes several times as long as the one before.
+    across_frames : bool
+        Use the neighbours in time and depth where they are related. False filters each alone.
     despike : bool
         Also replace hot and dead pixels and cosmic rays, which otherwise count as detail.
     destripe : bool

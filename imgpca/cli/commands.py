@@ -54,6 +54,9 @@ def denoise(
     ] = None,
     strength: Annotated[float, flag(METHOD, "A factor on the noise: more is smoother.")] = 1.0,
     effort: Annotated[str, flag(METHOD, f"Time against quality: {', '.join(EFFORTS)}.")] = "normal",
+    across_frames: Annotated[
+        bool, flag(METHOD, "Use related frames.", "--across-frames/--no-across-frames")
+    ] = True,
     despike: Annotated[
         bool, flag(METHOD, "Replace hot pixels and cosmic rays.", "--despike")
     ] = False,

@@ -1,41 +1,34 @@
 """Adaptive PCA on frames of gray, colour or separate bands, under any noise model."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from imgpca import limits
 from imgpca.arrays import Array, Mask, to_dtype
 from imgpca.denoising.mixture import denoise_by_mixture
-from imgpca.denoising.nonlocal_pca.pyramid import denoise_planes
-from imgpca.denoising.nonlocal_pca.schedules import SCHEDULES, Kept, Pass
-from imgpca.noise.level_map import Placement, find_levels, smoothed
+from imgpca.denoising.nonlocal_pca.schedules import Kept
+from imgpca.denoising.sequences import Tuning, denoise_sequence, find_runs
+from imgpca.noise.level_map import find_levels, smoothed
 from imgpca.noise.model import NoiseModel, amplitudes, band_model, grows
 from imgpca.noise.stabilisation import StabilisedPlanes
-from imgpca.runtime.progress import counted, portion
+from imgpca.runtime.progress import counted, portion, share_left
 from imgpca.runtime.threads import ordered_map
 
 MAX_MIXTURE_PIXELS = 64 * 64  # frames up to this size hold too few patches of their own
 MIN_MIXTURE_FRAMES = 8
 SHARED_PIXELS = 512 * 512  # frames up to this size are too small to share between threads
+STEADY_FRAMES = 8
 
-
-class Tuning(NamedTuple):
-    effort: str
-    strength: float
-    placement: Placement  # so that chunks choose the same groups, and find their levels
-
-    def passes(self, channels: int) -> Sequence[Pass]:
-        schedule = SCHEDULES[self.effort]
-        return schedule.colour if channels == 3 else schedule.gray
+Denoise = Callable[[Array, NoiseModel, Tuning], tuple[Array, Kept]]
 
 
 def denoise_adaptive(
     pixels: Array, gaps: Mask | None, colour: bool, noise: NoiseModel, tuning: Tuning
 ) -> tuple[Array, Kept | None]:
-    """Denoised NYXC pixels, and what their groups kept. No frame is averaged with another."""
+    """Denoised NYXC pixels, and what their groups kept."""
     channels = pixels.shape[3]
     if colour or channels == 1:
         return _denoise_channels(pixels, gaps, noise, tuning)
@@ -54,30 +47,82 @@ def _denoise_channels(
     pixels: Array, gaps: Mask | None, noise: NoiseModel, tuning: Tuning
 ) -> tuple[Array, Kept]:
     """For gray or colour. The planes' noise is made even, filtered, and scaled back."""
-    frames, height, width, _ = pixels.shape
-    is_set = frames >= MIN_MIXTURE_FRAMES and height * width <= MAX_MIXTURE_PIXELS
     planes = StabilisedPlanes(pixels, noise)
     even, shift = planes.values, 0
     if (levels := find_levels(pixels, planes, noise, gaps, tuning.placement)) is not None:
+        if tuning.across_frames and levels.shape[1] > 1:
+            _steady(levels, find_runs(even / levels, noise, _may_be_set(even)))
         # Only the detail is scaled by the map, or its slopes would show in the shading.
         typical = np.sqrt((levels**2).mean(axis=(2, 3), keepdims=True))
         shift = smoothed(even) * (levels / typical - 1) if levels[0, 0].size > 1 else 0
         even = (even + shift) / levels
-    denoised, kept = (_denoise_set if is_set else denoise_frames)(even, noise, tuning)
+    denoised, kept = denoise_frames(even, noise, tuning)
     if levels is not None:
         denoised = denoised * levels - shift
     return to_dtype(planes.to_pixels(denoised), pixels.dtype), kept
 
 
+def _steady(levels: Array, runs: list[slice]) -> None:
+    """Smooth the levels along each run, or the errors of their estimates would make it flicker."""
+    from scipy.ndimage import gaussian_filter1d
+
+    for run in runs:
+        levels[:, run] = np.sqrt(gaussian_filter1d(levels[:, run] ** 2, STEADY_FRAMES, axis=1))
+
+
+def _may_be_set(planes: Array) -> bool:
+    _, frames, height, width = planes.shape
+    return frames >= MIN_MIXTURE_FRAMES and height * width <= MAX_MIXTURE_PIXELS
+
+
 def denoise_frames(planes: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Array, Kept]:
-    """Each frame of stabilised CNYX planes, denoised alone."""
-    channels, frames, height, width = planes.shape
-    result, passes, corner = np.empty_like(planes), tuning.passes(channels), tuning.placement.corner
+    """Stabilised CNYX planes: related frames together, small ones as a set, and others alone."""
+    frames, may_be_set = planes.shape[1], _may_be_set(planes)
+    if not tuning.across_frames:
+        return _denoise_each(planes, noise, tuning)
+    if tuning.slices > 1:
+        return _denoise_volumes(planes, noise, tuning)
+    runs = find_runs(planes, noise, may_be_set)
+    if len(runs) == frames:
+        return (_denoise_set if may_be_set else _denoise_each)(planes, noise, tuning)
+    alone = [run.start for run in runs if run.stop == run.start + 1]
+    parts: list[tuple[Any, Denoise]] = [(alone, _denoise_each)] if alone else []
+    parts += [(run, denoise_sequence) for run in runs if run.stop > run.start + 1]
+    return _denoise_parts(planes, parts, noise, tuning)
+
+
+def _denoise_volumes(planes: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Array, Kept]:
+    """For frames that are T and Z. Groups reach along each axis on which frames are related."""
+    slices, tuning = tuning.slices, tuning._replace(slices=1)
+    volumes = planes.reshape(len(planes), -1, slices, *planes.shape[2:])
+    if 2 * len(find_runs(volumes[:, volumes.shape[1] // 2], noise)) > slices:
+        in_time = [(np.s_[z::slices], denoise_frames) for z in range(slices)]
+        return _denoise_parts(planes, in_time, noise, tuning)
+    parts: list[tuple[Any, Denoise]] = [
+        (run, denoise_sequence) if run.stop > run.start + 1 else (run.start, denoise_frames)
+        for run in find_runs(volumes, noise)
+    ]
+    result, kept = _denoise_parts(volumes, parts, noise, tuning)
+    return result.reshape(planes.shape), kept
+
+
+def _denoise_parts(
+    planes: Array, parts: Sequence[tuple[Any, Denoise]], noise: NoiseModel, tuning: Tuning
+) -> tuple[Array, Kept]:
+    """Each part is an index of frames, and the function for those."""
+    result, kept, share = np.empty_like(planes), [], share_left()
+    for frames, denoise in parts:
+        with portion(share * (part := planes[:, frames]).size / planes.size):
+            result[:, frames], own = denoise(part, noise, tuning)
+        kept.append(own)
+    return result, Kept.mean(kept)
+
+
+def _denoise_each(planes: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Array, Kept]:
+    result, (_, frames, height, width) = np.empty_like(planes), planes.shape
 
     def denoise_frame(frame: int) -> Kept:
-        result[:, frame], kept = denoise_planes(
-            planes[:, frame], noise, tuning.strength, passes, (corner[1], corner[2])
-        )
+        result[:, frame], kept = tuning.denoise(planes[:, frame], noise)
         return kept
 
     each = ordered_map if height * width <= SHARED_PIXELS else map
@@ -103,7 +148,7 @@ def _denoise_montage(planes: Array, noise: NoiseModel, tuning: Tuning) -> tuple[
     # Spare cells hold images turned upside down, as exact copies would pass their noise for signal.
     spare = planes[:, np.arange(-frames % columns) % frames, ::-1, ::-1]
     cells = np.concatenate([planes, spare], axis=1).reshape(channels, -1, columns, height, width)
-    montage, kept = denoise_frames(
+    montage, kept = _denoise_each(
         cells.swapaxes(2, 3).reshape(channels, 1, -1, columns * width), noise, tuning
     )
     cells = montage.reshape(channels, -1, height, columns, width).swapaxes(2, 3)

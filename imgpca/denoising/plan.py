@@ -11,7 +11,7 @@ import numpy as np
 
 from imgpca import limits
 from imgpca.arrays import Array, either, to_dtype
-from imgpca.denoising.adaptive import Tuning, denoise_adaptive
+from imgpca.denoising.adaptive import denoise_adaptive
 from imgpca.denoising.artefacts import (
     find_noiseless,
     with_fills_as_gaps,
@@ -29,6 +29,7 @@ from imgpca.denoising.noise_choice import (
     is_gray,
 )
 from imgpca.denoising.nonlocal_pca.schedules import Kept
+from imgpca.denoising.sequences import Tuning
 from imgpca.denoising.spectral import denoise_cube
 from imgpca.denoising.stored import capped_by_model, shrink_by_model
 from imgpca.errors import InputError
@@ -52,6 +53,9 @@ from imgpca.pipeline.run import map_chunks, run, sample
 
 HALO = 64  # a multiple of the coarsest scale, and more than any patch reaches
 CUBE_CHUNKS = 4  # a cube's chunk holds this many times the values, or it would be mostly halo
+RUN_FRAMES, RUN_VOLUMES = 128, 8  # in a chunk of frames that may be related
+RUN_HALO, FRAME_HALO, VOLUME_HALO = 16, 4, 1
+MAX_PATCH_DEPTH = 8  # in pixels, where the file says how far its slices are apart
 MEAN_CELLS = 16, 64  # over which adaptive PCA keeps the mean, and one PCA
 FITTING_SHARE = 0.3  # of the time
 NO_NOISE = NoiseModel.white(0)
@@ -78,6 +82,8 @@ class Denoiser:
     dtype: np.dtype[Any]  # of the result
     white: int | None
     exact: bool
+    slices: int  # as in `Tuning`
+    max_depth: int
     measures: bool = False  # whether chunks give their figures
     gray: bool = False  # three channels are copies
     colour: bool = False
@@ -98,7 +104,14 @@ class Denoiser:
         elif mode == "auto":
             mode = "spectral" if shape[3] > MAX_COLOUR_CHANNELS else "adaptive"
         white, exact = source.metadata.max_value, is_fitted_exactly(source)
-        return cls(options, mode, shape, blank_result(source, options).spec.dtype, white, exact)
+        dtype, length = blank_result(source, options).spec.dtype, source.spec.length
+        slices = length("Z") if length("T") > 1 else 1
+        return cls(options, mode, shape, dtype, white, exact, slices, _max_depth(source))
+
+    @property
+    def across_frames(self) -> bool:
+        is_grouped = self.mode in ("adaptive", "spectral") and not self.options.model
+        return is_grouped and self.options.across_frames and not self.options.top_k
 
     @property
     def needs_fit(self) -> bool:
@@ -115,10 +128,24 @@ class Denoiser:
         if self.mode in ("rows", "image"):
             rows = height if self.mode == "image" else 1
             return Grid.bands(self.shape, max(limits.CHUNK_VALUES, rows * width * channels))
+        if self.across_frames and self.shape[0] > 1:
+            return self._grid_of_runs()
         side = math.isqrt(CUBE_CHUNKS * limits.CHUNK_VALUES // channels)
         side = max(min(side, limits.CHUNK_SIDE), 2 * HALO)
         frames = limits.CHUNK_VALUES // (min(height, side) * min(width, side) * channels)
         return Grid.cut(self.shape, (frames, side, side), HALO, HALO)
+
+    def _grid_of_runs(self) -> Grid:
+        """Long and narrow, since a still scene gains with each frame. Volumes stay whole."""
+        (frames, height, width, channels), unit = self.shape, self.slices
+        pixels = limits.CHUNK_VALUES * (CUBE_CHUNKS if self.mode == "spectral" else 1) // channels
+        length = min(frames, max(RUN_FRAMES // unit, RUN_VOLUMES) * unit)
+        side = min(max(math.isqrt(pixels // length), 4 * RUN_HALO), limits.CHUNK_SIDE)
+        length = max(length, pixels // (min(height, side) * min(width, side)))
+        halo = HALO if side >= 8 * HALO else RUN_HALO
+        cuts = Grid.cut((frames // unit, height, width), (length // unit, side, side), halo).edges
+        frame_halo = FRAME_HALO if unit == 1 else VOLUME_HALO * unit
+        return Grid(([cut * unit for cut in cuts[0]], *cuts[1:]), halo, frame_halo)
 
     def windows(self, shape: tuple[int, ...]) -> Windows:
         size = self.options.model.sample_shape[0] if self.options.model else self.options.patch_size
@@ -253,7 +280,8 @@ class Denoiser:
         )
         if is_curved or dithers or self.dtype != given.pixels.dtype:
             stack = _as_floats(stack)
-        tuning = Tuning(options.effort, options.strength, Placement(corner, self.shape[:3]))
+        frames = self.across_frames, self.slices, self.max_depth
+        tuning = Tuning(options.effort, options.strength, Placement(corner, self.shape[:3]), *frames)
         pixels, kept = self._filtered(stack, noise, tuning)
         if options.top_k:
             return pixels, kept, 0.0
@@ -281,6 +309,14 @@ class Denoiser:
         if self.mode == "spectral" and not options.top_k:
             return denoise_cube(stack, chosen.fit, chosen.gains, noise, tuning), None
         return chosen._replace(stabiliser=chosen.stabiliser and noise).apply(stack, windows), None
+
+
+def _max_depth(source: Source) -> int:
+    """The frames that a patch may span: few where the slices lie far apart."""
+    steps = {axis: (step, unit) for axis, step, unit in source.metadata.spacing}
+    if source.spec.length("Z") > 1 and {"Z", "X"} <= steps.keys() and steps["Z"][1] == steps["X"][1]:
+        return max(2, round(MAX_PATCH_DEPTH * steps["X"][0] / steps["Z"][0]))
+    return MAX_PATCH_DEPTH
 
 
 def _as_floats(stack: Stack) -> Stack:

@@ -11,9 +11,9 @@ import numpy as np
 
 from imgpca.arrays import Array, Floats
 from imgpca.denoising.checks import check_result
-from imgpca.denoising.nonlocal_pca.matching import distance_penalties, find_group
+from imgpca.denoising.nonlocal_pca.matching import Layout, find_group, new_search
 from imgpca.denoising.nonlocal_pca.passes import stack_planes
-from imgpca.denoising.nonlocal_pca.schedules import Kept
+from imgpca.denoising.nonlocal_pca.schedules import Kept, Pass
 from imgpca.denoising.plan import Denoised, denoise_source
 from imgpca.errors import OptionError
 from imgpca.image.source import Source, require_same_shape
@@ -156,7 +156,7 @@ def _typical_variances(done: Denoised) -> Floats:
     if min(shape[1:3]) < 3 * PATCH:
         return np.zeros(0)
     channels = 3 if done.plan.noise.colour else 1  # bands each have their own PCA
-    penalties, members = distance_penalties(RADIUS, 0), np.zeros((MEMBERS, 2), np.int64)
+    search = new_search(step := Pass(PATCH, MEMBERS, PATCH, RADIUS, ridge=1, nearness=0))
     starts = (np.linspace(0, max(0, n - CROP_SIDE), GROUPS_ACROSS, dtype=int) for n in shape[1:3])
     spectra = []
     for corner in product(*starts):
@@ -165,9 +165,9 @@ def _typical_variances(done: Denoised) -> Floats:
         noisy, denoised = (side.read(crop).filled[0, ..., :channels] for side in done[:2])
         guide = denoised.mean(axis=-1, dtype=float)
         planes = stack_planes((guide[None] - guide.mean()) / (guide.std() or 1))
-        members[0] = [(side - PATCH) // 2 for side in guide.shape]
-        find_group(planes, guide.shape, PATCH, RADIUS, penalties, penalties.copy(), members)
-        patches = [noisy[y : y + PATCH, x : x + PATCH].ravel() for y, x in members]
+        search.members[0, 1:] = [(side - PATCH) // 2 for side in guide.shape]
+        find_group(planes, Layout(1, 1, *guide.shape), step, search)
+        patches = [noisy[y : y + PATCH, x : x + PATCH].ravel() for _, y, x in search.members]
         spectra.append(np.linalg.eigvalsh(np.cov(patches, rowvar=False, dtype=float))[::-1])
     typical: Floats = np.maximum(np.median(spectra, axis=0), 0)
     return typical

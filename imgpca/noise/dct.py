@@ -1,4 +1,4 @@
-"""The 2-D DCT of (channel, y, x) planes.
+"""The 2-D DCT of (..., y, x) planes.
 
 It is orthonormal, so cropping the coefficients shrinks a picture and keeps its noise's level.
 """
@@ -13,23 +13,23 @@ def pad_for_transform(planes: Array, multiple: int, least: int = 1) -> Array:
     """The planes, mirrored out to sides that are quick to transform and divide by `multiple`."""
     extra = [
         (0, multiple * next_fast_len(-(-max(side, least) // multiple), real=True) - side)
-        for side in planes.shape[1:]
+        for side in planes.shape[-2:]
     ]
-    return np.pad(planes, [(0, 0), *extra], mode="symmetric")
+    return np.pad(planes, [(0, 0)] * (planes.ndim - 2) + extra, mode="symmetric")
 
 
 def to_cosines(planes: Array) -> Array:
-    coefficients: Array = dctn(planes, axes=(1, 2), norm="ortho")
+    coefficients: Array = dctn(planes, axes=(-2, -1), norm="ortho")
     return coefficients
 
 
 def from_cosines(coefficients: Array, shape: tuple[int, ...] | None = None) -> Array:
-    planes: Array = idctn(coefficients, s=shape, axes=(1, 2), norm="ortho")
+    planes: Array = idctn(coefficients, s=shape, axes=(-2, -1), norm="ortho")
     return planes
 
 
 def frequencies_of(coefficients: Array) -> Floats:
     """Each coefficient's distance from zero frequency, in cycles per pixel."""
-    down, across = (np.arange(n, dtype=np.float32) / (2 * n) for n in coefficients.shape[1:])
+    down, across = (np.arange(n, dtype=np.float32) / (2 * n) for n in coefficients.shape[-2:])
     radii: Floats = np.sqrt(down[:, None] ** 2 + across**2)
     return radii

@@ -62,7 +62,7 @@ def find_noise_floor(fit: Decomposition) -> NoiseFloor:
     energies = fit.variances[:rank] * (fit.n_samples - 1)
     rows, columns = long - np.arange(rank), rank - np.arange(rank)
     noise = np.cumsum(energies[::-1])[::-1] / (rows * columns)
-    k = int(np.argmax(energies <= noise * _edge_energy(rows, columns)))
+    k = int(np.argmax(energies <= noise * edge_energy(rows, columns)))
     return NoiseFloor(k, float(np.sqrt(noise[k])))
 
 
@@ -72,11 +72,12 @@ def noise_edge(fit: Decomposition, floor: NoiseFloor) -> float:
         return 0.0
     short, long = sorted((fit.n_samples - 1, fit.n_varying))
     rank = numerical_rank(fit) if len(fit.variances) >= short else short
-    energy = _edge_energy(np.array(long - floor.k), np.array(rank - floor.k))
+    energy = edge_energy(np.array(long - floor.k), np.array(rank - floor.k))
     return floor.sigma**2 * float(energy) / (fit.n_samples - 1)
 
 
-def _edge_energy(rows: Array, columns: Array) -> Floats:
+def edge_energy(rows: Array, columns: Array) -> Floats:
+    """The squared singular value that a matrix of unit noise seldom passes."""
     root_edge = np.sqrt(rows) + np.sqrt(columns)
     spread = root_edge * (rows**-0.5 + columns**-0.5) ** (1 / 3)
     energy: Floats = root_edge**2 + EDGE_MARGIN * spread
@@ -93,8 +94,11 @@ def shrinkage_gains(fit: Decomposition, sigma: float) -> Floats:
     short, long = sorted((fit.n_samples - 1, fit.n_varying))
     if not short or not sigma:
         return np.ones_like(fit.variances)
-    aspect = short / long
-    energy = fit.variances * (fit.n_samples - 1) / (long * sigma**2)
+    return optimal_gains(fit.variances * (fit.n_samples - 1) / (long * sigma**2), short / long)
+
+
+def optimal_gains(energy: Floats, aspect: float) -> Floats:
+    """For squared singular values over the longer side of a matrix with unit noise."""
     above = energy > (1 + np.sqrt(aspect)) ** 2
     gains = np.zeros_like(energy)
     gains[above] = np.sqrt(np.maximum((energy[above] - aspect - 1) ** 2 - 4 * aspect, 0))

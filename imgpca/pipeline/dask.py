@@ -27,7 +27,7 @@ class Graph:
         self._folded = cast(Any, source.spec.fold(source.array))
         lengths = [tuple(np.diff(edges).tolist()) for edges in grid.edges]
         self._cores: Any = self._folded.rechunk((*lengths, -1))
-        depths = {axis: grid.halo if len(grid.edges[axis]) > 2 else 0 for axis in (1, 2)}
+        depths = {axis: halo * (len(lengths[axis]) > 1) for axis, halo in enumerate(grid.halos)}
         self._padded = dask.array.overlap.overlap(self._cores, depths, "none", allow_rechunk=False)
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:

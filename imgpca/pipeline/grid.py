@@ -38,7 +38,8 @@ class Grid:
     """`edges` has the cuts along frames, rows and columns, from 0 to each length."""
 
     edges: tuple[Sequence[int], ...]
-    halo: int = 0
+    halo: int = 0  # in rows and columns
+    frame_halo: int = 0
 
     @classmethod
     def cut(cls, shape: Sequence[int], size: Sequence[int], unit: int = 1, halo: int = 0) -> Self:
@@ -57,6 +58,10 @@ class Grid:
         rows = values // (width * channels)
         return cls.cut(shape, (rows // height, rows, width), unit, halo)
 
+    @property
+    def halos(self) -> tuple[int, int, int]:
+        return self.frame_halo, self.halo, self.halo
+
     def __len__(self) -> int:
         return math.prod(len(edges) - 1 for edges in self.edges)
 
@@ -73,7 +78,7 @@ class Grid:
     def _chunks(self, places: Iterable[range]) -> Iterator[GridChunk]:
         for place in itertools.product(*places):
             number, core, padded = 0, [], []
-            for edges, at, halo in zip(self.edges, place, (0, self.halo, self.halo), strict=True):
+            for edges, at, halo in zip(self.edges, place, self.halos, strict=True):
                 number = number * (len(edges) - 1) + at
                 core.append(slice(edges[at], edges[at + 1]))
                 padded.append(slice(max(edges[at] - halo, 0), min(edges[at + 1] + halo, edges[-1])))

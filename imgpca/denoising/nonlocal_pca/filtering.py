@@ -9,8 +9,10 @@ from imgpca.denoising.nonlocal_pca.algebra import invert, multiply, transpose, u
 from imgpca.denoising.nonlocal_pca.matching import (
     SPARE_COLUMNS,
     SPARE_ROWS,
-    distance_penalties,
+    Layout,
+    Search,
     find_group,
+    new_search,
 )
 from imgpca.denoising.nonlocal_pca.schedules import Pass
 from imgpca.runtime.kernels import lean_kernel
@@ -22,28 +24,29 @@ MEAN_NOISE = 0.5  # the noise that a group's mean keeps, in units of 1 / members
 
 
 class Planes(NamedTuple):
-    """Channels one above the other, each followed by SPARE_ROWS, with spare columns."""
+    """Channels one above the other, with spare columns."""
 
     noisy: Array
     pilot: Array
-    shape: tuple[int, int]
+    layout: Layout
     channels: int
 
 
 class Canvas(NamedTuple):
-    """For the rows from `top` on, each pixel's weighted sum and the sum of its weights."""
+    """Each pixel's weighted sum and the sum of its weights, in some rows of some frames."""
 
     sums: Array
     weights: Array
+    first: int
+    frames: int
     top: int
+    rows: int
 
 
 class Workspace(NamedTuple):
     """One thread's matrices. A group has one patch a row."""
 
-    members: Array
-    penalties: Array
-    distances: Array
+    search: Search
     noisy: Array
     pilot: Array
     means: Array
@@ -59,16 +62,13 @@ class Workspace(NamedTuple):
 
 
 def new_workspace(step: Pass, channels: int) -> Workspace:
-    values = step.patch**2 * (channels if step.joint else 1)
+    values = step.patch**2 * step.depth * (channels if step.joint else 1)
     side = step.members if step.across_patches else values
     identity, patch_mask = aligned_matrix(side, side), aligned_matrix(1, LANES)
     np.fill_diagonal(identity, 1)
     patch_mask[0, : step.patch] = 1
-    penalties = distance_penalties(step.radius, step.nearness * step.patch**2)
     return Workspace(
-        members=np.zeros((step.members, 2), np.int64),
-        penalties=penalties,
-        distances=aligned_matrix(*penalties.shape),
+        search=new_search(step),
         noisy=aligned_matrix(step.members, values + LANES),
         pilot=aligned_matrix(step.members, values + LANES),
         means=aligned_matrix(2, values),
@@ -89,49 +89,45 @@ def filter_groups(
     planes: Planes, references: Array, step: Pass, space: Workspace, canvas: Canvas
 ) -> float:
     """Add each reference patch's filtered group to `canvas`. Returns the sum of all gains."""
-    members, together = space.members, planes.channels if step.joint else 1
-    values, gain_sum = step.patch**2 * together, 0.0
+    members, together = space.search.members, planes.channels if step.joint else 1
+    values, gain_sum = step.patch**2 * step.depth * together, 0.0
     wiener = not (step.cut[1] or step.cut[2])
     few_members = wiener and not step.across_patches and 2 * step.members <= values
     for reference in range(len(references)):
-        members[0, 0], members[0, 1] = references[reference, 0], references[reference, 1]
-        find_group(
-            planes.pilot,
-            planes.shape,
-            step.patch,
-            step.radius,
-            space.penalties,
-            space.distances,
-            members,
-        )
+        for axis in range(3):
+            members[0, axis] = references[reference, axis]
+        find_group(planes.pilot, planes.layout, step, space.search)
         for first in range(0, planes.channels, together):
             channels = (first, first + together)
             for which in range(2 if step.piloted else 1):
                 source, group = (
                     (planes.pilot, space.pilot) if which else (planes.noisy, space.noisy)
                 )
-                _gather(source, planes.shape[0] + SPARE_ROWS, channels, step.patch, members, group)
+                _gather(source, planes.layout, channels, step, members, group)
                 _centre(group, values, space.means, which)
             if few_members:
                 gain_sum += _filter_woodbury(step, values, space)
             else:
                 gain_sum += _filter(step, values, space)
-            _aggregate(step, channels, planes.channels, space, canvas)
+            _aggregate(step, channels, space, canvas)
     _extend_weights(canvas.weights, step.patch)
     return gain_sum
 
 
 @lean_kernel
 def _gather(
-    source: Array, pitch: int, channels: tuple[int, int], patch: int, members: Array, group: Array
+    source: Array, layout: Layout, channels: tuple[int, int], step: Pass, members: Array, group: Array
 ) -> None:
     """Write the members' patches to the rows of `group`."""
+    pitch, patch = layout.height + SPARE_ROWS, step.patch
     for member in range(len(members)):
-        y, x, column = members[member, 0], members[member, 1], 0
+        y, x, column = members[member, 1], members[member, 2], 0
         for channel in range(channels[0], channels[1]):
-            for row in range(patch):  # each store overwrites the last one's surplus
-                store(group, member, column, load(source, channel * pitch + y + row, x))
-                column += patch
+            first = channel * layout.volumes * layout.frames + members[member, 0]
+            for frame in range(first, first + step.depth):
+                for row in range(patch):  # each store overwrites the last one's surplus
+                    store(group, member, column, load(source, frame * pitch + y + row, x))
+                    column += patch
         store(group, member, column, splat(0))
 
 
@@ -256,26 +252,26 @@ def _covariance_to_gains(step: Pass, side: int, depth: int, space: Workspace) ->
 
 
 @lean_kernel
-def _aggregate(
-    step: Pass, channels: tuple[int, int], all_channels: int, space: Workspace, canvas: Canvas
-) -> None:
+def _aggregate(step: Pass, channels: tuple[int, int], space: Workspace, canvas: Canvas) -> None:
     """Add the group's mean back to `result`, and its weighted patches to `canvas`."""
-    result, sums, patch = space.result, canvas.sums, step.patch
-    pitch = len(sums) // all_channels
-    for column in range(0, patch * patch * (channels[1] - channels[0]), LANES):
+    result, sums, patch, members = space.result, canvas.sums, step.patch, space.search.members
+    for column in range(0, patch * patch * step.depth * (channels[1] - channels[0]), LANES):
         mean = load(space.means, 0, column)
         mean += splat(step.pilot_mean) * (load(space.means, 1, column) - mean)
         for member in range(step.members):
             store(result, member, column, load(result, member, column) + mean)
     for member in range(step.members):
-        y, x = space.members[member, 0] - canvas.top, space.members[member, 1]
+        y, x = members[member, 1] - canvas.top, members[member, 2]
         weights, column = splat(space.weights[member]) * load(space.patch_mask, 0, 0), 0
         for channel in range(channels[0], channels[1]):
-            first = channel * pitch + y
-            store(canvas.weights, first, x, load(canvas.weights, first, x) + weights)
-            for row in range(first, first + patch):
-                store(sums, row, x, load(sums, row, x) + weights * load(result, member, column))
-                column += patch
+            first = channel * canvas.frames + members[member, 0] - canvas.first
+            for frame in range(first, first + step.depth):
+                top = frame * canvas.rows + y
+                store(canvas.weights, top, x, load(canvas.weights, top, x) + weights)
+                for row in range(top, top + patch):
+                    weighted = weights * load(result, member, column)
+                    store(sums, row, x, load(sums, row, x) + weighted)
+                    column += patch
 
 
 @lean_kernel

@@ -1,11 +1,13 @@
 """Block matching: find the patches that are nearest to a reference patch."""
 
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from imgpca.arrays import Array
-from imgpca.runtime.kernels import lean_kernel
+from imgpca.denoising.nonlocal_pca.schedules import Pass
+from imgpca.runtime.kernels import lean_kernel, subroutine
 from imgpca.runtime.simd.float32 import (
     LANES,
     aligned_matrix,
@@ -19,10 +21,46 @@ from imgpca.runtime.simd.float32 import (
 
 # Four rows of sixteen candidates are compared at once, so reads go this far past a plane.
 SPARE_ROWS, SPARE_COLUMNS = 4, LANES
+FOLLOWING_RADIUS = 4  # in rows, of the window that follows a match from frame to frame
+
+
+class Layout(NamedTuple):
+    """The frames of a channel, which lie one above the other, each followed by SPARE_ROWS.
+
+    A patch reaches along the frames of one volume. A plain sequence is a single volume.
+    """
+
+    volumes: int
+    frames: int  # in a volume
+    height: int
+    width: int
+
+
+class Search(NamedTuple):
+    """One thread's matrices. A row of `distances` is of sixteen candidates side by side."""
+
+    members: Array  # frame, y, x
+    penalties: Array
+    distances: Array
+    places: Array  # of each row's first candidate
+    beyond: Array  # sixteen zeros and sixteen infinities, to mask the end of a row
+
+
+def new_search(step: Pass) -> Search:
+    rows = -(-step.radius // 2) * 4 * -(-step.radius // 8) + 4 * step.reach * 2 * FOLLOWING_RADIUS
+    beyond = aligned_matrix(1, 2 * LANES)
+    beyond[0, LANES:] = np.inf
+    return Search(
+        members=np.zeros((step.members, 3), np.int64),
+        penalties=_penalties(max(step.radius, 8), step.nearness * step.patch**2 * step.depth),
+        distances=aligned_matrix(rows, LANES),
+        places=np.zeros((rows, 3), np.int64),
+        beyond=beyond,
+    )
 
 
 @cache
-def distance_penalties(radius: int, per_pixel: float) -> Array:
+def _penalties(radius: int, per_pixel: float) -> Array:
     """What each place in the search window adds to a distance. It favours near patches, since
     among many far ones some match by their noise alone."""
     penalties = aligned_matrix(2 * radius + SPARE_ROWS, 2 * radius + SPARE_COLUMNS)
@@ -32,59 +70,102 @@ def distance_penalties(radius: int, per_pixel: float) -> Array:
 
 
 @lean_kernel
-def find_group(
-    guide: Array,
-    shape: tuple[int, int],
-    patch: int,
-    radius: int,
-    penalties: Array,
-    distances: Array,
-    members: Array,
-) -> None:
-    """Given the reference's (y, x) in `members[0]`, fill the other rows with its nearest patches.
+def find_group(guide: Array, layout: Layout, step: Pass, search: Search) -> None:
+    """Given the reference in `members[0]`, fill the other rows with its nearest patches.
 
-    Candidates lie from `radius` before the reference to `radius - 1` after it.
+    In its own frame, candidates lie from `radius` before it to `radius - 1` after it. In each of
+    the next frames and volumes, they lie around the best match in the one before.
     """
-    y, x = members[0, 0], members[0, 1]
-    top, left = max(0, y - radius), max(0, x - radius)
-    rows = min(shape[0] - patch + 1, y + radius) - top
-    columns = min(shape[1] - patch + 1, x + radius) - left
-    for row in range(0, rows, 4):
-        for column in range(0, columns, LANES):
-            at_y, at_x = top + row, left + column
-            dy, dx = at_y - y + radius, at_x - x + radius
+    members, distances, places = search.members, search.distances, search.places
+    frame, y, x = members[0, 0], members[0, 1], members[0, 2]
+    rows = _measure(guide, layout, step, search, (frame, y, x), step.radius, 0)
+    for row in range(rows):
+        if places[row, 1] == y and 0 <= x - places[row, 2] < LANES:
+            distances[row, x - places[row, 2]] = np.inf
+    volume, own = divmod(frame, layout.frames)
+    for stride, room in (
+        (1, layout.frames - step.depth - own),
+        (-1, own),
+        (layout.frames, layout.volumes - 1 - volume),
+        (-layout.frames, volume),
+    ):
+        centre = frame, y, x
+        for _ in range(min(step.reach, room)):
+            centre, first = (centre[0] + stride, centre[1], centre[2]), rows
+            radius = min(step.radius, FOLLOWING_RADIUS)
+            rows = _measure(guide, layout, step, search, centre, radius, first)
+            centre = _nearest(search, first, rows)
+
+    limits, found = splat(_distance_limit(distances, rows, len(members) - 1)), 1
+    for row in range(rows):
+        hits = less_mask(load(distances, row, 0), limits)
+        while hits and found < len(members):
+            lowest = hits & -hits
+            members[found, 0], members[found, 1] = places[row, 0], places[row, 1]
+            members[found, 2] = places[row, 2] + popcount(lowest - 1)
+            found += 1
+            hits -= lowest
+    for spare in range(found, len(members)):  # a tiny image has too few patches
+        members[spare, 0], members[spare, 1], members[spare, 2] = frame, y, x
+
+
+@subroutine
+def _measure(
+    guide: Array,
+    layout: Layout,
+    step: Pass,
+    search: Search,
+    centre: tuple[int, int, int],
+    radius: int,
+    filled: int,
+) -> int:
+    """Append the distances in a window to the `filled` rows. Returns how many there are then."""
+    (frame, y, x), patch, pitch = centre, step.patch, layout.height + SPARE_ROWS
+    own_y, own_x = search.members[0, 0] * pitch + search.members[0, 1], search.members[0, 2]
+    penalties, middle, sideways = search.penalties, max(step.radius, 8), max(radius, 8)
+    bottom = min(layout.height - patch + 1, y + radius)
+    right = min(layout.width - patch + 1, x + sideways)
+    for top in range(max(0, y - radius), bottom, 4):
+        for left in range(max(0, x - sideways), right, LANES):
+            dy, dx = top - y + middle, left - x + middle
             a0, a1 = load(penalties, dy, dx), load(penalties, dy + 1, dx)
             a2, a3 = load(penalties, dy + 2, dx), load(penalties, dy + 3, dx)
-            for j in range(patch):
-                v0, v1 = load(guide, at_y, at_x + j), load(guide, at_y + 1, at_x + j)
-                v2 = load(guide, at_y + 2, at_x + j)
-                for i in range(patch):
-                    v3, wanted = load(guide, at_y + i + 3, at_x + j), splat_at(guide, y + i, x + j)
-                    d0, d1, d2, d3 = v0 - wanted, v1 - wanted, v2 - wanted, v3 - wanted
-                    a0, a1, a2, a3 = a0 + d0 * d0, a1 + d1 * d1, a2 + d2 * d2, a3 + d3 * d3
-                    v0, v1, v2 = v1, v2, v3
-            store(distances, row, column, a0, a1, a2, a3)
-    for row in range(rows):
-        store(distances, row, columns, splat(np.inf))
-    distances[y - top, x - left] = np.inf
-
-    limits = splat(_distance_limit(distances, rows, columns, len(members) - 1))
-    found = 1
-    for row in range(rows):
-        for column in range(0, columns, LANES):
-            hits = less_mask(load(distances, row, column), limits)
-            while hits and found < len(members):
-                lowest = hits & -hits
-                members[found, 0] = top + row
-                members[found, 1] = left + column + popcount(lowest - 1)
-                found += 1
-                hits -= lowest
-    for spare in range(found, len(members)):  # a tiny image has too few patches
-        members[spare, 0], members[spare, 1] = y, x
+            for layer in range(step.depth):
+                at, own = (frame + layer) * pitch + top, own_y + layer * pitch
+                for j in range(patch):
+                    v0, v1 = load(guide, at, left + j), load(guide, at + 1, left + j)
+                    v2 = load(guide, at + 2, left + j)
+                    for i in range(patch):
+                        v3 = load(guide, at + i + 3, left + j)
+                        wanted = splat_at(guide, own + i, own_x + j)
+                        d0, d1, d2, d3 = v0 - wanted, v1 - wanted, v2 - wanted, v3 - wanted
+                        a0, a1, a2, a3 = a0 + d0 * d0, a1 + d1 * d1, a2 + d2 * d2, a3 + d3 * d3
+                        v0, v1, v2 = v1, v2, v3
+            beyond = load(search.beyond, 0, max(0, LANES - (right - left)))
+            store(search.distances, filled, 0, a0 + beyond, a1 + beyond, a2 + beyond, a3 + beyond)
+            for row in range(top, min(top + 4, bottom)):
+                search.places[filled, 0], search.places[filled, 1] = frame, row
+                search.places[filled, 2] = left
+                filled += 1
+    return filled
 
 
-@lean_kernel
-def _distance_limit(distances: Array, rows: int, columns: int, wanted: int) -> float:
+@subroutine
+def _nearest(search: Search, first: int, end: int) -> tuple[int, int, int]:
+    least, best, column = np.float32(np.inf), first, 0
+    for row in range(first, end):
+        hits = less_mask(load(search.distances, row, 0), splat(least))
+        while hits:
+            lowest = hits & -hits
+            lane = popcount(lowest - 1)
+            if search.distances[row, lane] < least:
+                least, best, column = search.distances[row, lane], row, lane
+            hits -= lowest
+    return search.places[best, 0], search.places[best, 1], search.places[best, 2] + column
+
+
+@subroutine
+def _distance_limit(distances: Array, rows: int, wanted: int) -> float:
     """A limit with `wanted` distances under it, or where some are equal, a few more.
 
     Counting is so cheap with SIMD that bisection beats sorting.
@@ -93,8 +174,7 @@ def _distance_limit(distances: Array, rows: int, columns: int, wanted: int) -> f
     for _ in range(48):
         limits, count = splat(limit), 0
         for row in range(rows):
-            for column in range(0, columns, LANES):
-                count += popcount(less_mask(load(distances, row, column), limits))
+            count += popcount(less_mask(load(distances, row, 0), limits))
         if count < wanted:
             too_low = limit
         else:

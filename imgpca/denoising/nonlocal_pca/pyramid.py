@@ -31,20 +31,20 @@ def denoise_planes(
     passes: Sequence[Pass],
     origin: tuple[int, int] = (0, 0),
 ) -> tuple[Array, Kept]:
-    """Denoise float32 (channel, y, x) planes of any size, whose noise has `noise`'s spectrum."""
-    _, height, width = noisy.shape
+    """Denoise float32 CYX, CZYX or CTZYX planes of any size, whose noise has `noise`'s spectrum."""
+    height, width = noisy.shape[-2:]
     padded = pad_for_transform(noisy, 2 ** (SCALES - 1), MIN_SIDE)
     coefficients = to_cosines(padded)
     # Mirroring a thin image repeats its noise within a patch, where that looks like signal.
     strength *= (max(1, THIN_SIDE / height) * max(1, THIN_SIDE / width)) ** THIN_EXPONENT
 
     def denoise_scale(scale: int) -> tuple[Array, Kept]:
-        band = coefficients[:, : padded.shape[1] >> scale, : padded.shape[2] >> scale]
+        band = coefficients[..., : padded.shape[-2] >> scale, : padded.shape[-1] >> scale]
         levels = amplitudes(noise, np.array([[TYPICAL_FREQUENCY / 2**scale]]))
         if noise.correlated:
             # Whitening halfway does better than fully, which magnifies the spectrum's errors.
             levels = np.sqrt(levels * amplitudes(noise, frequencies_of(band) / 2**scale))
-        levels = levels * np.float32(strength)
+        levels = np.expand_dims(levels * np.float32(strength), tuple(range(1, noisy.ndim - 2)))
         planes = from_cosines(band / levels) if scale or noise.correlated else padded / levels
         result, kept = run_passes(planes, passes, (origin[0] >> scale, origin[1] >> scale))
         return to_cosines(result) * levels, kept
@@ -53,6 +53,6 @@ def denoise_planes(
     each = interleave if noisy.size <= INTERLEAVED_VALUES else map
     (result, kept), *others = each(denoise_scale, [0, *coarser])
     for coarse, _ in others:
-        finer = result[:, : coarse.shape[1], : coarse.shape[2]]
+        finer = result[..., : coarse.shape[-2], : coarse.shape[-1]]
         finer += np.interp(frequencies_of(coarse), FADE, (1, 0)) * (coarse - finer)
-    return from_cosines(result)[:, :height, :width], kept
+    return from_cosines(result)[..., :height, :width], kept

@@ -25,6 +25,8 @@ class Pass(NamedTuple):
     pilot_mean: float = 0.0  # the share of a group's mean patch that comes from the pilot
     feedback: float = 1.0  # the input is the estimate plus this share of what it removed
     blend: float = 1.0  # the estimate moves this far towards the pass's result
+    depth: int = 1  # the frames that a patch spans
+    reach: int = 0  # the frames that are searched on either side
 
 
 class Kept(NamedTuple):
@@ -41,6 +43,7 @@ class Kept(NamedTuple):
 class Schedule(NamedTuple):
     gray: tuple[Pass, ...]
     colour: tuple[Pass, ...]
+    sequence: tuple[Pass, ...]  # across frames, for each channel
 
 
 # The first passes have only noisy patches, so they threshold the eigenvalues: this
@@ -57,6 +60,11 @@ SCHEDULES = {
     "fast": Schedule(
         gray=(_quick_threshold(10, 16, 10, 8), _across_pixels(8, 32, 8, 8, ridge=0.35)),
         colour=(_quick_threshold(10, 16, 10, 16), _across_pixels(8, 32, 8, 8, ridge=0.35)),
+        sequence=(
+            _quick_threshold(10, 16, 10, 4, depth=2, reach=3),
+            _across_pixels(8, 32, 8, 2, depth=3, reach=3, ridge=0.3),
+            _across_patches(8, 16, 8, 2, reach=4, ridge=0.6, feedback=0.6),
+        ),
     ),
     "normal": Schedule(
         gray=(
@@ -69,6 +77,13 @@ SCHEDULES = {
             _across_pixels(8, 32, 8, 8, ridge=0.22),
             _across_colours(5, 64, 5, 16, ridge=0.325, feedback=0.75, blend=1.36),
             _across_patches(7, 32, 7, 24, ridge=0.64, feedback=0.4, blend=0.86),
+        ),
+        sequence=(
+            _threshold(9, 32, 9, 4, depth=2, reach=4, ridge=2.05),
+            _threshold(5, 32, 5, 4, depth=5, reach=2, ridge=2.05, blend=0.5),
+            _across_pixels(6, 32, 6, 4, depth=4, reach=4, ridge=0.2),
+            _across_patches(4, 48, 4, 4, depth=4, reach=2, ridge=0.5, feedback=0.6, blend=0.7),
+            _across_patches(7, 48, 7, 4, reach=5, ridge=0.55, feedback=0.5, blend=0.9),
         ),
     ),
     "best": Schedule(
@@ -89,6 +104,13 @@ SCHEDULES = {
             _across_patches(7, 48, 5, 32, ridge=0.36, feedback=0.35, blend=0.6),
             _across_colours(4, 64, 3, 24, ridge=0.18, feedback=0.4, blend=1.45),
             _across_patches(5, 32, 4, 32, ridge=0.28, feedback=0.0, blend=0.85),
+        ),
+        sequence=(
+            _threshold(9, 32, 9, 4, depth=2, reach=4, ridge=2.05),
+            _threshold(5, 32, 5, 4, depth=5, reach=2, ridge=2.05, blend=0.5),
+            _across_pixels(6, 32, 6, 4, depth=4, reach=4, ridge=0.2),
+            _across_patches(4, 48, 4, 4, depth=4, reach=2, ridge=0.5, feedback=0.6, blend=0.7),
+            _across_patches(7, 48, 7, 4, reach=5, ridge=0.55, feedback=0.5, blend=0.9),
         ),
     ),
 }

@@ -1,0 +1,113 @@
+"""What neighbouring frames share: whether they show one scene, where it lies, and what is still.
+
+Each function takes (frame, y, x) planes in units of their noise, and compares them in a band of
+frequencies that is fine enough to tell scenes apart, and coarse enough to hold signal.
+"""
+
+import numpy as np
+from scipy.fft import fftfreq, irfft2, rfft2, rfftfreq
+
+from imgpca.arrays import Array, Floats, Mask
+from imgpca.noise.dct import frequencies_of, from_cosines, to_cosines
+from imgpca.noise.level_map import smoothed
+from imgpca.noise.model import NoiseModel, amplitudes
+
+BAND = 0.15  # its middle, in cycles per pixel
+MAX_SIDE = 256  # of the part of a frame that is compared
+MAX_SHIFT = 12
+# Correlations. At about the first, groups across frames do as well as groups in each frame.
+RELATED, CUT = 0.3, 0.15
+NOISE_DOUBT = 0.15  # the share of the noise's energy that its estimate may be off by
+SHARED_NOISE = 0.6  # two frames that differ by less, as a share of the noise, repeat their noise
+CERTAIN_SHIFT = 4.0  # standard errors
+MOVING = 0.1  # the share of a place's detail that may change while it counts as still
+SAMPLED_FRAMES = 32
+
+
+def _band(frequencies: Floats) -> Floats:
+    weights: Floats = (frequencies / BAND) ** 2 * np.exp(-((frequencies / BAND) ** 2))
+    return weights
+
+
+class Spectra:
+    """The Fourier transforms of the middles of frames."""
+
+    def __init__(self, frames: Array, noise: NoiseModel) -> None:
+        top, left = (max(side - MAX_SIDE, 0) // 2 for side in frames.shape[1:])
+        frames = frames[:, top : top + MAX_SIDE, left : left + MAX_SIDE]
+        self._shape = height, width = frames.shape[1:]
+        taper = np.outer(*(np.hanning(side + 2)[1:-1] ** 0.5 for side in self._shape))
+        taper = (taper / np.sqrt(np.mean(taper**2))).astype(np.float32)
+        radii = np.hypot(fftfreq(height)[:, None], rfftfreq(width)).astype(np.float32)
+        centred = frames - frames.mean(axis=(1, 2), keepdims=True)
+        self._values = rfft2(centred * taper, norm="ortho")
+        levels = amplitudes(noise, radii)[0]
+        self._weights = _band(radii) / irfft2(_band(radii) * levels**2, self._shape)[0, 0]
+        self._fine = (radii > BAND) * levels**2 / np.sum((radii > BAND) * levels**4)
+        # The standard error of a correlation of noise with noise.
+        self._error = np.sqrt(2 * irfft2((self._weights * levels**2) ** 2, self._shape)[0, 0])
+        self._error /= np.sqrt(height * width)
+        steps = [np.rint(fftfreq(side) * side).astype(int) for side in self._shape]
+        near = [np.flatnonzero(abs(own) <= min(MAX_SHIFT, len(own) // 4)) for own in steps]
+        self._near, self._steps = np.ix_(*near), steps
+        self._energies = self._correlate(self._values, self._values)[:, 0, 0]
+
+    def _correlate(self, first: Array, second: Array) -> Array:
+        """For each small shift, of which the first is none; in units of the noise's energy."""
+        products: Array = irfft2(first * second.conj() * self._weights, self._shape)
+        return products[:, *self._near]
+
+    def similarities(self) -> Floats:
+        """The correlation of each scene with the next, at their best shift.
+
+        It is 1 where neither shows a scene, and 0 where the second repeats the first one's noise.
+        """
+        values, signal = self._values, (self._energies - 1).clip(0)
+        doubt = NOISE_DOUBT + 2 * self._error
+        shared = self._correlate(values[1:], values[:-1]).max(axis=(1, 2))
+        correlations = (shared + doubt) / ((signal[1:] + signal[:-1]) / 2 + doubt)
+        own, change = (
+            (abs(one) ** 2 * self._fine).sum(axis=(1, 2)) for one in (values, np.diff(values, axis=0))
+        )
+        is_repeated = change / 2 <= SHARED_NOISE * np.minimum(own[1:], 1)
+        return np.where(is_repeated & (own[1:] > 0), 0, correlations)
+
+    def shifts(self) -> Array:
+        """The whole rows and columns by which each frame is off the others, where that is sure."""
+        count, shifts = len(self._values), np.zeros((len(self._values), 2), int)
+        down, across = fftfreq(self._shape[0])[:, None], rfftfreq(self._shape[1])
+        moved = self._values
+        for _ in range(3):
+            others = (moved.sum(axis=0) - moved) / (count - 1)
+            fits = self._correlate(self._values, others).reshape(count, -1)
+            error = self._error * np.sqrt(2 * self._correlate(others[:1], others[:1])[0, 0, 0])
+            fits[:, 0] += CERTAIN_SHIFT * error * np.mean(fits.argmax(axis=1) == 0)
+            places = np.unravel_index(fits.argmax(axis=1), [one.size for one in self._near])
+            found = [s[near.ravel()[at]] for s, near, at in zip(self._steps, self._near, places, strict=True)]
+            if np.array_equal(found := np.transpose(found), shifts):
+                break
+            shifts = found
+            phases = shifts[:, 0, None, None] * down + shifts[:, 1, None, None] * across
+            moved = self._values * np.exp(2j * np.pi * phases.astype(np.float32))
+        return shifts
+
+
+def find_links(similarities: Floats) -> Mask:
+    """Whether each frame goes on from the last. Amid related frames, only a cut parts them."""
+    from scipy.ndimage import median_filter
+
+    around = median_filter(similarities, 5, mode="mirror")
+    links: Mask = (similarities > CUT) & (np.maximum(similarities, around) > RELATED)
+    return links
+
+
+def stillness(frames: Array, noise: NoiseModel) -> Array:
+    """From 0 to 1 for each pixel of (frame, ..., y, x) planes: whether its detail stays there."""
+    coefficients = to_cosines(frames[:: -(-len(frames) // SAMPLED_FRAMES)])
+    radii = frequencies_of(coefficients)
+    weights = _band(radii) / np.mean(_band(radii) * amplitudes(noise, radii)[0] ** 2)
+    detail = from_cosines(coefficients * np.sqrt(weights))
+    changing = smoothed(detail.var(axis=0, ddof=1), 8) - 1
+    allowed = MOVING * smoothed(detail.mean(axis=0) ** 2, 8) + NOISE_DOUBT + 0.5 / len(detail) ** 0.5
+    shares: Array = (2 - changing / allowed).clip(0, 1)
+    return shares

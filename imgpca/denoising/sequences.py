@@ -1,0 +1,113 @@
+"""Groups across frames, for runs of related ones. A still scene is its mean plus what varies."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from imgpca.arrays import Array
+from imgpca.denoising.local_pca import project_locally
+from imgpca.denoising.neighbours import Spectra, find_links, stillness
+from imgpca.denoising.nonlocal_pca.pyramid import denoise_planes
+from imgpca.denoising.nonlocal_pca.schedules import SCHEDULES, Kept, Pass
+from imgpca.denoising.rare_events import FLASHES, restore_rare_events
+from imgpca.noise.level_map import Placement
+from imgpca.noise.model import NoiseModel, amplitudes
+
+MIN_SIDE = 8  # of frames that can be compared
+SURELY_RELATED = 0.7  # the correlation that frames need, which could also be denoised as a set
+MIN_STILL_FRAMES, MIN_STILL_SHARE = 4, 0.1
+MIN_MOVIE_FRAMES = 16
+TRACE_BLOCK, TRACE_RIDGE, TRACE_SMOOTHING = 16, 0.3, 1.0
+
+
+class Tuning(NamedTuple):
+    """`slices` is the length of Z in frames that are T and Z, and else 1."""
+
+    effort: str
+    strength: float
+    placement: Placement  # so that chunks choose the same groups, and find their levels
+    across_frames: bool = False
+    slices: int = 1
+    max_depth: int = 99  # of a patch, in frames
+
+    def passes(self, shape: tuple[int, ...]) -> list[Pass]:
+        """For CYX planes, or for ones with frames."""
+        schedule = SCHEDULES[self.effort]
+        if len(shape) == 3:
+            return list(schedule.colour if shape[0] == 3 else schedule.gray)
+        return [one._replace(depth=min(one.depth, self.max_depth)) for one in schedule.sequence]
+
+    def denoise(self, planes: Array, noise: NoiseModel) -> tuple[Array, Kept]:
+        _, top, left = self.placement.corner
+        return denoise_planes(planes, noise, self.strength, self.passes(planes.shape), (top, left))
+
+
+def find_runs(planes: Array, noise: NoiseModel, may_be_set: bool = False) -> list[slice]:
+    """The runs of related frames in CNYX or CTZYX planes. Any other frame is a run by itself."""
+    count, links = planes.shape[1], np.zeros(planes.shape[1] - 1, bool)
+    if count > 1 and min(planes.shape[-2:]) >= MIN_SIDE:
+        similarities = Spectra(_flattened(planes), noise).similarities()
+        if not may_be_set or np.median(similarities) > SURELY_RELATED:
+            links = find_links(similarities)
+    return [slice(*ends) for ends in pairwise([0, *(np.flatnonzero(~links) + 1).tolist(), count])]
+
+
+def _flattened(planes: Array) -> Array:
+    """The first channel's frames. A volume is summed to one, with the same noise."""
+    return planes[0] if planes.ndim == 4 else planes[0].sum(axis=1) / planes.shape[2] ** 0.5
+
+
+def denoise_sequence(planes: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Array, Kept]:
+    """For stabilised CNYX or CTZYX planes whose frames are related."""
+    result = None
+    if planes.shape[1] >= MIN_STILL_FRAMES:
+        shifts = Spectra(_flattened(planes), noise).shifts()
+        shifts = shifts.max(axis=0) - shifts
+        aligned = _aligned(planes, shifts)
+        still = stillness(aligned[0], noise)
+        if still.mean() > (0.5 if shifts.any() else MIN_STILL_SHARE):
+            aligned, kept = _denoise_still(aligned, still, noise, tuning)
+            height, width = planes.shape[-2:]
+            places = (np.s_[:, n, ..., y : y + height, x : x + width] for n, (y, x) in enumerate(shifts))
+            result = np.stack([aligned[place] for place in places], axis=1)
+    if result is None:
+        result, kept = tuning.denoise(planes, noise)
+    for noisy, denoised in zip(planes, result, strict=True):
+        restore_rare_events(noisy, denoised, FLASHES, tuning.strength)
+    return result, kept
+
+
+def _aligned(planes: Array, shifts: Array) -> Array:
+    """Each frame at its offset in a larger one. Whole pixels leave the noise as it is."""
+    if not shifts.any():
+        return planes
+    others = [(0, 0)] * (planes.ndim - 3)
+    margins = ([*others, *zip(own, shifts.max(axis=0) - own, strict=True)] for own in shifts)
+    return np.stack([np.pad(planes[:, n], one, "symmetric") for n, one in enumerate(margins)], 1)
+
+
+def _denoise_still(
+    planes: Array, still: Array, noise: NoiseModel, tuning: Tuning
+) -> tuple[Array, Kept]:
+    """Where the scene is `still`, its mean has little noise, and groups see only what varies."""
+    count, mean = planes.shape[1], planes.mean(axis=1)
+    scene = tuning.denoise(mean * count**0.5, noise)[0] / count**0.5
+    result, kept = tuning.denoise(planes - (still * mean)[:, None], noise)
+    result += (still * scene)[:, None]
+    if count >= MIN_MOVIE_FRAMES and still.mean() > 0.5:
+        _restore_transients(planes, result, noise, tuning.strength)
+    return result, kept
+
+
+def _restore_transients(noisy: Array, result: Array, noise: NoiseModel, strength: float) -> None:
+    """Groups shrink what is brief. But a PCA over time finds the shapes that light up in their
+    result, and along those few, the removed part is more signal than noise."""
+    from scipy.ndimage import gaussian_filter1d
+
+    levels = np.resize(amplitudes(noise, np.array(1 / TRACE_BLOCK)), len(noisy)) * strength
+    block = (1, TRACE_BLOCK, TRACE_BLOCK)[2 - noisy.ndim :]
+    for before, after, level in zip(noisy, result, levels, strict=True):
+        removed, varying = (one - one.mean(axis=0) for one in (before - after, after))
+        missed = project_locally(removed, varying, block, TRACE_RIDGE * level**2)
+        after += gaussian_filter1d(missed, TRACE_SMOOTHING, axis=0)
