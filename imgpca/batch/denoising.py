@@ -79,6 +79,7 @@ class DenoiseJob:
         shared = fields_of(report, *PCA_FIELDS, "sigma", "removed_rms", "mean_shift", "input_psnr")
         shared |= worst([fields_of(one, *QUALITY_FIELDS) for _, one in outcomes])
         shared |= {"noise": report.noise.kind, "noise_gains": report.noise.gains}
+        shared["across_frames"] = report.across_frames
         shared["sections"] = len(inputs)
         shared["figure"] = draw_figure(
             task, images, *done[:2], shared, report.variances, report.noise

@@ -37,6 +37,7 @@ def save_figure(
     variances: Floats,
     noise: NoiseModel | None,
     is_whole: bool,
+    along: str | None,
 ) -> None:
     """For a record of `denoise` or `compress`. Of a large input, the stacks are an excerpt."""
     quality, rival, kept = "", None, "no PCA" if "bytes" in record else "no noise removed"
@@ -67,7 +68,7 @@ def save_figure(
     scree = variances if variances.size else None
     sides = _picture(before), _picture(after)
     draw = partial(before_after, *sides, title=title, labels=labels, rival=rival)
-    write_figure(path, partial(draw, variances=scree, k=k, noise=noise))
+    write_figure(path, partial(draw, variances=scree, k=k, noise=noise, along=along))
 
 
 def jpeg_of_size(stack: Stack, size: int, peak: float) -> tuple[str, Stack] | None:

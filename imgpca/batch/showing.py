@@ -76,14 +76,19 @@ def draw_figure(
         return None
     from imgpca.batch.figures import save_figure
 
-    name, shown = group_name(task.group), _upright(before, after, images.stated[0].metadata)
-    save_figure(task.figure, name, *shown, record, variances, noise, before.is_small)
+    along = before.spec.sequence_axis or ("N" if record.get("across_frames") else None)
+    old, new = _upright(before, after, images.stated[0].metadata, along)
+    is_whole = old.pixels.size == math.prod(before.spec.nyxc)
+    shown = old, new, record, variances, noise, is_whole, along
+    save_figure(task.figure, group_name(task.group), *shown)
     return str(task.figure)
 
 
-def _upright(before: Source, after: Source, metadata: Metadata) -> tuple[Stack, Stack]:
+def _upright(
+    before: Source, after: Source, metadata: Metadata, along: str | None = None
+) -> tuple[Stack, Stack]:
     orientation = orientation_of(metadata)
-    return turned(excerpt(before), orientation), turned(excerpt(after), orientation)
+    return turned(excerpt(before, along), orientation), turned(excerpt(after, along), orientation)
 
 
 class Previews(NamedTuple):

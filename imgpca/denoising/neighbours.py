@@ -21,6 +21,7 @@ NOISE_DOUBT = 0.15  # the share of the noise's energy that its estimate may be o
 SHARED_NOISE = 0.6  # two frames that differ by less, as a share of the noise, repeat their noise
 CERTAIN_SHIFT = 4.0  # standard errors
 MOVING = 0.1  # the share of a place's detail that may change while it counts as still
+JITTER = 0.03  # of the noise's energy; more of it costs what a still scene's mean gains
 SAMPLED_FRAMES = 32
 
 
@@ -67,7 +68,8 @@ class Spectra:
         shared = self._correlate(values[1:], values[:-1]).max(axis=(1, 2))
         correlations = (shared + doubt) / ((signal[1:] + signal[:-1]) / 2 + doubt)
         own, change = (
-            (abs(one) ** 2 * self._fine).sum(axis=(1, 2)) for one in (values, np.diff(values, axis=0))
+            (abs(one) ** 2 * self._fine).sum(axis=(1, 2))
+            for one in (values, np.diff(values, axis=0))
         )
         is_repeated = change / 2 <= SHARED_NOISE * np.minimum(own[1:], 1)
         return np.where(is_repeated & (own[1:] > 0), 0, correlations)
@@ -83,7 +85,10 @@ class Spectra:
             error = self._error * np.sqrt(2 * self._correlate(others[:1], others[:1])[0, 0, 0])
             fits[:, 0] += CERTAIN_SHIFT * error * np.mean(fits.argmax(axis=1) == 0)
             places = np.unravel_index(fits.argmax(axis=1), [one.size for one in self._near])
-            found = [s[near.ravel()[at]] for s, near, at in zip(self._steps, self._near, places, strict=True)]
+            found = [
+                s[near.ravel()[at]]
+                for s, near, at in zip(self._steps, self._near, places, strict=True)
+            ]
             if np.array_equal(found := np.transpose(found), shifts):
                 break
             shifts = found
@@ -102,12 +107,30 @@ def find_links(similarities: Floats) -> Mask:
 
 
 def stillness(frames: Array, noise: NoiseModel) -> Array:
-    """From 0 to 1 for each pixel of (frame, ..., y, x) planes: whether its detail stays there."""
-    coefficients = to_cosines(frames[:: -(-len(frames) // SAMPLED_FRAMES)])
+    """From 0 to 1 for each pixel of (frame, ..., y, x) planes: whether the scene stays there."""
+    frames = frames[:: -(-len(frames) // SAMPLED_FRAMES)]
+    shares: Array = np.prod([(2 - f(frames, noise)).clip(0, 1) for f in (_change, _jitter)], axis=0)
+    return shares
+
+
+def _change(frames: Array, noise: NoiseModel) -> Array:
+    """How much the detail changes, over what a still scene's may."""
+    coefficients = to_cosines(frames)
     radii = frequencies_of(coefficients)
     weights = _band(radii) / np.mean(_band(radii) * amplitudes(noise, radii)[0] ** 2)
     detail = from_cosines(coefficients * np.sqrt(weights))
     changing = smoothed(detail.var(axis=0, ddof=1), 8) - 1
-    allowed = MOVING * smoothed(detail.mean(axis=0) ** 2, 8) + NOISE_DOUBT + 0.5 / len(detail) ** 0.5
-    shares: Array = (2 - changing / allowed).clip(0, 1)
-    return shares
+    allowed = (
+        MOVING * smoothed(detail.mean(axis=0) ** 2, 8) + NOISE_DOUBT + 0.5 / len(detail) ** 0.5
+    )
+    return np.asarray(changing / allowed)
+
+
+def _jitter(frames: Array, noise: NoiseModel) -> Array:
+    """The same for motion by parts of a pixel, which follows the slopes of the mean frame."""
+    changes = frames - (mean := frames.mean(axis=0))
+    energy = sum(
+        np.mean(smoothed(changes * slopes) ** 2, axis=0) / (smoothed(slopes**2) + 1e-9)
+        for slopes in np.gradient(mean, axis=(-2, -1))
+    )
+    return np.asarray(energy / (JITTER * amplitudes(noise, np.array(BAND))[0] ** 2))

@@ -281,7 +281,9 @@ class Denoiser:
         if is_curved or dithers or self.dtype != given.pixels.dtype:
             stack = _as_floats(stack)
         frames = self.across_frames, self.slices, self.max_depth
-        tuning = Tuning(options.effort, options.strength, Placement(corner, self.shape[:3]), *frames)
+        tuning = Tuning(
+            options.effort, options.strength, Placement(corner, self.shape[:3]), *frames
+        )
         pixels, kept = self._filtered(stack, noise, tuning)
         if options.top_k:
             return pixels, kept, 0.0
@@ -307,14 +309,18 @@ class Denoiser:
             pixels, k = shrink_by_model(stack, windows, options.model, noise, options.strength)
             return pixels, Kept(k, options.model.k)
         if self.mode == "spectral" and not options.top_k:
-            return denoise_cube(stack, chosen.fit, chosen.gains, noise, tuning), None
+            return denoise_cube(stack, chosen.fit, chosen.gains, noise, tuning)
         return chosen._replace(stabiliser=chosen.stabiliser and noise).apply(stack, windows), None
 
 
 def _max_depth(source: Source) -> int:
     """The frames that a patch may span: few where the slices lie far apart."""
     steps = {axis: (step, unit) for axis, step, unit in source.metadata.spacing}
-    if source.spec.length("Z") > 1 and {"Z", "X"} <= steps.keys() and steps["Z"][1] == steps["X"][1]:
+    if (
+        source.spec.length("Z") > 1
+        and {"Z", "X"} <= steps.keys()
+        and steps["Z"][1] == steps["X"][1]
+    ):
         return max(2, round(MAX_PATCH_DEPTH * steps["X"][0] / steps["Z"][0]))
     return MAX_PATCH_DEPTH
 

@@ -59,6 +59,8 @@ class DenoiseReport:
         The RMS difference between `noisy` and `image`.
     mean_shift : float
         The mean of `image` minus that of `noisy`, over the valid values.
+    across_frames : bool
+        Whether any frames were related, and so denoised together.
     peak : float
         The value that PSNR and SSIM are relative to.
     psnr, ssim, rmse, input_psnr : float or None
@@ -85,6 +87,7 @@ class DenoiseReport:
     input_psnr: float | None = None
     notes: tuple[str, ...] = ()
     mean_shift: float = 0.0
+    across_frames: bool = False
 
 
 def denoise_and_report(
@@ -110,6 +113,7 @@ def denoise_and_report(
         sigma=done.plan.noise.sigma,
         removed_rms=math.sqrt(removed.mse),
         mean_shift=shift,
+        across_frames=any(one.kept and one.kept.across_frames for one in done.figures),
         peak=peak,
         notes=tuple(check_result(done, math.sqrt(removed.mse), shift)),
         **_component_fields(done),
@@ -131,7 +135,7 @@ def _component_fields(done: Denoised) -> dict[str, Any]:
     if plan.options.model is not None and kept:
         fit = plan.options.model.decomposition
         return vars(describe(fit, int(kept[0].k), plan.windows(plan.shape)))
-    k, n_components = Kept.mean(kept) if kept else (None, None)
+    k, n_components = Kept.mean(kept)[:2] if kept else (None, None)
     before = _scatter([one.before for one in done.figures])
     return {
         "k": k,

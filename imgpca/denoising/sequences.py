@@ -16,7 +16,7 @@ from imgpca.noise.model import NoiseModel, amplitudes
 
 MIN_SIDE = 8  # of frames that can be compared
 SURELY_RELATED = 0.7  # the correlation that frames need, which could also be denoised as a set
-MIN_STILL_FRAMES, MIN_STILL_SHARE = 4, 0.1
+MIN_STILL_FRAMES, MIN_STILL_SHARE = 4, 0.5
 MIN_MOVIE_FRAMES = 16
 TRACE_BLOCK, TRACE_RIDGE, TRACE_SMOOTHING = 16, 0.3, 1.0
 
@@ -60,22 +60,24 @@ def _flattened(planes: Array) -> Array:
 
 def denoise_sequence(planes: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Array, Kept]:
     """For stabilised CNYX or CTZYX planes whose frames are related."""
-    result = None
     if planes.shape[1] >= MIN_STILL_FRAMES:
         shifts = Spectra(_flattened(planes), noise).shifts()
-        shifts = shifts.max(axis=0) - shifts
-        aligned = _aligned(planes, shifts)
-        still = stillness(aligned[0], noise)
-        if still.mean() > (0.5 if shifts.any() else MIN_STILL_SHARE):
-            aligned, kept = _denoise_still(aligned, still, noise, tuning)
+        aligned = _aligned(planes, shifts := shifts.max(axis=0) - shifts)
+        if (still := stillness(aligned[0], noise)).mean() > MIN_STILL_SHARE:
+            result, kept = _denoise_still(aligned, still, noise, tuning)
             height, width = planes.shape[-2:]
-            places = (np.s_[:, n, ..., y : y + height, x : x + width] for n, (y, x) in enumerate(shifts))
-            result = np.stack([aligned[place] for place in places], axis=1)
-    if result is None:
-        result, kept = tuning.denoise(planes, noise)
+            own = [
+                result[:, n, ..., y:, x:][..., :height, :width] for n, (y, x) in enumerate(shifts)
+            ]
+            return np.stack(own, axis=1), kept
+    return _denoise_together(planes, noise, tuning)
+
+
+def _denoise_together(planes: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Array, Kept]:
+    result, kept = tuning.denoise(planes, noise)
     for noisy, denoised in zip(planes, result, strict=True):
         restore_rare_events(noisy, denoised, FLASHES, tuning.strength)
-    return result, kept
+    return result, kept._replace(across_frames=True)
 
 
 def _aligned(planes: Array, shifts: Array) -> Array:
@@ -93,14 +95,16 @@ def _denoise_still(
     """Where the scene is `still`, its mean has little noise, and groups see only what varies."""
     count, mean = planes.shape[1], planes.mean(axis=1)
     scene = tuning.denoise(mean * count**0.5, noise)[0] / count**0.5
-    result, kept = tuning.denoise(planes - (still * mean)[:, None], noise)
+    result, kept = _denoise_together(planes - (still * mean)[:, None], noise, tuning)
     result += (still * scene)[:, None]
-    if count >= MIN_MOVIE_FRAMES and still.mean() > 0.5:
-        _restore_transients(planes, result, noise, tuning.strength)
+    if count >= MIN_MOVIE_FRAMES:
+        _restore_transients(planes, result, still, noise, tuning.strength)
     return result, kept
 
 
-def _restore_transients(noisy: Array, result: Array, noise: NoiseModel, strength: float) -> None:
+def _restore_transients(
+    noisy: Array, result: Array, still: Array, noise: NoiseModel, strength: float
+) -> None:
     """Groups shrink what is brief. But a PCA over time finds the shapes that light up in their
     result, and along those few, the removed part is more signal than noise."""
     from scipy.ndimage import gaussian_filter1d
@@ -110,4 +114,4 @@ def _restore_transients(noisy: Array, result: Array, noise: NoiseModel, strength
     for before, after, level in zip(noisy, result, levels, strict=True):
         removed, varying = (one - one.mean(axis=0) for one in (before - after, after))
         missed = project_locally(removed, varying, block, TRACE_RIDGE * level**2)
-        after += gaussian_filter1d(missed, TRACE_SMOOTHING, axis=0)
+        after += still * gaussian_filter1d(missed, TRACE_SMOOTHING, axis=0)

@@ -5,6 +5,7 @@ import numpy as np
 from imgpca.arrays import Array, Floats
 from imgpca.denoising.adaptive import denoise_frames
 from imgpca.denoising.local_pca import shrink_locally
+from imgpca.denoising.nonlocal_pca.schedules import Kept
 from imgpca.denoising.rare_events import LINES, restore_rare_events
 from imgpca.denoising.sequences import Tuning
 from imgpca.image.stack import Stack
@@ -21,8 +22,8 @@ LOCAL_PIXELS, LOCAL_FRAMES = 144, 4  # in a block with a PCA of its own
 
 def denoise_cube(
     stack: Stack, fit: Decomposition, gains: Floats, noise: NoiseModel, tuning: Tuning
-) -> Array:
-    """The denoised pixels, for a `fit` to stabilised spectra and a gain for each kept component.
+) -> tuple[Array, Kept | None]:
+    """The denoised pixels and what groups kept, for a `fit` to stabilised spectra and their gains.
 
     The bands pass through a block at a time. Only what is removed from them is held, in float32.
     """
@@ -36,13 +37,15 @@ def denoise_cube(
 
     for block in blocks:
         scores[:, block.samples] = basis @ centred(block)
+    kept = []
     for index, image in enumerate(scores.reshape(k, 1, *pixels.shape[:3])):
         # A weak component is partly fitted to the noise, and so holds more than its share.
         sigma = max(np.sqrt(fit.variances[index] * (1 - gains[index])), tuning.strength)
         with portion(1 / k):
             planes = (image / sigma).clip(-FARTHEST, FARTHEST).astype(np.float32)
-            denoised, _ = denoise_frames(planes, NoiseModel.white(1), tuning._replace(strength=1))
+            denoised, own = denoise_frames(planes, NoiseModel.white(1), tuning._replace(strength=1))
             image -= (planes - denoised) * sigma
+        kept.append(own)
 
     removed = np.empty((pixels.shape[3], windows.n_samples), np.float32)
     for block in blocks:
@@ -53,7 +56,8 @@ def denoise_cube(
         spectra = scores[:, block.samples].T @ basis + missed[:, block.samples].T + fit.mean
         return windows.scatter(restore(spectra, noise), block)
 
-    return windows.assemble(ordered_map(rebuild, blocks), pixels.dtype)
+    result = windows.assemble(ordered_map(rebuild, blocks), pixels.dtype)
+    return result, Kept.mean(kept) if kept else None
 
 
 def _missed(removed: Array, tuning: Tuning) -> Array:

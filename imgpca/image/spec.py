@@ -69,6 +69,11 @@ class Spec:
     def frame_shape(self) -> tuple[int, ...]:
         return tuple(map(self.length, self.frame_axes))
 
+    @property
+    def sequence_axis(self) -> str | None:
+        """The axis along which frames are known to follow each other: T, or else Z."""
+        return next((axis for axis in "TZ" if self.length(axis) > 1), None)
+
     @cached_property
     def nyxc(self) -> tuple[int, ...]:
         """The shape of the pixels, without alpha."""

@@ -19,6 +19,7 @@ FLAT = ((1.0,) * len(FREQUENCIES),)
 SAMPLED_PIXELS = 50_000
 GROWTH_PIXELS, MIN_GROWTH_PIXELS = 8_000, 400
 MIN_GROWTH = 1.3  # of the variance, from a band's darker half to its brighter half
+MIN_LIKENESS = 0.05  # a correlation
 MAX_UNPREDICTED = 2  # times the high-frequency energy; a larger residual is signal
 
 
@@ -40,8 +41,30 @@ def estimate_bands(pixels: Array, missing: Mask | None) -> NoiseModel:
         left = _residual_variances(stabilise(spectra, _joined(models, UNCLIPPED)))
         shares = np.sqrt(np.clip(left, 0, 1))
         models = [model.scaled(share) for model, share in zip(models, shares, strict=True)]
+        models = _without_own_signal(models, pixels)
     are_counts = any(0 < one.sigma <= 2 * quantum(pixels) and not grows(one) for one in models)
     return _joined(models, UNCLIPPED if are_counts else find_clip(pixels))
+
+
+def _without_own_signal(models: list[NoiseModel], pixels: Array) -> list[NoiseModel]:
+    """A band that the others cannot predict, such as an MRI's b0, gets their level at most.
+
+    Its residual shows that: it resembles that of the next pixel, which their residuals do not.
+    """
+    width, bands = pixels.shape[2:]
+    rows = pixels.reshape(-1, width, bands)[:: pixels[..., 0].size // GROWTH_PIXELS | 1]
+    if width < 2 or rows[..., 0].size < 2 * bands:
+        return models
+    rows = rows - rows.mean(axis=(0, 1))
+    residuals = rows @ _precision(rows.reshape(-1, bands))
+    shared = (residuals[:, 1:] * residuals[:, :-1]).mean(axis=(0, 1))
+    likeness = shared / ((residuals**2).mean(axis=(0, 1)) + 1e-300)
+    has_signal = likeness > np.median(likeness) + MIN_LIKENESS + 4 / rows[..., 0].size ** 0.5
+    usual = float(np.median([model.sigma for model in models]))
+    return [
+        NoiseModel.white(usual) if own and model.sigma > 2 * usual else model
+        for model, own in zip(models, has_signal, strict=True)
+    ]
 
 
 def _joined(models: list[NoiseModel], clip: tuple[float, float]) -> NoiseModel:

@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+
 from imgpca import limits
 from imgpca.arrays import concatenate
 from imgpca.image.source import Sink, Source
@@ -14,6 +16,8 @@ from imgpca.image.spec import Region
 from imgpca.image.stack import Stack
 from imgpca.pipeline.grid import Grid, GridChunk, excerpt_region, sample_regions
 from imgpca.runtime.progress import counted, portion, share_left
+
+EXCERPT_FRAMES = 400
 
 Result = TypeVar("Result")
 # Like `map`, with the results in order. The function is sent to each worker once.
@@ -104,8 +108,19 @@ def sample(source: Source, values: int | None = None) -> Stack:
     return Stack.of(concatenate([source.block(region) for region in regions]), source.spec)
 
 
-def excerpt(source: Source) -> Stack:
-    """What a figure shows: all of a small source; of a larger one, its first frames or a crop."""
-    shape = source.spec.nyxc
+def excerpt(source: Source, along: str | None = None) -> Stack:
+    """What a figure shows: all of a small source; of a larger one, its first frames or a crop.
+
+    With an axis, it has the frames `along` that alone, from the middle of any others.
+    """
+    shape, spec = source.spec.nyxc, source.spec
+    if along is not None:
+        middle = (
+            slice(None) if axis == along else spec.length(axis) // 2 for axis in spec.frame_axes
+        )
+        frames = np.arange(shape[0]).reshape(spec.frame_shape)[*middle][:EXCERPT_FRAMES].tolist()
+        crop = excerpt_region((1, *shape[1:]), limits.CHUNK_VALUES // len(frames))
+        blocks = [source.block(crop._replace(frames=slice(at, at + 1))) for at in frames]
+        return Stack.of(concatenate(blocks), spec)
     region = Region.whole(shape) if source.is_small else excerpt_region(shape, limits.CHUNK_VALUES)
     return source.read(region)

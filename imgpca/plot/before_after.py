@@ -5,12 +5,15 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from numpy.typing import ArrayLike
 
+from imgpca.errors import OptionError
 from imgpca.image.source import require_same_shape
+from imgpca.image.spec import Spec
 from imgpca.io.sources import ImageLike, as_source
 from imgpca.noise.model import NoiseModel
 from imgpca.options import ImageOptions
 from imgpca.pipeline.run import excerpt
-from imgpca.plot.display import busiest_crop, overview, to_screen, value_range, view
+from imgpca.plot.display import busiest_crop, overview, titled_figure, to_screen, value_range, view
+from imgpca.plot.frames import NAMES, draw_frames
 from imgpca.plot.noise import draw_noise
 from imgpca.plot.scree import MARK, draw_scree
 
@@ -30,6 +33,7 @@ def before_after(
     variances: ArrayLike | None = None,
     k: float | None = None,
     noise: NoiseModel | None = None,
+    along: str | None = None,
     axes: str | None = None,
 ) -> Figure:
     """Draw both images on one scale, and their difference, each above a zoomed crop.
@@ -52,6 +56,9 @@ def before_after(
         Marked on that curve.
     noise : NoiseModel, optional
         Adds this model against the noise that the flattest blocks of `before` show.
+    along : {"T", "Z", "N"}, optional
+        Adds a slice along this axis, and the traces of the most active places. By default that is
+        T or Z, where the images have one.
     axes : str, optional
         As in `denoise`.
 
@@ -63,7 +70,10 @@ def before_after(
     sources = [as_source(image, ImageOptions(axes=axes)) for _, image in named]
     for source in sources[1:]:
         require_same_shape(sources[0].spec, source.spec)
-    old, new, *_ = stacks = list(map(excerpt, sources))
+    along, frame_axes = along or sources[0].spec.sequence_axis, sources[0].spec.frame_axes
+    if along is not None and (along not in NAMES or not frame_axes):
+        raise OptionError(f"along={along!r} is no axis of frames; give T, Z or N, for a stack")
+    old, new, *_ = stacks = [excerpt(one, _own_axis(one.spec, along)) for one in sources]
     frames = len(old.pixels)
     wholes = [overview(stack, OVERVIEW_SIDE, GRID_FRAMES) for stack in stacks]
     rows, columns = busiest_crop(new, min(CROP_SIDE, max(32, min(new.pixels.shape[1:3]) // 3)))
@@ -76,10 +86,12 @@ def before_after(
 
     heights = [min(max(part.shape[0] / part.shape[1], 0.3), 1.5) for part in (wholes[0], crops[0])]
     panels = len(stacks) + 1 + (variances is not None or noise is not None)
-    figure = Figure(
-        (PANEL_INCHES * panels, PANEL_INCHES * sum(heights) + 1.1), layout="constrained"
-    )
-    figure.suptitle(title, parse_math=False)
+    inches = [PANEL_INCHES * sum(heights) + 1.2, *([PANEL_INCHES] if along else [])]
+    whole = titled_figure((PANEL_INCHES * panels, sum(inches)), title)
+    figure = whole
+    if along:
+        figure, below = whole.subfigures(2, height_ratios=inches, squeeze=False)[:, 0]
+        draw_frames(below, old, new, along, (low, high))
     grid = figure.add_gridspec(2, panels, height_ratios=heights)
     first_two = "difference" if rival is None else "difference of the first two"
     titles = (*(label for label, _ in named), f"{first_two}\nblack to white is ±{reach:.3g}")
@@ -103,4 +115,9 @@ def before_after(
         draw_noise(figure.add_subplot(grid[: 2 if variances is None else 1, -1]), old, noise)
     if variances is not None:
         draw_scree(figure.add_subplot(grid[0 if noise is None else 1 :, -1]), variances, k)
-    return figure
+    return whole
+
+
+def _own_axis(spec: Spec, along: str | None) -> str | None:
+    """A bare array's frames are N, whatever they stand for."""
+    return along if along is None or along in spec.frame_axes else spec.frame_axes[-1]

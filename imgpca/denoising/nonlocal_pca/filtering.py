@@ -116,7 +116,12 @@ def filter_groups(
 
 @lean_kernel
 def _gather(
-    source: Array, layout: Layout, channels: tuple[int, int], step: Pass, members: Array, group: Array
+    source: Array,
+    layout: Layout,
+    channels: tuple[int, int],
+    step: Pass,
+    members: Array,
+    group: Array,
 ) -> None:
     """Write the members' patches to the rows of `group`."""
     pitch, patch = layout.height + SPARE_ROWS, step.patch

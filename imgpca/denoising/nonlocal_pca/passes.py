@@ -77,7 +77,9 @@ def run_pass(
     sums /= weights
     together = channels if step.joint else 1
     per_filter = step.members if step.across_patches else step.patch**2 * step.depth * together
-    return sums.reshape(noisy.shape), Kept(kept / len(references), per_filter * channels // together)
+    return sums.reshape(noisy.shape), Kept(
+        kept / len(references), per_filter * channels // together
+    )
 
 
 def stack_planes(planes: Array) -> Array:

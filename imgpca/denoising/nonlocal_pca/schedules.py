@@ -34,10 +34,12 @@ class Kept(NamedTuple):
 
     k: float
     n_components: int
+    across_frames: bool = False  # whether any group reached into other frames
 
     @classmethod
     def mean(cls, parts: "list[Kept]") -> "Kept":
-        return cls(sum(part.k for part in parts) / len(parts), parts[0].n_components)
+        k = sum(part.k for part in parts) / len(parts)
+        return cls(k, parts[0].n_components, any(part.across_frames for part in parts))
 
 
 class Schedule(NamedTuple):
@@ -54,6 +56,9 @@ _quick_threshold = partial(_threshold, ridge=1.93, cut=(2.53, -1.2, 0.0))
 _across_patches = partial(Pass, pilot_mean=1.0)
 _across_pixels = partial(Pass, across_patches=False, pilot_mean=0.15, feedback=0.91)
 _across_colours = partial(Pass, across_patches=False, joint=True, pilot_mean=0.3)
+_deep_pixels = partial(Pass, across_patches=False, nearness=4e-5, pilot_mean=0.04, feedback=1.1)
+_deep_patches = partial(Pass, pilot_mean=2.0)
+_flat_patches = partial(Pass, nearness=0.036, pilot_mean=0.62)
 
 # The four numbers are patch, members, step and radius.
 SCHEDULES = {
@@ -80,10 +85,10 @@ SCHEDULES = {
         ),
         sequence=(
             _threshold(9, 32, 9, 4, depth=2, reach=4, ridge=2.05),
-            _threshold(5, 32, 5, 4, depth=5, reach=2, ridge=2.05, blend=0.5),
-            _across_pixels(6, 32, 6, 4, depth=4, reach=4, ridge=0.2),
-            _across_patches(4, 48, 4, 4, depth=4, reach=2, ridge=0.5, feedback=0.6, blend=0.7),
-            _across_patches(7, 48, 7, 4, reach=5, ridge=0.55, feedback=0.5, blend=0.9),
+            _threshold(5, 32, 5, 4, depth=5, reach=2, ridge=2.05, blend=0.34),
+            _deep_pixels(6, 32, 6, 4, depth=4, reach=4, ridge=0.13),
+            _deep_patches(4, 48, 4, 4, depth=4, reach=2, ridge=0.85, feedback=0.22, blend=0.81),
+            _flat_patches(7, 48, 7, 4, reach=5, ridge=0.55, feedback=0.44),
         ),
     ),
     "best": Schedule(
