@@ -38,6 +38,7 @@ def draw_frames(
         screen = to_screen(values[:, row].swapaxes(0, 1), *limits)
         panel.imshow(screen, aspect="auto", interpolation="nearest")
         panel.set_title(f"row {row} through {NAMES[axis]}, {name}", fontsize=9)
+        panel.locator_params(integer=True)
         panel.plot(0, places[0][1], ">", color=MARK, clip_on=False)
     for number, (y, x) in enumerate(places):
         panel, half = figure.add_subplot(grid[number, 2]), PLACE_SIDE // 2
@@ -46,6 +47,7 @@ def draw_frames(
             panel.plot(values[box].mean(axis=(1, 2, 3)), color=colour, linewidth=1, label=name)
         panel.set_ylabel(f"x {x}, y {y}", fontsize=9)
         panel.margins(x=0)
+        panel.locator_params("x", integer=True)
         panel.tick_params(labelbottom=number == len(places) - 1, labelsize=8)
         if not number:
             title = f"the most active places: means of {PLACE_SIDE}x{PLACE_SIDE} pixels"

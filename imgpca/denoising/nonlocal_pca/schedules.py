@@ -85,9 +85,9 @@ SCHEDULES = {
         ),
         sequence=(
             _threshold(9, 32, 9, 4, depth=2, reach=4, ridge=2.05),
-            _threshold(5, 32, 5, 4, depth=5, reach=2, ridge=2.05, blend=0.34),
+            _threshold(4, 32, 4, 4, depth=4, reach=2, ridge=2.05, blend=0.34),
             _deep_pixels(6, 32, 6, 4, depth=4, reach=4, ridge=0.13),
-            _deep_patches(4, 48, 4, 4, depth=4, reach=2, ridge=0.85, feedback=0.22, blend=0.81),
+            _deep_patches(3, 32, 3, 4, depth=3, reach=2, ridge=0.85, feedback=0.22, blend=0.81),
             _flat_patches(7, 48, 7, 4, reach=5, ridge=0.55, feedback=0.44),
         ),
     ),
