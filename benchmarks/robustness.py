@@ -18,8 +18,7 @@ from skimage import data
 
 import imgpca
 from imgpca import NoiseModel
-from imgpca.noise.features import ring_energies
-from imgpca.noise.level_map import RING_SIZES
+from imgpca.noise.features import RING_SIZES, ring_energies
 from imgpca.noise.model import OPPONENT
 from tools import simulate_noise as simulate
 from tools.scenes import Rng, Scenes, blurred, log_uniform

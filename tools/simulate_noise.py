@@ -167,9 +167,7 @@ def white(rng: Rng, scenes: Scenes, side: int) -> Case:
         seam = np.arange(side)[:, None, None] < rng.uniform(0.1, 0.9) * side
         factors = np.where(seam, rng.choice([0.05, 0.3, 0.6]), 1)
         sigma *= factors.swapaxes(0, 1) if rng.random() < 0.5 else factors
-    if (
-        is_precise := rng.random() < 0.15
-    ):  # as from a cooled camera: smooth, and far above the noise
+    if is_precise := rng.random() < 0.15:  # as from a cooled camera: far above the noise
         scene = blurred(scene, log_uniform(rng, 1, 5)) * log_uniform(rng, 3, 1000)
     pair = np.array([scene + sigma * normal(rng, scene.shape), scene], np.float32)
     return Case(pair if is_precise or rng.random() < 0.45 else in_bytes(pair), True, kind == 0)

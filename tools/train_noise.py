@@ -31,7 +31,7 @@ def example(seed: int, scenes: Scenes) -> dict[str, np.ndarray]:
     case = any_case(np.random.default_rng(seed), scenes, SIDE)
     rotation = OPPONENT if case.pair.shape[-1] == 3 else np.eye(1)
     noisy, clean = np.moveaxis((case.pair @ rotation.T).astype(np.float32), -1, 1)
-    values, live, units = block_features(noisy[:, None], quantum(case.pair[0]))
+    values, live, units, _ = block_features(noisy[:, None], quantum(case.pair[0]))
     energies = np.zeros((2, *live.shape[1:], 3, len(RING_MASKS)))
     for row, planes in zip(energies, (noisy - clean, clean), strict=True):
         row[:, :, : len(planes)] = np.moveaxis(ring_energies(planes), 0, 2)

@@ -34,9 +34,8 @@ def with_fills_as_gaps(stack: Stack) -> Stack:
     fills = values[[0, -1]][far & (counts[[0, -1]] > 1)]
     if not fills.size:
         return stack
-    return Stack(
-        stack.pixels, colour=stack.colour, mask=either(stack.missing, np.isin(stack.pixels, fills))
-    )
+    gaps = either(stack.missing, np.isin(stack.pixels, fills))
+    return Stack(stack.pixels, colour=stack.colour, mask=gaps)
 
 
 def find_noiseless(pixels: Array, noise: NoiseModel) -> Mask | None:
@@ -54,10 +53,8 @@ def find_noiseless(pixels: Array, noise: NoiseModel) -> Mask | None:
         band, kept = pixels[..., channel], None
         if may_be_constant[channel]:
             kept = _constant_areas(band, LARGE_AREA_SIDE)
-            if (
-                not noise.correlated
-                and (small := _constant_areas(band, SMALL_AREA_SIDE)) is not None
-            ):
+            small = None if noise.correlated else _constant_areas(band, SMALL_AREA_SIDE)
+            if small is not None:
                 # Faint noise and rare photons leave small areas constant by chance.
                 values = np.repeat(band[small, None], len(gains), axis=1)
                 small[small] = variance_at(noise, values)[:, channel] > 2 * max(step, gain) ** 2
@@ -126,10 +123,8 @@ def find_spikes(
         suspects[:, :, pitch:] = jumps
         suspects[:, :, :-pitch] |= jumps
         n, y, x, c = np.argwhere(suspects).T + np.array([[frames.start], [rows.start], [0], [0]])
-        ys, xs = (
-            _mirrored(y[:, None] + offsets[0], height),
-            _mirrored(x[:, None] + offsets[1], width),
-        )
+        ys = _mirrored(y[:, None] + offsets[0], height)
+        xs = _mirrored(x[:, None] + offsets[1], width)
         around = pixels[n[:, None], ys, xs, c[:, None]].astype(float)
         low, median, high = np.sort(around, axis=1)[:, [6, 12, 18]].T
         excess = around[:, 12] - median
@@ -138,10 +133,8 @@ def find_spikes(
             quadratic, gain, variance = (term[c] for term in terms_of(noise, channels))
             expected = ((quadratic * median + gain) * median + variance).clip(0) + gain**2
             sigma = np.maximum(np.sqrt(expected) * (1 + 2 * np.sqrt(quadratic)), sigma * 0.7)
-        is_spike = np.abs(excess) > limit * sigma
-        is_spike &= np.abs(around[:, 12] - np.median(around[:, is_near], axis=1)) > 0.7 * np.abs(
-            excess
-        )
+        sharpness = np.abs(around[:, 12] - np.median(around[:, is_near], axis=1))
+        is_spike = (np.abs(excess) > limit * sigma) & (sharpness > 0.7 * np.abs(excess))
         if channels > 2 * SPIKE_BANDS:
             for shift in (-SPIKE_BANDS, SPIKE_BANDS):
                 other = pixels[n[:, None], ys, xs, _mirrored(c + shift, channels)[:, None]]

@@ -79,11 +79,8 @@ def at_strength(noise: NoiseModel, stack: Stack, strength: float) -> NoiseModel:
 
 def faintest_detail(stack: Stack) -> float:
     """The amplitude at middle frequencies in the flatter of the blocks that vary at all."""
-    if not (
-        values := cut_small_blocks(
-            stack.filled, stack.missing, SAMPLED_PIXELS // stack.pixels.shape[3] + 64
-        )
-    ).size:
+    count = SAMPLED_PIXELS // stack.pixels.shape[3] + 64
+    if not (values := cut_small_blocks(stack.filled, stack.missing, count)).size:
         return 0.0
     blocks = transform_blocks(values, UNCLIPPED)
     energies = block_energies(blocks.coefficients.reshape(-1, blocks.side**2), blocks).middle
@@ -99,11 +96,8 @@ def given_noise(stack: Stack, options: DenoiseOptions) -> NoiseModel | None:
     noise, channels = options.noise, stack.pixels.shape[3]
     if noise and (fault := fault_of(noise)):
         raise InputError(f"the noise model's {fault}; correct it")
-    if (
-        noise
-        and len(noise.gains) > 1
-        and (len(noise.gains), noise.colour) != (channels, stack.colour)
-    ):
+    kinds = (1, False), (1, True), (channels, stack.colour)
+    if noise and (len(noise.gains), noise.colour) not in kinds:
         theirs = "colour" if noise.colour else f"{len(noise.gains)} bands"
         ours = "colour" if stack.colour else f"{channels} band(s)"
         raise InputError(

@@ -160,19 +160,15 @@ class Denoiser:
         may_be_gray = model is None and self.mode != "spectral" and not (given and given.colour)
         gray = may_be_gray and is_gray(sample)
         sample = first_channel(sample) if gray else sample
-        sample = (
-            sample if is_colour(sample, given) == sample.colour else replace(sample, colour=False)
-        )
+        if sample.colour and not is_colour(sample, given):
+            sample = replace(sample, colour=False)
         shape = *self.shape[:3], sample.pixels.shape[3]
         if self.needs_fit:
             windows_for(self.mode, shape, options, overlap=True)
         noise, measure_level = given_noise(sample, options), False
         if noise is None:
-            sample = (
-                without_stripes(_as_floats(with_fills_as_gaps(sample)))
-                if options.destripe
-                else sample
-            )
+            if options.despike or options.destripe:
+                sample, _ = self._cleaned(sample)
             noise = estimate_stack_noise(sample, whole=sample.pixels.shape == shape)
             noise = at_strength(noise, sample, options.strength)
             # Rows and whole images show their noise best in their own spectrum, as signal may
@@ -188,12 +184,8 @@ class Denoiser:
         top = None
         if model and (k := asked_k(model.decomposition, options.k, options.keep_variance)):
             top = Filter(model.decomposition, np.ones(k))
-        found: dict[str, Any] = {
-            "gray": gray,
-            "colour": sample.colour,
-            "measure_level": measure_level,
-        }
-        return replace(self, shape=shape, noise=noise, filter=top, **found)
+        plan = replace(self, shape=shape, gray=gray, colour=sample.colour)
+        return replace(plan, noise=noise, measure_level=measure_level, filter=top)
 
     def new_fit(self) -> StreamedFit:
         return StreamedFit(self.windows(self.shape).n_features, self.options.k, exact=self.exact)
@@ -226,11 +218,8 @@ class Denoiser:
 
     def __call__(self, chunk: GridChunk, stack: Stack) -> tuple[Stack, ChunkFigures | None]:
         require_moderate(largest := magnitude(stack), least=0)
-        if (
-            self.dtype.kind != "f"
-            and stack.pixels.dtype.kind == "f"
-            and not np.isfinite(stack.pixels).all()
-        ):
+        is_narrowed = self.dtype.kind != "f" and stack.pixels.dtype.kind == "f"
+        if is_narrowed and not np.isfinite(stack.pixels).all():
             raise InputError(f"{self.dtype} cannot hold the NaN or infinities; give a float dtype")
         pixels, kept, dithered = self._denoise(chunk, first_channel(stack) if self.gray else stack)
         if self.gray:  # any colour that the sample missed, such as a label, stays as it is
@@ -244,13 +233,10 @@ class Denoiser:
         if not self.measures:
             return result, None
         valid = True if noisy.missing is None else ~noisy.missing
-        shift = np.subtract(result.pixels, noisy.pixels, dtype=float, where=valid, out=None).sum(
-            where=valid
-        )
+        changes = np.subtract(result.pixels, noisy.pixels, dtype=float, where=valid, out=None)
+        removed, shift = Errors.of(noisy, result, None), float(changes.sum(where=valid))
         moments = map(value_moments, (noisy, denoised)) if not self.needs_fit else (None, None)
-        return result, ChunkFigures(
-            kept, Errors.of(noisy, result, None), float(shift), dithered, *moments
-        )
+        return result, ChunkFigures(kept, removed, shift, dithered, *moments)
 
     def _cleaned(self, stack: Stack) -> tuple[Stack, tuple[Array, ...] | None]:
         """The stack that the PCA is to see, and the places of spikes that it must get back."""
@@ -273,17 +259,13 @@ class Denoiser:
         # The sample may have missed values beyond the bounds that it took for the noise's.
         noise = replace(noise, clip=clip_within(noise.clip, given.filled))
         is_curved = grows(noise) and not (options.top_k or options.model)
-        dithers = (
-            self.dtype.kind in "iu"
-            and not options.top_k
-            and (is_curved or noise.sigma**2 < FEW_COUNTS)
-        )
+        is_rounded = self.dtype.kind in "iu" and not options.top_k
+        dithers = is_rounded and (is_curved or noise.sigma**2 < FEW_COUNTS)
         if is_curved or dithers or self.dtype != given.pixels.dtype:
             stack = _as_floats(stack)
+        placement = Placement(corner, self.shape[:3])
         frames = self.across_frames, self.slices, self.max_depth
-        tuning = Tuning(
-            options.effort, options.strength, Placement(corner, self.shape[:3]), *frames
-        )
+        tuning = Tuning(options.effort, options.strength, placement, *frames)
         pixels, kept = self._filtered(stack, noise, tuning)
         if options.top_k:
             return pixels, kept, 0.0
@@ -316,12 +298,9 @@ class Denoiser:
 def _max_depth(source: Source) -> int:
     """The frames that a patch may span: few where the slices lie far apart."""
     steps = {axis: (step, unit) for axis, step, unit in source.metadata.spacing}
-    if (
-        source.spec.length("Z") > 1
-        and {"Z", "X"} <= steps.keys()
-        and steps["Z"][1] == steps["X"][1]
-    ):
-        return max(2, round(MAX_PATCH_DEPTH * steps["X"][0] / steps["Z"][0]))
+    (depth, unit), (width, own_unit) = (steps.get(axis, (0, "")) for axis in "ZX")
+    if source.spec.length("Z") > 1 and depth and width and unit == own_unit:
+        return max(2, round(MAX_PATCH_DEPTH * abs(width / depth)))
     return MAX_PATCH_DEPTH
 
 
@@ -334,11 +313,8 @@ def blank_result(source: Source, options: DenoiseOptions) -> Source:
     if options.dtype is None:
         return source
     dtype, nodata = np.dtype(options.dtype), source.spec.nodata
-    if (
-        nodata is not None
-        and dtype.kind != "f"
-        and to_dtype(np.nan_to_num([nodata]), dtype) != nodata
-    ):
+    needs_integer = nodata is not None and dtype.kind != "f"
+    if needs_integer and to_dtype(np.nan_to_num([nodata]), dtype) != nodata:
         raise InputError(f"{dtype} cannot hold the nodata value {nodata:g}; give another dtype")
     return Source.blank(replace(source.spec, dtype=dtype), source.metadata)
 

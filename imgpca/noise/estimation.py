@@ -13,7 +13,7 @@ import numpy as np
 from imgpca.arrays import Array, Floats, Mask
 from imgpca.noise.block_spectra import Blocks, cut_small_blocks, transform_blocks
 from imgpca.noise.clipping import find_clip
-from imgpca.noise.features import SIDE, quantum
+from imgpca.noise.features import RING_SIZES, SIDE, quantum
 from imgpca.noise.level_function import (
     NOISE_ONLY,
     Curve,
@@ -22,7 +22,7 @@ from imgpca.noise.level_function import (
     fit_level,
     white_variance,
 )
-from imgpca.noise.level_map import RING_SIZES, Measurement, measure, spread_over_gaps
+from imgpca.noise.level_map import Measurement, measure, spread_over_gaps
 from imgpca.noise.model import UNCLIPPED, NoiseModel, grows, variance_at
 from imgpca.noise.stabilisation import StabilisedPlanes
 
@@ -32,6 +32,7 @@ ROUNDING_NOISE = 0.35  # in steps between values; rounding alone gives 0.29
 ALIKE_VARIANCES = 1.4
 MOSAIC_RATIO = 1.25  # of the differences to the next pixel over those to the next but one
 EVEN_SPREAD = 0.06  # of the log of the level, under which one level does as well
+FAR_OFF, CURVE_CREDIT = 1.0, 2 / 3  # a level function is finer than a map, so it may stray more
 LEVEL_QUANTILES = (0.002, 0.998)
 CLEAR_OF_BOUND = 1.5  # sigmas
 
@@ -152,12 +153,14 @@ def _odds(measurement: Measurement, by_frame: Array) -> float:
 
 
 def _spread(candidate: tuple[NoiseModel, Measurement]) -> float:
-    """The deviation of the log level. That of a level function counts less, as it is finer."""
+    """How far the log level strays. An area that is far off, such as a bar, counts by its size."""
     model, measurement = candidate
     if not measurement.live.any():
         return math.inf
     energies = measurement.energies(_shape_of_spectrum(measurement))[measurement.live]
-    return float(np.log(energies.mean(axis=-1)).std()) / (3 if grows(model) else 2)
+    logs = np.log(energies.mean(axis=-1))
+    strays = np.abs(logs - np.median(logs)).clip(max=FAR_OFF)
+    return float(strays.mean()) * (CURVE_CREDIT if grows(model) else 1)
 
 
 def _is_even(measurement: Measurement) -> bool:

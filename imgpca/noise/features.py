@@ -13,6 +13,7 @@ RING_EDGES = (0.5, 1.2, 2.5, 4, 6, 9, 12, 16)  # in DCT coefficients, around `FR
 RINGS = len(RING_EDGES)
 SAMPLED_VALUES = 2**13
 MAX_GAPS = 0.1  # the share of a block that may be filled in
+SPIKY_RANGE = 8  # standard deviations; Gaussian noise spans under 6 in a block
 TINY = np.float32(1e-12)  # of the squared range, which is below what float32 resolves
 LOG_SCALE, LOG_LIMIT = 4.0, 16.0
 
@@ -20,6 +21,7 @@ _DOWN, _ACROSS = np.divmod(np.arange(SIDE**2), SIDE)
 _RADIUS = np.hypot(_DOWN, _ACROSS)
 _COSINES = dct(np.eye(SIDE, dtype=np.float32), norm="ortho", axis=0)
 RING_MASKS = np.digitize(_RADIUS, RING_EDGES) - 1 == np.arange(RINGS)[:, None]
+RING_SIZES = RING_MASKS.sum(axis=1)
 
 
 def _averages(masks: list[Mask] | Mask) -> Array:
@@ -48,6 +50,7 @@ class BlockFeatures(NamedTuple):
     values: Array
     live: Mask  # neither constant nor missing
     units: Array  # for each frame, the log of the energy that counts as 1
+    spiky: Mask  # one pixel holds much of the block's variance
 
 
 def quantum(pixels: Array) -> float:
@@ -143,7 +146,8 @@ def block_features(planes: Array, step: float, gaps: Mask | None = None) -> Bloc
         np.broadcast_to(one, (*live.shape, one.shape[-1])) for one in (*rings, *shared, colours)
     ]
     values = np.concatenate(parts, axis=-1, dtype=np.float32)
-    return BlockFeatures(values, live, units + 2 * np.log(span))
+    spiky = highest - lowest > SPIKY_RANGE * np.sqrt(squares[0].mean(axis=-1))
+    return BlockFeatures(values, live, units + 2 * np.log(span), spiky)
 
 
 def _cell_statistics(flat: Array) -> Array:

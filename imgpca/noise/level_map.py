@@ -6,12 +6,11 @@ import numpy as np
 
 from imgpca.arrays import Array, Floats, Mask, either
 from imgpca.noise.clipping import observed_variance
-from imgpca.noise.features import RING_MASKS, SIDE, cut_grid, quantum
+from imgpca.noise.features import RING_SIZES, SIDE, cut_grid, quantum
 from imgpca.noise.model import FREQUENCIES, UNCLIPPED, NoiseModel, amplitudes, is_uneven, terms_of
 from imgpca.noise.network import NoiseReading, read_noise
 from imgpca.noise.stabilisation import StabilisedPlanes
 
-RING_SIZES = RING_MASKS.sum(axis=1)
 MIN_PHOTONS = 1.0  # fewer are too far from Gaussian to be measured as a level
 CELL = 8  # pixels whose mean stands for their true value
 ANY_LEVEL = (0.02, 50.0, 1.0)
@@ -26,9 +25,8 @@ class Measurement(NamedTuple):
     def energies(self, spectrum: Floats) -> Floats:
         """Each block's noise as a multiple of a spectrum of energies, with the channels last."""
         weights = np.sqrt(RING_SIZES) * spectrum
-        excess = (
-            (self.reading.spectra - np.log(spectrum)) * weights / weights.sum(-1, keepdims=True)
-        )
+        weights /= weights.sum(axis=-1, keepdims=True)
+        excess = (self.reading.spectra - np.log(spectrum)) * weights
         multiples: Floats = np.exp(self.reading.levels + excess.sum(axis=-1)[:, None, None])
         return multiples
 
@@ -65,9 +63,8 @@ def _stabilised_variances(pixels: Array, model: NoiseModel) -> tuple[Floats, Mas
             shares[..., channel] = 1 - np.exp(-1.25 * photons)  # within 0.02 of Poisson's own
             is_dim |= photons < MIN_PHOTONS
         elif variance > 0 and not quadratics[channel]:
-            shares[..., channel] = (
-                observed_variance(means[..., channel], variance**0.5, model.clip) / variance
-            )
+            observed = observed_variance(means[..., channel], variance**0.5, model.clip)
+            shares[..., channel] = observed / variance
     rows, columns = np.ix_(*places)
     by_pixel = shares.mean(axis=-1, dtype=np.float32)[:, rows, columns]
     by_block = cut_grid(by_pixel).mean(axis=(-2, -1))[..., None].clip(0.1)

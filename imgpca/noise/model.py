@@ -122,14 +122,7 @@ class NoiseModel:
                 raise ValueError(fault)
         except FormatError:
             raise
-        except (
-            ValueError,
-            TypeError,
-            LookupError,
-            AttributeError,
-            ArithmeticError,
-            RecursionError,
-        ) as error:
+        except _MALFORMED as error:
             raise FormatError(
                 f"the file is no noise model ({type(error).__name__}: {error}); write one with "
                 "NoiseModel.save"
@@ -137,6 +130,7 @@ class NoiseModel:
         return model
 
 
+_MALFORMED = ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError
 _TERMS = ("quadratics", "gains", "variances")
 
 
@@ -148,17 +142,13 @@ def _numbers(value: Any) -> Any:
 
 def fault_of(model: NoiseModel) -> str | None:
     """What makes a model impossible, if anything does."""
-    channels, spectra = (
-        len(model.gains),
-        {(len(model.gains), len(FREQUENCIES)), (1, len(FREQUENCIES))},
-    )
+    channels = len(model.gains)
+    spectra = {(channels, len(FREQUENCIES)), (1, len(FREQUENCIES))}
+    least_gain = -math.inf if any(model.quadratics) else 0
     # For each field: whether its shape is right, and the least value that it may have.
     rules: dict[str, tuple[Any, float]] = {
         "sigma": (lambda shape: shape == (), 0),
-        "gains": (
-            lambda shape: len(shape) == 1 and channels > 0,
-            -math.inf if any(model.quadratics) else 0,
-        ),
+        "gains": (lambda shape: len(shape) == 1 and channels > 0, least_gain),
         "variances": (lambda shape: shape == (channels,), -math.inf),
         "quadratics": (lambda shape: shape in ((0,), (channels,)), 0),
         "spectrum": (spectra.__contains__, 1e-9),

@@ -11,12 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imgpca.arrays import Array, Mask
-from imgpca.noise.features import LOG_SCALE, RINGS, block_features
+from imgpca.noise.features import LOG_SCALE, RING_SIZES, RINGS, block_features
 
 WEIGHTS_FILE = "network.npz"
 ENERGIES = 3 * RINGS
 TRAINED_BLOCKS = 200  # in a frame, at about the most
 BATCH_PIXELS = 2**20
+MIDDLE_RINGS, FINE_RINGS = slice(3, 5), slice(5, None)
+DETAIL_FALLOFF = 6.0  # from the middle rings to the fine ones, of a power that goes as f^-2.5
+PLAIN_EXCESS = 0.5  # of the middle rings over the fine ones, at which a block counts half
+NEARBY, NETWORK_SHARE = 3, 0.2  # blocks; and the share of plain ones that its reading is worth
 
 
 class NoiseReading(NamedTuple):
@@ -34,14 +38,40 @@ def read_noise(planes: Array, step: float, gaps: Mask | None = None) -> NoiseRea
     channels, frames = planes.shape[:2]
     batch, parts = max(1, BATCH_PIXELS // planes[0, 0].size), []
     for start in range(0, frames, batch):
-        own = slice(start, start + batch)
-        values, live, units = block_features(
-            planes[:, own], step, None if gaps is None else gaps[own]
+        some = slice(start, start + batch)
+        values, live, units, spiky = block_features(
+            planes[:, some], step, None if gaps is None else gaps[some]
         )
         spectra, levels, odds = forward(_weights(), values, live.astype(np.float32))
-        spectra = spectra[:, :channels] + units[:, None, None]
-        parts.append((spectra, levels[..., :channels], *odds.T, live))
+        spectra, levels = spectra[:, :channels], levels[..., :channels]
+        if (own := (odds[:, 0] > 0) & (odds[:, 1] < 0)).any():  # white, but not even
+            energies = LOG_SCALE * values[own, ..., : channels * RINGS]
+            read = levels[own] + spectra[own, None, None, :, FINE_RINGS].mean(axis=-1)
+            levels[own] += _misreading(energies, read, (live & ~spiky)[own])
+        parts.append((spectra + units[:, None, None], levels, *odds.T, live))
     return NoiseReading(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _misreading(log_energies: Array, read: Array, usable: Mask) -> Array:
+    """How far the log levels that were `read` lie under those of the plain blocks nearby.
+
+    The network leans to one level for a frame. But white noise fills a plain block's rings
+    evenly, and can be measured there.
+    """
+    from scipy.ndimage import uniform_filter
+
+    energies = np.exp(log_energies).reshape(*read.shape, RINGS)
+    middle, fine = (
+        np.average(energies[..., rings], -1, RING_SIZES[rings])
+        for rings in (MIDDLE_RINGS, FINE_RINGS)
+    )
+    excess = middle / fine - 1
+    weights = usable[..., None] / (1 + (excess / PLAIN_EXCESS) ** 4)
+    errors = np.log(fine * (1 - excess.clip(-1, 1) / (DETAIL_FALLOFF - 1))) - read
+    sums, counts = (
+        uniform_filter(one.sum(axis=-1), (1, NEARBY, NEARBY)) for one in (weights * errors, weights)
+    )
+    return np.asarray(sums / (counts + NETWORK_SHARE))[..., None]
 
 
 @cache
@@ -87,9 +117,8 @@ def forward(weights: Mapping[str, Any], features: Any, live: Any, xp: Any = np) 
 
     # Each block is seen again, now beside what the whole frame suggests.
     excess = energies - guess[:, None, None]
-    local = (linear("local_1", blocks, excess) + linear("advice", context)[:, None, None]).clip(
-        min=0
-    )
+    advice = linear("advice", context)[:, None, None]
+    local = (linear("local_1", blocks, excess) + advice).clip(min=0)
     local = local + layer("local_2", local, nearby(local))
     second = pooled("second", local, excess)
     context = context + layer("context_4", layer("context_3", context, second))
