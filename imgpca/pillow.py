@@ -11,7 +11,6 @@ Examples
 """
 
 import io
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from imgpca.codec.container import MAGIC
 from imgpca.errors import ImgpcaError
 from imgpca.io.registry import PACKED
 from imgpca.limits import MAX_PIXELS, check_pixels, count_pixels
+from imgpca.runtime.caching import cached_property
 
 # Pillow's mode for each pixel type and count of channels that it can hold without loss.
 MODES = {

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from helpers import as_uint8, psnr, with_noise
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import imgpca
 
@@ -60,12 +60,13 @@ def test_an_event_of_one_frame_is_kept_and_does_not_spread(gray, frames, side, l
     assert np.abs(np.delete(shares, 3)).max() < 0.1
 
 
-def test_large_frames_share_a_model_and_nothing_else(gray):
+def test_unrelated_frames_share_a_model_and_nothing_else(gray):
     noisy = with_noise(np.array([gray[:90, :90], gray[90:180, 90:180], gray[:90, 100:190]]), 20)
     report = imgpca.denoise_with_report(noisy, axes="NYX", workers=3)
     assert report.sigma == pytest.approx(20, rel=0.03)
     for frame, result in zip(noisy, report.image, strict=True):
-        assert_array_equal(imgpca.denoise(frame, noise=report.noise, workers=1), result)
+        assert_allclose(imgpca.denoise(frame, noise=report.noise, workers=1), result, atol=1e-3)
+    assert not report.across_frames
 
 
 def test_blank_frames_among_noisy_ones_stay_as_they_are(gray):

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from imgpca.arrays import Array
 from imgpca.codec.tiles import SIDE_UNIT, Tile
 from imgpca.image.stack import Stack, avoid_nodata
 from imgpca.pipeline.metrics import mean_squared_error
+from imgpca.runtime.caching import cached_property
 
 WHOLE = (slice(None),) * 3
 

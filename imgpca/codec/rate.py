@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from imgpca.codec.container import Part
 from imgpca.models.fitting import Spectrum
+from imgpca.runtime.caching import cached_property
 
 MAX_TRIALS = 24
 PSNR_TOLERANCE_DB = 0.14

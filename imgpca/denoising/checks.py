@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from imgpca import limits
 from imgpca.denoising.artefacts import find_spikes, find_stripes, with_fills_as_gaps
 from imgpca.denoising.noise_choice import faintest_detail
 from imgpca.denoising.plan import Denoised
@@ -11,7 +12,7 @@ from imgpca.models.fitting import APPROXIMATE
 from imgpca.noise.model import UNCLIPPED, grows
 from imgpca.pipeline.run import sample
 
-CHECKED_VALUES = 2**20
+CHECKED_SHARE = 8  # a chunk holds this many times the values that are looked at
 VISIBLE_SHARE = 0.01  # of the range, or of the mean
 GRAIN_LEFT = 0.8  # of the RMS that was removed
 MIN_SPIKES, MIN_SPIKE_SHARE = 4, 2e-5
@@ -41,10 +42,11 @@ ASSUMED_ALPHA = (
 
 def check_result(done: Denoised, removed_rms: float, mean_shift: float) -> Iterator[str]:
     plan, options, noise = done.plan, done.plan.options, done.plan.noise
-    noisy, result = (with_fills_as_gaps(sample(one, CHECKED_VALUES)) for one in done[:2])
+    count = limits.CHUNK_VALUES // CHECKED_SHARE
+    noisy, result = (with_fills_as_gaps(sample(one, count)) for one in done[:2])
     if plan.approximate:
         yield APPROXIMATE
-    if done.noisy.spec.assumed_alpha and not sample(done.noisy, CHECKED_VALUES).has_opacity:
+    if done.noisy.spec.assumed_alpha and not sample(done.noisy, count).has_opacity:
         yield ASSUMED_ALPHA
     if not noisy.valid_count or options.sigma == 0 or options.strength == 0:
         return

@@ -54,7 +54,7 @@ from imgpca.pipeline.run import map_chunks, run, sample
 HALO = 64  # a multiple of the coarsest scale, and more than any patch reaches
 CUBE_CHUNKS = 4  # a cube's chunk holds this many times the values, or it would be mostly halo
 RUN_FRAMES, RUN_VOLUMES = 128, 8  # in a chunk of frames that may be related
-RUN_HALO, FRAME_HALO, VOLUME_HALO = 16, 4, 1
+RUN_SIDE, RUN_HALO, FRAME_HALO, VOLUME_HALO = 64, 16, 4, 1
 MAX_PATCH_DEPTH = 8  # in pixels, where the file says how far its slices are apart
 MEAN_CELLS = 16, 64  # over which adaptive PCA keeps the mean, and one PCA
 FITTING_SHARE = 0.3  # of the time
@@ -139,12 +139,13 @@ class Denoiser:
         """Long and narrow, since a still scene gains with each frame. Volumes stay whole."""
         (frames, height, width, channels), unit = self.shape, self.slices
         pixels = limits.CHUNK_VALUES * (CUBE_CHUNKS if self.mode == "spectral" else 1) // channels
-        length = min(frames, max(RUN_FRAMES // unit, RUN_VOLUMES) * unit)
-        side = min(max(math.isqrt(pixels // length), 4 * RUN_HALO), limits.CHUNK_SIDE)
+        most = min(RUN_FRAMES, pixels // RUN_SIDE**2)
+        length = min(frames, max(most // unit, RUN_VOLUMES if unit > 1 else 1) * unit)
+        side = min(max(math.isqrt(pixels // length), RUN_SIDE), limits.CHUNK_SIDE)
         length = max(length, pixels // (min(height, side) * min(width, side)))
         halo = HALO if side >= 8 * HALO else RUN_HALO
         cuts = Grid.cut((frames // unit, height, width), (length // unit, side, side), halo).edges
-        frame_halo = FRAME_HALO if unit == 1 else VOLUME_HALO * unit
+        frame_halo = min(FRAME_HALO, length // 4) if unit == 1 else VOLUME_HALO * unit
         return Grid(([cut * unit for cut in cuts[0]], *cuts[1:]), halo, frame_halo)
 
     def windows(self, shape: tuple[int, ...]) -> Windows:

@@ -11,7 +11,7 @@ import numpy as np
 
 from imgpca.arrays import Array, Floats
 from imgpca.denoising.checks import check_result
-from imgpca.denoising.nonlocal_pca.matching import Layout, find_group, new_search
+from imgpca.denoising.nonlocal_pca.matching import Stacking, find_group, new_search
 from imgpca.denoising.nonlocal_pca.passes import stack_planes
 from imgpca.denoising.nonlocal_pca.schedules import Kept, Pass
 from imgpca.denoising.plan import Denoised, denoise_source
@@ -170,7 +170,7 @@ def _typical_variances(done: Denoised) -> Floats:
         guide = denoised.mean(axis=-1, dtype=float)
         planes = stack_planes((guide[None] - guide.mean()) / (guide.std() or 1))
         search.members[0, 1:] = [(side - PATCH) // 2 for side in guide.shape]
-        find_group(planes, Layout(1, 1, *guide.shape), step, search)
+        find_group(planes, Stacking(1, 1, *guide.shape), step, search)
         patches = [noisy[y : y + PATCH, x : x + PATCH].ravel() for _, y, x in search.members]
         spectra.append(np.linalg.eigvalsh(np.cov(patches, rowvar=False, dtype=float))[::-1])
     typical: Floats = np.maximum(np.median(spectra, axis=0), 0)

@@ -60,24 +60,25 @@ def _flattened(planes: Array) -> Array:
 
 def denoise_sequence(planes: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Array, Kept]:
     """For stabilised CNYX or CTZYX planes whose frames are related."""
-    if planes.shape[1] >= MIN_STILL_FRAMES:
-        shifts = Spectra(_flattened(planes), noise).shifts()
-        aligned = _aligned(planes, shifts := shifts.max(axis=0) - shifts)
-        if (still := stillness(aligned[0], noise)).mean() > MIN_STILL_SHARE:
-            result, kept = _denoise_still(aligned, still, noise, tuning)
-            height, width = planes.shape[-2:]
-            own = [
-                result[:, n, ..., y:, x:][..., :height, :width] for n, (y, x) in enumerate(shifts)
-            ]
-            return np.stack(own, axis=1), kept
-    return _denoise_together(planes, noise, tuning)
-
-
-def _denoise_together(planes: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Array, Kept]:
-    result, kept = tuning.denoise(planes, noise)
+    result, kept = _denoise_if_still(planes, noise, tuning) or tuning.denoise(planes, noise)
     for noisy, denoised in zip(planes, result, strict=True):
         restore_rare_events(noisy, denoised, FLASHES, tuning.strength)
     return result, kept._replace(across_frames=True)
+
+
+def _denoise_if_still(
+    planes: Array, noise: NoiseModel, tuning: Tuning
+) -> tuple[Array, Kept] | None:
+    if planes.shape[1] < MIN_STILL_FRAMES:
+        return None
+    shifts = Spectra(_flattened(planes), noise).shifts()
+    aligned = _aligned(planes, shifts := shifts.max(axis=0) - shifts)
+    if (still := stillness(aligned[0], noise)).mean() <= MIN_STILL_SHARE:
+        return None
+    result, kept = _denoise_still(aligned, still, noise, tuning)
+    height, width = planes.shape[-2:]
+    own = [result[:, n, ..., y : y + height, x : x + width] for n, (y, x) in enumerate(shifts)]
+    return np.stack(own, axis=1), kept
 
 
 def _aligned(planes: Array, shifts: Array) -> Array:
@@ -95,7 +96,7 @@ def _denoise_still(
     """Where the scene is `still`, its mean has little noise, and groups see only what varies."""
     count, mean = planes.shape[1], planes.mean(axis=1)
     scene = tuning.denoise(mean * count**0.5, noise)[0] / count**0.5
-    result, kept = _denoise_together(planes - (still * mean)[:, None], noise, tuning)
+    result, kept = tuning.denoise(planes - (still * mean)[:, None], noise)
     result += (still * scene)[:, None]
     if count >= MIN_MOVIE_FRAMES:
         _restore_transients(planes, result, still, noise, tuning.strength)

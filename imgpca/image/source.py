@@ -5,7 +5,6 @@ import os
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,6 +18,7 @@ from imgpca.image.spec import Box, Region, Spec, resolve_axes
 from imgpca.image.stack import Stack
 from imgpca.locations import scratch_file
 from imgpca.options import ImageOptions, checked_axes
+from imgpca.runtime.caching import cached_property
 
 
 class Source:

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from imgpca.arrays import Array
 from imgpca.errors import InputError
 from imgpca.options import FRAME_AXES, ImageOptions
+from imgpca.runtime.caching import cached_property
 
 MAX_COLOUR_CHANNELS = 4
 USUAL_AXES = {2: "YX", 3: "YXC, CYX or NYX", 4: "NYXC, NCYX or TZYX", 5: "TZCYX", 6: "NTZCYX"}

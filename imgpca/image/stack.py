@@ -1,13 +1,13 @@
 """Pixels in memory, in one form: NYXC, with alpha and gaps set aside."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from imgpca.arrays import Array, Mask, concatenate, either, to_dtype
 from imgpca.image.spec import Region, Spec
+from imgpca.runtime.caching import cached_property
 
 MIN_ALPHA_RUNS = 0.3  # the share of opacities that equal their neighbour's
 

@@ -3,7 +3,6 @@
 import io
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -22,6 +21,7 @@ from imgpca.options import MAX_PATCH_SIZE, PCAOptions
 from imgpca.pca.decomposition import Decomposition
 from imgpca.pca.estimator import PCA, fitted_pca
 from imgpca.pca.rank import asked_k, find_noise_floor, numerical_rank
+from imgpca.runtime.caching import cached_property
 from imgpca.runtime.threads import thread_budget
 
 GRID_AXES = {"image": 0, "rows": 1, "patch": 2, "spectral": 2}  # of the samples in a frame

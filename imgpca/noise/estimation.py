@@ -13,26 +13,28 @@ import numpy as np
 from imgpca.arrays import Array, Floats, Mask
 from imgpca.noise.block_spectra import Blocks, cut_small_blocks, transform_blocks
 from imgpca.noise.clipping import find_clip
-from imgpca.noise.features import RING_SIZES, SIDE, quantum
+from imgpca.noise.features import MAX_GAPS, RING_SIZES, SIDE, cut_grid, quantum
 from imgpca.noise.level_function import (
     NOISE_ONLY,
     Curve,
     LevelFit,
     block_energies,
     fit_level,
+    has_plain_blocks,
     white_variance,
 )
 from imgpca.noise.level_map import Measurement, measure, spread_over_gaps
 from imgpca.noise.model import UNCLIPPED, NoiseModel, grows, variance_at
 from imgpca.noise.stabilisation import StabilisedPlanes
 
-SMALL_BLOCKS = 6_000
+SMALL_BLOCKS, SMALL_SIDE = 6_000, 3 * SIDE
 MIN_LIVE_BLOCKS = 8  # with enough photons, or the level function stands alone
 ROUNDING_NOISE = 0.35  # in steps between values; rounding alone gives 0.29
 ALIKE_VARIANCES = 1.4
 MOSAIC_RATIO = 1.25  # of the differences to the next pixel over those to the next but one
 EVEN_SPREAD = 0.06  # of the log of the level, under which one level does as well
 FAR_OFF, CURVE_CREDIT = 1.0, 2 / 3  # a level function is finer than a map, so it may stray more
+NETWORK_DOUBT = 0.4  # in the log of the variance, beyond which it has seen something else
 LEVEL_QUANTILES = (0.002, 0.998)
 CLEAR_OF_BOUND = 1.5  # sigmas
 
@@ -82,8 +84,8 @@ def _estimate(pixels: Array, missing: Mask | None, whole: bool, white: bool) -> 
         return NoiseModel.white(0)
     fits, step = [fit or known[0] for fit in fitted], quantum(pixels)
     model, *others = _candidates(fits, find_clip(pixels), step)
-    if min(pixels.shape[1:3]) < SIDE:
-        return _with_sigma(_for_thin_frames(model, blocks), blocks)
+    if not _has_whole_blocks(pixels, missing):
+        return _with_sigma(_from_small_blocks(model, blocks), blocks)
 
     def measured(model: NoiseModel) -> tuple[NoiseModel, Measurement]:
         return model, measure(pixels, StabilisedPlanes(pixels, model), model, missing)
@@ -95,20 +97,24 @@ def _estimate(pixels: Array, missing: Mask | None, whole: bool, white: bool) -> 
         model, measurement = min((model, measurement), measured(others[0]), key=_spread)
     if not measurement.live.any():
         return NoiseModel.white(0)
-    model = _with_sigma(_refined(model, measurement, whole, white), blocks)
+    is_plain = all(np.median(fit.points.textures) < NOISE_ONLY for fit in fits)
+    if max(pixels.shape[1:3]) < SMALL_SIDE and all(has_plain_blocks(f.points) for f in fits):
+        white = is_plain = True  # a few blocks full of detail mislead the network
+    is_plain &= grows(model) or model.clip == find_clip(pixels)
+    model = _with_sigma(_refined(model, measurement, whole, white, is_plain), blocks)
     return model if model.sigma > ROUNDING_NOISE * step else NoiseModel.white(0)
 
 
 def _candidates(fits: list[LevelFit], clip: tuple[float, float], step: float) -> list[NoiseModel]:
     """The models to stabilise by: the level function if it grows, and then white noise."""
     variances = [fit.variance for fit in fits]
-    is_white = all(np.median(fit.points.textures) < NOISE_ONLY for fit in fits)
-    if max(variances) < ALIKE_VARIANCES * min(variances) or not is_white:
+    whites = [np.median(fit.points.textures) < NOISE_ONLY for fit in fits]
+    if max(variances) < ALIKE_VARIANCES * min(variances) or not whites[np.argmax(variances)]:
         variances = [float(np.mean(variances))] * len(fits)  # which keeps luma and chroma apart
     sigma, colour = math.sqrt(np.mean(variances)), len(fits) == 3
     certain = clip if _is_clipping_certain(fits, clip, sigma, step) else UNCLIPPED
     plain = NoiseModel(sigma, (0.0,) * len(fits), tuple(variances), certain, colour=colour)
-    if not (any if is_white else all)(fit.curve for fit in fits):
+    if not (any if all(whites) else all)(fit.curve for fit in fits):
         return [plain]
     curves = [fit.curve or Curve(0.0, 0.0, fit.variance) for fit in fits]
     quadratics, gains, constants = zip(*curves, strict=True)
@@ -126,8 +132,16 @@ def _is_clipping_certain(
     )
 
 
-def _for_thin_frames(model: NoiseModel, blocks: Blocks) -> NoiseModel:
-    """Frames with no room for the network's blocks get white noise, as the flattest show it."""
+def _has_whole_blocks(pixels: Array, missing: Mask | None) -> bool:
+    """Whether the network's blocks find room in the frames, and between the gaps."""
+    if min(pixels.shape[1:3]) < SIDE or missing is None:
+        return min(pixels.shape[1:3]) >= SIDE
+    shares = cut_grid(missing.mean(axis=-1) > 0.5).mean(axis=(-2, -1))
+    return bool((shares <= MAX_GAPS).sum() >= (shares < 1).sum() / 4)
+
+
+def _from_small_blocks(model: NoiseModel, blocks: Blocks) -> NoiseModel:
+    """White noise, as the flattest blocks show it."""
     if grows(model) or model.clip != UNCLIPPED:
         return model
     live = ~blocks.blank.all(axis=0)
@@ -167,14 +181,20 @@ def _is_even(measurement: Measurement) -> bool:
     return _odds(measurement, measurement.reading.even) > 0
 
 
-def _refined(model: NoiseModel, measurement: Measurement, whole: bool, white: bool) -> NoiseModel:
-    """The model with the level, the spectrum and the map that were measured."""
+def _refined(
+    model: NoiseModel, measurement: Measurement, whole: bool, white: bool, is_plain: bool
+) -> NoiseModel:
+    """The model with the level, the spectrum and the map that were measured.
+
+    `is_plain` says that it came from blocks without detail. For white noise of one level, those
+    are more precise than the network.
+    """
     spectrum, live = _shape_of_spectrum(measurement), measurement.live
     white = white or _odds(measurement, measurement.reading.white) > 0
     energies = measurement.energies(np.ones_like(spectrum) if white else spectrum)
     energies = energies.mean(axis=-1, keepdims=True) if white else energies
     power = float(np.median(energies[live]) if grows(model) else energies[live].mean())
-    model, energies = model.scaled(math.sqrt(power)), energies / power
+    fitted, model, energies = model, model.scaled(math.sqrt(power)), energies / power
     if not white:  # a camera clips before it smooths, so unclipping its output would add a bias
         model = replace(model, spectrum=_as_tuples(np.sqrt(spectrum)), clip=UNCLIPPED)
     lowest, highest = np.sqrt(np.quantile(energies[live], LEVEL_QUANTILES)).tolist()
@@ -187,7 +207,7 @@ def _refined(model: NoiseModel, measurement: Measurement, whole: bool, white: bo
     within = energies / by_frame[:, None, None, None]
     is_even = _is_even(measurement) or np.log(within[live]).std() / 2 < EVEN_SPREAD
     if is_even and not frames_differ:
-        return model
+        return fitted if white and is_plain and abs(math.log(power)) < NETWORK_DOUBT else model
     if not (whole and white) or (grows(model) and not is_even):
         return local
     if frames_differ:

@@ -12,8 +12,8 @@ from imgpca.noise.clipping import observed_variance
 MIN_BLOCKS = 24
 # A tighter limit would pick by the noise itself, which misleads unless that is Gaussian.
 NOISE_ONLY = 1.4
-
-
+PLAIN = 1.15  # middle over fine energy, up to which blocks hold white noise alone
+DETAIL_FALLOFF = 6.0  # of the energy of detail, from the middle frequencies to the fine ones
 MIN_CURVE_POINTS = 4
 MIN_GROWTH = 1.25  # of the variance, over the measured brightnesses
 FREE_TERM = 0.02  # what one more term must take off the misfit
@@ -87,6 +87,9 @@ def fit_level(blocks: Blocks, channel: int, clip: tuple[float, float]) -> LevelF
     )
     if not points.means.size:
         return None
+    if has_plain_blocks(points):  # then the noise is white, and what tilts the others is detail
+        detail = (points.textures - 1) / (DETAIL_FALLOFF - 1)
+        points = points._replace(variances=points.variances * (1 - detail.clip(max=0.5)))
     deviations = np.sqrt(points.variances)
     sigmas = np.geomspace(deviations.min(), 2 * deviations.max(), 64)
     misfits = _misfits(np.array([observed_variance(points.means, s, clip) for s in sigmas]), points)
@@ -96,6 +99,10 @@ def fit_level(blocks: Blocks, channel: int, clip: tuple[float, float]) -> LevelF
     curve, misfit = _best_curve(Points(*(column[unsaturated] for column in points)))
     is_better = misfit < min(0.6 * misfits.min() - FREE_TERM, 0.3)
     return LevelFit(points, float(sigmas[misfits.argmin()] ** 2), curve if is_better else None)
+
+
+def has_plain_blocks(points: Points) -> bool:
+    return bool(np.average(points.textures < PLAIN, weights=points.weights) > 0.25)
 
 
 def _usable(blocks: Blocks, channel: int, energies: Energies) -> Mask:

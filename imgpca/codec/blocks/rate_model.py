@@ -1,7 +1,6 @@
 """Foresee the block coder's error and size at any step, from a sample's cosine spectrum."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 from scipy.fft import dctn
@@ -9,6 +8,7 @@ from scipy.fft import dctn
 from imgpca.arrays import Array, Floats
 from imgpca.codec.rate import Guess
 from imgpca.pca.decomposition import Decomposition
+from imgpca.runtime.caching import cached_property
 
 SIDE, MAX_BLOCKS, MAX_VALUES = 8, 1024, 2**21
 BINS_PER_OCTAVE, OCTAVES = 2, 64

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from imgpca.codec.original import Original
 from imgpca.codec.rate import Attempt, Guess
 from imgpca.codec.side_chunks import corrected, count_widths, write_corrections
 from imgpca.codec.tiles import Tile, Tiling
+from imgpca.runtime.caching import cached_property
 
 PIXEL = "pixel"
 CELLS = 512

@@ -9,8 +9,8 @@ from imgpca.denoising.nonlocal_pca.algebra import invert, multiply, transpose, u
 from imgpca.denoising.nonlocal_pca.matching import (
     SPARE_COLUMNS,
     SPARE_ROWS,
-    Layout,
     Search,
+    Stacking,
     find_group,
     new_search,
 )
@@ -28,7 +28,7 @@ class Planes(NamedTuple):
 
     noisy: Array
     pilot: Array
-    layout: Layout
+    layout: Stacking
     channels: int
 
 
@@ -117,7 +117,7 @@ def filter_groups(
 @lean_kernel
 def _gather(
     source: Array,
-    layout: Layout,
+    layout: Stacking,
     channels: tuple[int, int],
     step: Pass,
     members: Array,

@@ -24,7 +24,7 @@ SPARE_ROWS, SPARE_COLUMNS = 4, LANES
 FOLLOWING_RADIUS = 4  # in rows, of the window that follows a match from frame to frame
 
 
-class Layout(NamedTuple):
+class Stacking(NamedTuple):
     """The frames of a channel, which lie one above the other, each followed by SPARE_ROWS.
 
     A patch reaches along the frames of one volume. A plain sequence is a single volume.
@@ -70,7 +70,7 @@ def _penalties(radius: int, per_pixel: float) -> Array:
 
 
 @lean_kernel
-def find_group(guide: Array, layout: Layout, step: Pass, search: Search) -> None:
+def find_group(guide: Array, layout: Stacking, step: Pass, search: Search) -> None:
     """Given the reference in `members[0]`, fill the other rows with its nearest patches.
 
     In its own frame, candidates lie from `radius` before it to `radius - 1` after it. In each of
@@ -112,7 +112,7 @@ def find_group(guide: Array, layout: Layout, step: Pass, search: Search) -> None
 @subroutine
 def _measure(
     guide: Array,
-    layout: Layout,
+    layout: Stacking,
     step: Pass,
     search: Search,
     centre: tuple[int, int, int],

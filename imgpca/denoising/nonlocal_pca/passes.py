@@ -12,7 +12,7 @@ from imgpca.denoising.nonlocal_pca.matching import (
     FOLLOWING_RADIUS,
     SPARE_COLUMNS,
     SPARE_ROWS,
-    Layout,
+    Stacking,
 )
 from imgpca.denoising.nonlocal_pca.schedules import Kept, Pass
 from imgpca.runtime.threads import ordered_map
@@ -42,7 +42,7 @@ def run_passes(
 def run_pass(
     noisy: Array, pilot: Array, step: Pass, origin: tuple[int, int] = (0, 0)
 ) -> tuple[Array, Kept]:
-    channels, layout = len(noisy), Layout(*(1, 1, *noisy.shape[1:])[-4:])
+    channels, layout = len(noisy), Stacking(*(1, 1, *noisy.shape[1:])[-4:])
     step = step._replace(depth=min(step.depth, layout.frames))
     stacked, frames = stack_planes(noisy), layout.volumes * layout.frames
     planes = Planes(stacked, stacked if pilot is noisy else stack_planes(pilot), layout, channels)
@@ -89,7 +89,7 @@ def stack_planes(planes: Array) -> Array:
     return stacked.reshape(-1, stacked.shape[-1])
 
 
-def _references(layout: Layout, step: Pass, origin: tuple[int, int]) -> Array:
+def _references(layout: Stacking, step: Pass, origin: tuple[int, int]) -> Array:
     """The frame, y and x of patches that cover every pixel, in layers that are out of step."""
 
     @cache

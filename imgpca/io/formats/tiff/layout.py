@@ -1,13 +1,13 @@
 """Between the pages of a TIFF and frames with channels."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from imgpca.arrays import Array
 from imgpca.image.picture import TiffLayout
+from imgpca.runtime.caching import cached_property
 
 CHANNEL_AXES = "CS"
 

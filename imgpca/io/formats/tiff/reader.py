@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any, cast
 
 import numpy as np
@@ -26,6 +26,7 @@ from imgpca.io.formats.tiff.series import PageRun, find_runs
 from imgpca.io.opening import Request
 from imgpca.locations import Location
 from imgpca.pipeline.grid import ChunkCache, Grid, GridChunk
+from imgpca.runtime.caching import cached_property
 from imgpca.runtime.threads import allowed_threads
 
 JPEG_CODINGS = (COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
