@@ -15,6 +15,7 @@ FILL_DISTANCE = 3  # times the range of the data
 SMALL_AREA_SIDE, LARGE_AREA_SIDE = 5, 24
 IMPOSSIBLE_PHOTONS = -3.5  # counted from where the variance reaches zero
 SPIKE_SIGMAS, GROSS_SPIKE_SIGMAS = 5.0, 12.0
+SPIKE_RANKS, RANKS_APART = [3, 12, 21], 2.13  # of 25 values, and in sigmas; a track may take three
 SPIKE_BANDS = 3  # a cosmic ray lights fewer on each side, and an object more
 MAD_TO_SIGMA = 1.4826
 MIN_STRIPE_LENGTH = 16
@@ -126,13 +127,13 @@ def find_spikes(
         ys = _mirrored(y[:, None] + offsets[0], height)
         xs = _mirrored(x[:, None] + offsets[1], width)
         around = pixels[n[:, None], ys, xs, c[:, None]].astype(float)
-        low, median, high = np.sort(around, axis=1)[:, [6, 12, 18]].T
+        low, median, high = np.sort(around, axis=1)[:, SPIKE_RANKS].T
         excess = around[:, 12] - median
-        sigma = np.maximum((high - low) / 1.349, least[c])
+        sigma = np.maximum((high - low) / RANKS_APART, least[c])
         if noise:
             quadratic, gain, variance = (term[c] for term in terms_of(noise, channels))
             expected = ((quadratic * median + gain) * median + variance).clip(0) + gain**2
-            sigma = np.maximum(np.sqrt(expected) * (1 + 2 * np.sqrt(quadratic)), sigma * 0.7)
+            sigma = np.maximum(np.sqrt(expected) * (1 + 2 * np.sqrt(quadratic)), sigma * 0.85)
         sharpness = np.abs(around[:, 12] - np.median(around[:, is_near], axis=1))
         is_spike = (np.abs(excess) > limit * sigma) & (sharpness > 0.7 * np.abs(excess))
         if channels > 2 * SPIKE_BANDS:

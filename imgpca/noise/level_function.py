@@ -15,6 +15,7 @@ NOISE_ONLY = 1.4
 PLAIN = 1.15  # middle over fine energy, up to which blocks hold white noise alone
 DETAIL_FALLOFF = 6.0  # of the energy of detail, from the middle frequencies to the fine ones
 MIN_CURVE_POINTS = 4
+CROWDS = 12  # brightnesses that count as distinct, over the range
 MIN_GROWTH = 1.25  # of the variance, over the measured brightnesses
 FREE_TERM = 0.02  # what one more term must take off the misfit
 
@@ -92,13 +93,26 @@ def fit_level(blocks: Blocks, channel: int, clip: tuple[float, float]) -> LevelF
         points = points._replace(variances=points.variances * (1 - detail.clip(max=0.5)))
     deviations = np.sqrt(points.variances)
     sigmas = np.geomspace(deviations.min(), 2 * deviations.max(), 64)
-    misfits = _misfits(np.array([observed_variance(points.means, s, clip) for s in sigmas]), points)
+    whites = np.array([observed_variance(points.means, sigma, clip) for sigma in sigmas])
+    misfits = _misfits(whites, points)
     unsaturated = points.means + 2 * deviations < clip[1]
     if unsaturated.sum() < len(unsaturated) / 2:  # single photons are themselves the largest value
         unsaturated[:] = points.means.max() - clip[0] < deviations.min()
     curve, misfit = _best_curve(Points(*(column[unsaturated] for column in points)))
     is_better = misfit < min(0.6 * misfits.min() - FREE_TERM, 0.3)
+    if curve and is_better:
+        is_better = not _rests_on_darkest(curve, whites, points, unsaturated)
     return LevelFit(points, float(sigmas[misfits.argmin()] ** 2), curve if is_better else None)
+
+
+def _rests_on_darkest(curve: Curve, whites: Floats, points: Points, usable: Mask) -> bool:
+    """Whether one level explains all but the darkest points better: those are a quiet bar."""
+    rest = usable & (points.means > points.means[0] + np.ptp(points.means) / CROWDS)
+    if rest.sum() < MIN_CURVE_POINTS:
+        return False
+    others = Points(*(column[rest] for column in points))
+    expected = np.polyval(curve, others.means)[None]
+    return bool(_misfits(whites[:, rest], others).min() < _misfits(expected, others)[0])
 
 
 def has_plain_blocks(points: Points) -> bool:
@@ -136,9 +150,8 @@ def _measure_points(means: Floats, energies: Energies) -> Points:
             rows.append((means[chosen].mean(), fine, max(middle / fine, 1), len(chosen)))
     centres, variances, textures, counts = np.reshape(rows, (-1, 4)).T
     # Points of one brightness share a vote, or a wide dark background would outvote the specimen.
-    apart = (
-        np.subtract.outer(centres, centres) * 12 / ((np.ptp(centres) if centres.size else 0) or 1)
-    )
+    span = (np.ptp(centres) if centres.size else 0) or 1
+    apart = np.subtract.outer(centres, centres) * CROWDS / span
     crowds = np.exp(-(apart**2)).sum(axis=1)
     weights = np.sqrt(np.minimum(counts, 200)) / textures**2 / crowds
     return Points(centres, variances, weights, textures)

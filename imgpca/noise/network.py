@@ -20,6 +20,7 @@ BATCH_PIXELS = 2**20
 MIDDLE_RINGS, FINE_RINGS = slice(3, 5), slice(5, None)
 DETAIL_FALLOFF = 6.0  # from the middle rings to the fine ones, of a power that goes as f^-2.5
 PLAIN_EXCESS = 0.5  # of the middle rings over the fine ones, at which a block counts half
+PLAIN_TILT, MIN_PLAIN_SHARE, ONE_LEVEL = 1.2, 0.15, 0.3  # the last is a range of the log energy
 NEARBY, NETWORK_SHARE = 3, 0.2  # blocks; and the share of plain ones that its reading is worth
 
 
@@ -44,33 +45,53 @@ def read_noise(planes: Array, step: float, gaps: Mask | None = None) -> NoiseRea
         )
         spectra, levels, odds = forward(_weights(), values, live.astype(np.float32))
         spectra, levels = spectra[:, :channels], levels[..., :channels]
-        if (own := (odds[:, 0] > 0) & (odds[:, 1] < 0)).any():  # white, but not even
-            energies = LOG_SCALE * values[own, ..., : channels * RINGS]
-            read = levels[own] + spectra[own, None, None, :, FINE_RINGS].mean(axis=-1)
-            levels[own] += _misreading(energies, read, (live & ~spiky)[own])
+        for frame in np.flatnonzero((odds[:, 0] > 0) & (odds[:, 1] < 0)):  # white, but not even
+            energies = np.exp(LOG_SCALE * values[frame, ..., : channels * RINGS])
+            middle, fine = _middle_and_fine(energies.reshape(*levels.shape[1:], RINGS))
+            usable, spectrum = (live & ~spiky)[frame], spectra[frame, :, FINE_RINGS].mean(axis=-1)
+            if level := _single_level(middle, fine, usable):
+                levels[frame], odds[frame, 1] = np.log(level) - spectrum, -odds[frame, 1]
+            else:
+                levels[frame] += _misreading(middle, fine, levels[frame] + spectrum, usable)
         parts.append((spectra + units[:, None, None], levels, *odds.T, live))
     return NoiseReading(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _misreading(log_energies: Array, read: Array, usable: Mask) -> Array:
+def _middle_and_fine(energies: Array) -> list[Array]:
+    return [np.average(energies[..., at], -1, RING_SIZES[at]) for at in (MIDDLE_RINGS, FINE_RINGS)]
+
+
+def _less_detail(middle: Array, fine: Array) -> Array:
+    """White noise fills a block's rings evenly, so what tilts them is detail."""
+    noise: Array = fine - (middle - fine).clip(-fine, fine) / (DETAIL_FALLOFF - 1)
+    return noise
+
+
+def _single_level(middle: Array, fine: Array, usable: Mask) -> float | None:
+    """The energy of a frame's plain blocks, if they all agree: then the loud ones hold texture."""
+    from scipy.ndimage import uniform_filter
+
+    middle, fine, counts = (
+        uniform_filter(one * usable, 2) for one in (middle.mean(axis=-1), fine.mean(axis=-1), 1.0)
+    )
+    plain = usable & (middle < PLAIN_TILT * fine)
+    if plain.sum() <= max(MIN_PLAIN_SHARE * usable.sum(), 2):
+        return None
+    logs = np.log(_less_detail(middle[plain], fine[plain]) / counts[plain])
+    least, typical, most = np.quantile(logs, [0.1, 0.5, 0.9])
+    return float(np.exp(typical)) if most - least < ONE_LEVEL else None
+
+
+def _misreading(middle: Array, fine: Array, read: Array, usable: Mask) -> Array:
     """How far the log levels that were `read` lie under those of the plain blocks nearby.
 
-    The network leans to one level for a frame. But white noise fills a plain block's rings
-    evenly, and can be measured there.
+    The network leans to one level for a frame, but plain blocks can be measured directly.
     """
     from scipy.ndimage import uniform_filter
 
-    energies = np.exp(log_energies).reshape(*read.shape, RINGS)
-    middle, fine = (
-        np.average(energies[..., rings], -1, RING_SIZES[rings])
-        for rings in (MIDDLE_RINGS, FINE_RINGS)
-    )
-    excess = middle / fine - 1
-    weights = usable[..., None] / (1 + (excess / PLAIN_EXCESS) ** 4)
-    errors = np.log(fine * (1 - excess.clip(-1, 1) / (DETAIL_FALLOFF - 1))) - read
-    sums, counts = (
-        uniform_filter(one.sum(axis=-1), (1, NEARBY, NEARBY)) for one in (weights * errors, weights)
-    )
+    weights = usable[..., None] / (1 + ((middle / fine - 1) / PLAIN_EXCESS) ** 4)
+    errors = np.log(_less_detail(middle, fine)) - read
+    sums, counts = (uniform_filter(one.sum(axis=-1), NEARBY) for one in (weights * errors, weights))
     return np.asarray(sums / (counts + NETWORK_SHARE))[..., None]
 
 
