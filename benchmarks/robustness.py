@@ -181,9 +181,8 @@ def run_case(seed: int, sides: tuple[int, ...] = SIDES) -> Outcome:
     kind, (noisy, clean, model) = trial(seed, sides)
     options = {"axes": "NYXC", "effort": "fast", "dtype": "float64"}
     blind, told = (imgpca.denoise(noisy, noise=noise, **options) for noise in (None, model))
-    floor = (
-        INVISIBLE * max(np.ptp(np.quantile(clean, [0.005, 0.995])), 255 * (noisy.dtype == np.uint8))
-    ) ** 2
+    span = max(np.ptp(np.quantile(clean, [0.005, 0.995])), 255 * (noisy.dtype == np.uint8))
+    floor = (INVISIBLE * (span or 1)) ** 2
     errors = [10 * np.log10(np.mean((one - clean) ** 2) + floor) for one in (blind, told, noisy)]
     case = f"{'x'.join(map(str, noisy.shape))} {noisy.dtype}, sigma {model.sigma:.3g}"
     return Outcome(seed, kind, errors[0] - errors[1], errors[2] - errors[0], case)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from imgpca.arrays import Array, Floats, Mask
+from imgpca.arrays import Array, Floats, Mask, either
 from imgpca.noise.block_spectra import Blocks, cut_small_blocks, transform_blocks
 from imgpca.noise.clipping import find_clip
 from imgpca.noise.features import MAX_GAPS, RING_SIZES, SIDE, cut_grid, quantum
@@ -21,6 +21,7 @@ from imgpca.noise.level_function import (
     block_energies,
     fit_level,
     has_plain_blocks,
+    quiet_value,
     white_variance,
 )
 from imgpca.noise.level_map import Measurement, measure, spread_over_gaps
@@ -36,6 +37,7 @@ EVEN_SPREAD = 0.06  # of the log of the level, under which one level does as wel
 FAR_OFF, CURVE_CREDIT = 1.0, 2 / 3  # a level function is finer than a map, so it may stray more
 NETWORK_DOUBT = 0.4  # in the log of the variance, beyond which it has seen something else
 LEVEL_QUANTILES = (0.002, 0.998)
+BAR_SHARE, MAX_BARS = 0.9, 0.75  # of a line, and of the pixels
 CLEAR_OF_BOUND = 1.5  # sigmas
 
 
@@ -80,6 +82,9 @@ def fit_levels(pixels: Array, missing: Mask | None) -> tuple[Blocks | None, list
 
 def _estimate(pixels: Array, missing: Mask | None, whole: bool, white: bool) -> NoiseModel:
     blocks, fitted = fit_levels(pixels, missing)
+    if (bars := _find_bars(pixels, fitted)) is not None:
+        missing = either(missing, bars)
+        blocks, fitted = fit_levels(pixels, missing)
     if blocks is None or not (known := [fit for fit in fitted if fit]):
         return NoiseModel.white(0)
     fits, step = [fit or known[0] for fit in fitted], quantum(pixels)
@@ -103,6 +108,17 @@ def _estimate(pixels: Array, missing: Mask | None, whole: bool, white: bool) -> 
     is_plain &= grows(model) or model.clip == find_clip(pixels)
     model = _with_sigma(_refined(model, measurement, whole, white, is_plain), blocks)
     return model if model.sigma > ROUNDING_NOISE * step else NoiseModel.white(0)
+
+
+def _find_bars(pixels: Array, fits: list[LevelFit | None]) -> Mask | None:
+    """Rows and columns of one quiet value. Beside them, the network takes noise for texture."""
+    for channel, fit in enumerate(fits):
+        if fit and (quiet := quiet_value(fit)):
+            near = np.abs(pixels[..., channel, None] - quiet[0]) <= 4 * quiet[1]
+            rows, columns = (near.mean(axis, keepdims=True) > BAR_SHARE for axis in (2, 1))
+            if 0 < (bars := rows | columns).mean() < MAX_BARS:
+                return np.broadcast_to(bars, pixels.shape)
+    return None
 
 
 def _candidates(fits: list[LevelFit], clip: tuple[float, float], step: float) -> list[NoiseModel]:

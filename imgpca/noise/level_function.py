@@ -16,6 +16,7 @@ PLAIN = 1.15  # middle over fine energy, up to which blocks hold white noise alo
 DETAIL_FALLOFF = 6.0  # of the energy of detail, from the middle frequencies to the fine ones
 MIN_CURVE_POINTS = 4
 CROWDS = 12  # brightnesses that count as distinct, over the range
+QUIET_RATIO = 16  # of variances
 MIN_GROWTH = 1.25  # of the variance, over the measured brightnesses
 FREE_TERM = 0.02  # what one more term must take off the misfit
 
@@ -111,8 +112,19 @@ def _rests_on_darkest(curve: Curve, whites: Floats, points: Points, usable: Mask
     if rest.sum() < MIN_CURVE_POINTS:
         return False
     others = Points(*(column[rest] for column in points))
-    expected = np.polyval(curve, others.means)[None]
+    expected = np.polyval(curve, others.means).clip(points.variances.min())[None]
     return bool(_misfits(whites[:, rest], others).min() < _misfits(expected, others)[0])
+
+
+def quiet_value(fit: LevelFit) -> tuple[float, float] | None:
+    """The mean and sigma of one brightness that has far less noise than all others, as a bar has."""
+    means, variances, _, textures = fit.points
+    quietest = variances.argmin()
+    mean, sigma = float(means[quietest]), float(variances[quietest]) ** 0.5
+    others = np.abs(means - mean) > 3 * sigma
+    if (fit.curve and not (means[others] < mean).any()) or not any(textures[others] < NOISE_ONLY):
+        return None
+    return (mean, sigma) if variances[others].min() > QUIET_RATIO * sigma**2 else None
 
 
 def has_plain_blocks(points: Points) -> bool:
