@@ -43,6 +43,7 @@ class Outcome(NamedTuple):
     kind: str
     shortfall: float
     gain: float
+    has_note: bool
     case: str
 
 
@@ -180,12 +181,15 @@ def trial(seed: int, sides: tuple[int, ...] = SIDES) -> tuple[str, Trial]:
 def run_case(seed: int, sides: tuple[int, ...] = SIDES) -> Outcome:
     kind, (noisy, clean, model) = trial(seed, sides)
     options = {"axes": "NYXC", "effort": "fast", "dtype": "float64"}
-    blind, told = (imgpca.denoise(noisy, noise=noise, **options) for noise in (None, model))
+    report = imgpca.denoise_with_report(noisy, **options)
+    blind, told = report.image, imgpca.denoise(noisy, noise=model, **options)
     span = max(np.ptp(np.quantile(clean, [0.005, 0.995])), 255 * (noisy.dtype == np.uint8))
     floor = (INVISIBLE * (span or 1)) ** 2
     errors = [10 * np.log10(np.mean((one - clean) ** 2) + floor) for one in (blind, told, noisy)]
     case = f"{'x'.join(map(str, noisy.shape))} {noisy.dtype}, sigma {model.sigma:.3g}"
-    return Outcome(seed, kind, errors[0] - errors[1], errors[2] - errors[0], case)
+    return Outcome(
+        seed, kind, errors[0] - errors[1], errors[2] - errors[0], bool(report.notes), case
+    )
 
 
 def main() -> None:
@@ -200,6 +204,9 @@ def main() -> None:
         shortfalls = np.quantile([one.shortfall for one in own], [0.5, 0.9, 1])
         cells = (f"{figure:.2f}" for figure in (*shortfalls, min(one.gain for one in own)))
         print("|", " | ".join([kind.replace("_", " "), *cells]), "|")
+    for name, sign in (("lose", -1), ("gain", 1)):
+        own = [one.has_note for one in outcomes if sign * one.gain > 1]
+        print(f"{len(own)} cases {name} over 1 dB, and {sum(own)} of them have a note")
     for one in sorted(outcomes, key=lambda one: -one.shortfall)[: arguments.worst]:
         figures = f"{one.shortfall:.1f} dB short, gains {one.gain:.1f}"
         print(f"seed {one.seed}: {one.kind}, {one.case}: {figures}")

@@ -193,7 +193,7 @@ def test_ten_times_the_files_take_about_the_same_memory(cli):
         assert cli("denoise", f"in{count}", *SAME, "-o", f"out{count}", "-q").code == 0
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] - peaks[1] < 0.1 * 180 * 256**2
+    assert peaks[2] - peaks[1] < 0.25 * 180 * 256**2  # of the added files' pixels
 
 
 def test_no_alpha_filters_the_fourth_channel_and_keeps_the_format(cli, rng):

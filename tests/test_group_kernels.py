@@ -6,9 +6,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from imgpca.denoising.nonlocal_pca.algebra import invert, multiply, transpose, upper_gram
 from imgpca.denoising.nonlocal_pca.filtering import MEAN_NOISE
-from imgpca.denoising.nonlocal_pca.matching import distance_penalties, find_group
+from imgpca.denoising.nonlocal_pca.matching import Stacking, find_group, new_search
 from imgpca.denoising.nonlocal_pca.passes import (
     MIN_SIDE,
+    STAGGER,
     reference_places,
     run_pass,
     run_passes,
@@ -27,15 +28,38 @@ def aligned(values):
     return matrix
 
 
-def plain_group(guide, y, x, patch, radius, per_pixel, count):
-    """The reference and its nearest patches."""
-    wanted, distances = guide[y : y + patch, x : x + patch].astype(float), {}
-    for top in range(max(0, y - radius), min(len(guide) - patch + 1, y + radius)):
-        for left in range(max(0, x - radius), min(guide.shape[1] - patch + 1, x + radius)):
-            difference = guide[top : top + patch, left : left + patch] - wanted
-            distances[top, left] = (difference**2).sum() + per_pixel * np.hypot(top - y, left - x)
-    nearest = sorted(distances, key=distances.get)[:count]
-    return nearest + [(y, x)] * (count - len(nearest))
+def plain_group(guide, place, step):
+    """The reference and its nearest patches in ZYX planes."""
+    patch, (frames, height, width) = step.patch, guide.shape
+
+    def window(z, y, x, radius):
+        wanted, found, sideways = guide[cuboid(place, step)].astype(float), {}, max(radius, 8)
+        for top in range(max(0, y - radius), min(height - patch + 1, y + radius)):
+            for left in range(max(0, x - sideways), min(width - patch + 1, x + sideways)):
+                difference = guide[cuboid((z, top, left), step)] - wanted
+                penalty = step.nearness * np.hypot(top - y, left - x)
+                found[z, top, left] = np.mean(difference**2) + penalty
+        return found
+
+    distances = window(*place, step.radius)
+    for direction in (1, -1):
+        z, y, x = place
+        while abs(z - place[0]) < step.reach and 0 <= z + direction <= frames - step.depth:
+            distances |= (found := window(z + direction, y, x, min(step.radius, 4)))
+            z, y, x = min(found, key=found.get)
+    nearest = sorted(distances, key=distances.get)[: step.members]
+    return nearest + [place] * (step.members - len(nearest))
+
+
+def cuboid(corner, step):
+    return tuple(map(slice, corner, np.add(corner, (step.depth, step.patch, step.patch))))
+
+
+def group_of(guide, place, step):
+    search = new_search(step)
+    search.members[0] = place
+    find_group(stack_planes(guide), Stacking(1, *guide.shape), step, search)
+    return search.members
 
 
 def plain_filter(noisy, pilot, step):
@@ -56,26 +80,31 @@ def plain_filter(noisy, pilot, step):
 
 
 def plain_pass(noisy, pilot, step):
+    """For CZYX planes, or for CYX ones."""
+    shape, (noisy, pilot) = (
+        noisy.shape,
+        (p.reshape(len(p), -1, *p.shape[-2:]) for p in (noisy, pilot)),
+    )
     sums, cover, kept = np.zeros(noisy.shape), np.zeros(noisy.shape), []
-    side = step.patch
     parts = [slice(None)] if step.joint else [slice(c, c + 1) for c in range(len(noisy))]
-    for y, x in reference_places(noisy.shape[1:], step, (0, 0)):
-        group = plain_group(
-            pilot[0], y, x, side, step.radius, step.nearness * side**2, step.members
-        )
-        kept.append(0)
-        for part in parts:
-            places = [np.s_[part, top : top + side, left : left + side] for top, left in group]
-            noisy_rows, pilot_rows = (
-                np.array([planes[place].ravel() for place in places], float)
-                for planes in (noisy, pilot if step.piloted else noisy)
-            )
-            patches, weights, gains = plain_filter(noisy_rows, pilot_rows, step)
-            kept[-1] += gains
-            for place, patch, weight in zip(places, patches, weights, strict=True):
-                sums[place] += weight * patch.reshape(-1, side, side)
-                cover[place] += weight
-    return sums / cover, np.mean(kept)
+    last = noisy.shape[1] - step.depth
+    for layer, z in enumerate(sorted({*range(0, last, step.depth), last})):
+        origin = np.multiply(STAGGER, layer % step.step)
+        for y, x in reference_places(shape[-2:], step, origin):
+            group = plain_group(pilot[0], (z, y, x), step)
+            kept.append(0)
+            for part in parts:
+                places = [(part, *cuboid(corner, step)) for corner in group]
+                noisy_rows, pilot_rows = (
+                    np.array([planes[place].ravel() for place in places], float)
+                    for planes in (noisy, pilot if step.piloted else noisy)
+                )
+                patches, weights, gains = plain_filter(noisy_rows, pilot_rows, step)
+                kept[-1] += gains
+                for place, patch, weight in zip(places, patches, weights, strict=True):
+                    sums[place] += weight * patch.reshape(sums[place].shape)
+                    cover[place] += weight
+    return (sums / cover).reshape(shape), np.mean(kept)
 
 
 def noisy_and_pilot(rng, photo, channels, height, width):
@@ -112,30 +141,34 @@ def test_the_inverse_needs_only_the_upper_triangle_and_no_clean_workspace(rng, s
 @pytest.mark.parametrize("scale", [1e-3, 1, 1e4])
 @pytest.mark.parametrize("patch, radius, count", [(5, 8, 16), (8, 24, 48), (16, 3, 64)])
 def test_a_group_is_the_nearest_patches(rng, scale, patch, radius, count):
-    guide = (scale * rng.standard_normal((45, 61))).astype(np.float32)
-    penalties = distance_penalties(radius, 0.3 * scale**2)
-    for y, x in [(0, 0), (20, 27), (45 - patch, 61 - patch), (3, 61 - patch)]:
-        members = np.full((count, 2), (y, x))
-        distances = aligned_matrix(*penalties.shape)
-        planes = stack_planes(guide[None])
-        find_group(planes, guide.shape, patch, radius, penalties, distances, members)
-        expected = plain_group(guide, y, x, patch, radius, 0.3 * scale**2, count)
-        assert tuple(members[0]) == (y, x)
-        assert sorted(map(tuple, members)) == sorted(expected)
+    guide = (scale * rng.standard_normal((1, 45, 61))).astype(np.float32)
+    step = Pass(patch, count, patch, radius, ridge=1, nearness=0.005 * scale**2)
+    for place in [(0, 0, 0), (0, 20, 27), (0, 45 - patch, 61 - patch), (0, 3, 61 - patch)]:
+        members = group_of(guide, place, step)
+        assert tuple(members[0]) == place
+        assert sorted(map(tuple, members)) == sorted(plain_group(guide, place, step))
+
+
+def test_a_group_follows_what_moves(rng):
+    scene = rng.standard_normal((80, 120)).astype(np.float32)
+    frames = np.array([scene[3 * n : 3 * n + 50, 6 * n : 6 * n + 70] for n in range(7)])
+    members = group_of(frames, (3, 20, 30), Pass(6, 16, 6, 4, ridge=1, reach=3))
+    assert {(3 + n, 20 - 3 * n, 30 - 6 * n) for n in range(-3, 4)} <= set(map(tuple, members))
 
 
 def test_equal_patches_make_a_group_of_distinct_places():
-    members, penalties = np.full((32, 2), 10), distance_penalties(8, 0)
-    planes = stack_planes(np.ones((1, 30, 30)))
-    find_group(planes, (30, 30), 6, 8, penalties, penalties.copy(), members)
+    members = group_of(np.ones((1, 30, 30)), (0, 10, 10), Pass(6, 32, 6, 8, ridge=1, nearness=0))
     assert len(np.unique(members, axis=0)) == 32
-    assert ((members >= 2) & (members < 18)).all()
+    assert ((members[:, 1:] >= 2) & (members[:, 1:] < 18)).all()
 
 
 @pytest.mark.parametrize("step", PASSES, ids=lambda step: "-".join(map(str, step[:4])))
 def test_every_pass_is_a_pca_of_each_group(rng, photo, step):
     assert step.step <= step.patch <= min(LANES, MIN_SIDE) and step.members % LANES == 0
     noisy, pilot = noisy_and_pilot(rng, photo, 3, 19, 23)
+    if step.reach:
+        frames = [noisy_and_pilot(rng, photo[n:, 2 * n :], 1, 16, 17) for n in range(6)]
+        noisy, pilot = np.stack(frames, axis=2)
     result, kept = run_pass(noisy, pilot, step)
     expected, expected_kept = plain_pass(noisy, pilot, step)
     assert_allclose(result, expected, atol=2e-3)
@@ -167,7 +200,7 @@ def test_passes_feed_back_and_blend(rng, photo):
     final, expected_kept = plain_pass(0.6 * noisy + 0.4 * pilot, pilot, second)
     result, kept = run_passes(noisy, [first, second])
     assert_allclose(result, 1.2 * final - 0.2 * pilot, atol=1e-3)
-    assert kept == pytest.approx((expected_kept, 25), abs=0.01)
+    assert kept[:2] == pytest.approx((expected_kept, 25), abs=0.01)
 
 
 @pytest.mark.parametrize("origin", [(0, 0), (64, 1472), (5, 3)])

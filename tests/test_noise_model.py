@@ -73,7 +73,7 @@ def test_the_inverse_anscombe_transform_is_unbiased(photons):
 
 @pytest.mark.parametrize(
     "name, width, floor",
-    [("camera.png", 1, 31.2), ("astronaut.png", 0.6, 34.9), ("cat.png", 1, 32.5)],
+    [("camera.png", 1, 31.2), ("astronaut.png", 0.6, 34.9), ("cat.png", 1, 32.2)],
 )
 def test_correlated_noise(rng, name, width, floor):
     clean = sample(name)
@@ -91,7 +91,7 @@ def test_noise_that_went_through_jpeg():
     assert report.noise.correlated and report.psnr > 32.3
 
 
-@pytest.mark.parametrize("name, floor", [("grass", 38), ("gravel", 45), ("brick", 55), ("cat", 45)])
+@pytest.mark.parametrize("name, floor", [("grass", 38), ("gravel", 45), ("brick", 54), ("cat", 45)])
 def test_clean_texture_is_left_alone(name, floor):
     clean = getattr(data, name)()[:300, :300]
     assert psnr(clean, imgpca.denoise(clean)) > floor

@@ -5,6 +5,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from imgpca.runtime.blas import single_threaded_blas
+from imgpca.runtime.caching import cached_property
 from imgpca.runtime.threads import allowed_threads, interleave, ordered_map, thread_budget
 
 
@@ -103,3 +104,17 @@ def test_every_thread_can_pin_blas_and_the_last_to_leave_restores_it():
 def test_the_threads_of_a_pool_have_blas_pinned():
     with threadpool_limits(2):
         assert set().union(*ordered_map(lambda _: blas_threads(), range(4))) <= {1}
+
+
+def test_a_cached_property_does_not_wait_for_that_of_another_object():
+    both_inside = threading.Barrier(2, timeout=10)
+
+    class Slow:
+        @cached_property
+        def turn(self):
+            return both_inside.wait()
+
+    objects = Slow(), Slow()
+    with ThreadPoolExecutor(2) as pool:
+        turns = list(pool.map(lambda one: one.turn, objects))
+    assert sorted(turns) == [0, 1] and [one.turn for one in objects] == turns

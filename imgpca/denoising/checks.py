@@ -8,8 +8,10 @@ from imgpca import limits
 from imgpca.denoising.artefacts import find_spikes, find_stripes, with_fills_as_gaps
 from imgpca.denoising.noise_choice import faintest_detail
 from imgpca.denoising.plan import Denoised
+from imgpca.image.stack import Stack
 from imgpca.models.fitting import APPROXIMATE
-from imgpca.noise.model import UNCLIPPED, grows
+from imgpca.noise.features import RING_SIZES, SIDE, cut_grid, ring_energies
+from imgpca.noise.model import UNCLIPPED, NoiseModel, grows, variance_at
 from imgpca.pipeline.run import sample
 
 CHECKED_SHARE = 8  # a chunk holds this many times the values that are looked at
@@ -17,12 +19,18 @@ VISIBLE_SHARE = 0.01  # of the range, or of the mean
 GRAIN_LEFT = 0.8  # of the RMS that was removed
 MIN_SPIKES, MIN_SPIKE_SHARE = 4, 2e-5
 STRIPE_SHARE = 0.25  # of the noise's sigma
+FAINT_SHARE = 1 / 250  # of the range
+FLOOR_RINGS, FLOOR_QUANTILES, FLOOR_RATIO = slice(3, 6), (0.05, 0.35), 3
 
 NOTHING_REMOVED = (
     "no noise was found, so none was removed; if there is some, give --sigma, or --strength 2"
 )
 NOISE_LEFT = (
     "fine grain is left, as it was taken for detail; if it is noise, raise --strength or --sigma"
+)
+NO_PLAIN_AREA = (
+    "no plain area shows the noise, so fine texture may have been taken for it; if detail is lost, "
+    "lower --strength or give --sigma"
 )
 UNCLIPPED_MEAN = (
     "the mean moved, as noise that was cut off at the end of the range is undone; if those values "
@@ -43,10 +51,11 @@ ASSUMED_ALPHA = (
 def check_result(done: Denoised, removed_rms: float, mean_shift: float) -> Iterator[str]:
     plan, options, noise = done.plan, done.plan.options, done.plan.noise
     count = limits.CHUNK_VALUES // CHECKED_SHARE
-    noisy, result = (with_fills_as_gaps(sample(one, count)) for one in done[:2])
+    given = sample(done.noisy, count)
+    noisy, result = map(with_fills_as_gaps, (given, sample(done.result, count)))
     if plan.approximate:
         yield APPROXIMATE
-    if done.noisy.spec.assumed_alpha and not sample(done.noisy, count).has_opacity:
+    if done.noisy.spec.assumed_alpha and not given.has_opacity:
         yield ASSUMED_ALPHA
     if not noisy.valid_count or options.sigma == 0 or options.strength == 0:
         return
@@ -54,9 +63,12 @@ def check_result(done: Denoised, removed_rms: float, mean_shift: float) -> Itera
         yield NOTHING_REMOVED
     elif plan.mode in ("adaptive", "patch") and not options.top_k and options.strength >= 1:
         values = result.filled.flat[:: result.pixels.size // 4096 | 1].astype(float)
-        visible = VISIBLE_SHARE * np.ptp(np.quantile(values, [0.001, 0.999]))
-        if faintest_detail(result) > max(GRAIN_LEFT * removed_rms, visible):
+        span = np.ptp(np.quantile(values, [0.001, 0.999]))
+        is_blind = options.sigma is None and options.noise is None
+        if faintest_detail(result) > max(GRAIN_LEFT * removed_rms, VISIBLE_SHARE * span):
             yield NOISE_LEFT
+        elif is_blind and removed_rms > FAINT_SHARE * span and _lacks_noise_floor(noisy, noise):
+            yield NO_PLAIN_AREA
     if abs(mean_shift) > VISIBLE_SHARE * max(abs(noisy.filled.mean(dtype=float)), removed_rms):
         yield UNCLIPPED_MEAN if noise.clip != UNCLIPPED and not grows(noise) else ROUNDED_MEAN
     dithered = np.mean([one.dithered for one in done.figures])
@@ -64,11 +76,30 @@ def check_result(done: Denoised, removed_rms: float, mean_shift: float) -> Itera
         yield DITHERED
     if options.top_k or not noise.sigma:
         return
-    if not options.despike:
-        count = len(find_spikes(noisy.filled, noise, gross=True)[1])
+    if not options.despike:  # saturated hot pixels pass for a fill value
+        count = len(find_spikes(given.filled, noise, gross=True)[1])
         if count >= max(MIN_SPIKES, MIN_SPIKE_SHARE * noisy.pixels.size):
             yield SPIKES
     if not (options.destripe or noise.correlated):
         floats = noisy.filled.astype(np.float32)
         if max(find_stripes(floats, axis).std() for axis in (1, 2)) > STRIPE_SHARE * noise.sigma:
             yield STRIPES
+
+
+def _lacks_noise_floor(stack: Stack, noise: NoiseModel) -> bool:
+    """Where noise shows by itself, the quietest blocks agree. Those of texture do not."""
+    if min(stack.pixels.shape[1:3]) < SIDE or noise.level_map or noise.frame_levels:
+        return False
+    pixels = stack.filled / (noise.sigma or 1)
+    luma = pixels.mean(axis=-1)
+    rings = ring_energies((luma - luma.mean()).astype(np.float32))[..., FLOOR_RINGS]
+    means = np.moveaxis(cut_grid(np.moveaxis(stack.filled, -1, 0)).mean(axis=(-2, -1)), 0, -1)
+    expected = variance_at(noise, means).mean(axis=-1) / (noise.sigma or 1) ** 2
+    usable = (np.ptp(cut_grid(luma), axis=(-2, -1)) > 0) & (expected > 0)
+    if stack.missing is not None:
+        usable &= ~cut_grid(stack.missing.any(axis=-1)).any(axis=(-2, -1))
+    if not usable.any():
+        return False
+    energies = (rings @ RING_SIZES[FLOOR_RINGS])[usable] / expected[usable]
+    quietest, quiet = np.quantile(energies, FLOOR_QUANTILES)
+    return bool(quiet > FLOOR_RATIO * quietest)

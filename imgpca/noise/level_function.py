@@ -117,7 +117,7 @@ def _rests_on_darkest(curve: Curve, whites: Floats, points: Points, usable: Mask
 
 
 def quiet_value(fit: LevelFit) -> tuple[float, float] | None:
-    """The mean and sigma of one brightness that has far less noise than all others, as a bar has."""
+    """The mean and sigma of one brightness with far less noise than all others, as a bar has."""
     means, variances, _, textures = fit.points
     quietest = variances.argmin()
     mean, sigma = float(means[quietest]), float(variances[quietest]) ** 0.5
