@@ -251,3 +251,14 @@ def test_the_many_noise_components_of_a_cube_do_not_leap_over_a_target(cube, rng
     for size in np.geomspace(15_000, 70_000, 8).astype(int):
         packed = imgpca.compress(noisy, axes="YXC", max_bytes=size, effort="fast")
         assert 0.95 * size <= len(packed.data) <= size
+
+
+def test_a_size_target_is_spent_on_visible_colours(rng, photo):
+    plain = np.dstack([photo, np.full(photo.shape[:2], 255, np.uint8)])
+    plain[:60] = 0
+    littered = plain.copy()
+    littered[:60, :, :3] = rng.integers(0, 256, photo[:60].shape)
+    packed = [imgpca.compress(one, max_bytes=2500) for one in (plain, littered)]
+    first, second = (psnr(photo[60:], imgpca.decompress(p.data)[60:, :, :3]) for p in packed)
+    assert second > first - 1
+    assert ["alpha 0" in str(one.notes) for one in packed] == [False, True]

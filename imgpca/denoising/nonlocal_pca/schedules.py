@@ -66,9 +66,9 @@ SCHEDULES = {
         gray=(_quick_threshold(10, 16, 10, 8), _across_pixels(8, 32, 8, 8, ridge=0.35)),
         colour=(_quick_threshold(10, 16, 10, 16), _across_pixels(8, 32, 8, 8, ridge=0.35)),
         sequence=(
-            _quick_threshold(10, 16, 10, 4, depth=2, reach=3),
-            _across_pixels(8, 32, 8, 2, depth=3, reach=3, ridge=0.3),
-            _across_patches(8, 16, 8, 2, reach=4, ridge=0.6, feedback=0.6),
+            _quick_threshold(10, 16, 10, 4, depth=2, reach=5),
+            _across_pixels(8, 32, 8, 2, depth=3, reach=5, ridge=0.3),
+            _across_patches(8, 16, 8, 2, reach=6, ridge=0.6, feedback=0.6),
         ),
     ),
     "normal": Schedule(
@@ -84,11 +84,11 @@ SCHEDULES = {
             _across_patches(7, 32, 7, 24, ridge=0.64, feedback=0.4, blend=0.86),
         ),
         sequence=(
-            _threshold(9, 32, 9, 4, depth=2, reach=4, ridge=2.05),
-            _threshold(4, 32, 4, 4, depth=4, reach=2, ridge=2.05, blend=0.34),
-            _deep_pixels(6, 32, 6, 4, depth=4, reach=4, ridge=0.13),
-            _deep_patches(3, 32, 3, 4, depth=3, reach=2, ridge=0.85, feedback=0.22, blend=0.81),
-            _flat_patches(7, 48, 7, 4, reach=5, ridge=0.55, feedback=0.44),
+            _threshold(9, 32, 8, 4, depth=2, reach=6, ridge=2.05),
+            _threshold(5, 32, 5, 4, depth=5, reach=4, ridge=2.05, blend=0.34),
+            _deep_pixels(7, 32, 6, 4, depth=5, reach=6, ridge=0.13),
+            _deep_patches(3, 32, 3, 4, depth=3, reach=4, ridge=0.85, feedback=0.22, blend=0.81),
+            _flat_patches(7, 64, 6, 4, reach=7, ridge=0.55, feedback=0.44),
         ),
     ),
     "best": Schedule(
