@@ -45,6 +45,7 @@ def test_spikes_stay_with_a_note_and_go_on_request(rng, gray, axes):
     cleaned = imgpca.denoise_with_report(plain + 900 * hot, axes=axes, despike=True)
     assert psnr(clean, cleaned.image) > psnr(clean, imgpca.denoise(plain, axes=axes)) - 0.5
     assert checks.SPIKES not in cleaned.notes
+    assert_array_equal(imgpca.denoise(kept.noisy, axes=axes, sigma=0), kept.noisy)
 
 
 def test_despike_spares_stars(rng):

@@ -255,7 +255,7 @@ class Denoiser:
         options, corner = self.options, tuple(run.start for run in chunk.padded)
         stack, spared = self._cleaned(given)
         if self.is_idle:
-            return stack.pixels.copy(), None, 0.0
+            return _with_given(stack.pixels.copy(), given, spared), None, 0.0
         noise = (self.filter and self.filter.stabiliser) or self.noise
         # The sample may have missed values beyond the bounds that it took for the noise's.
         noise = replace(noise, clip=clip_within(noise.clip, given.filled))
@@ -275,10 +275,7 @@ class Denoiser:
             noisy = stack.filled if unchanged is None else np.where(unchanged, pixels, stack.filled)
             restore_means(pixels, noisy, noise, MEAN_CELLS[self.mode != "adaptive"])
         dithered = dither_few_counts(pixels, noise, corner) if dithers else 0.0
-        for places in (unchanged, spared):
-            if places is not None:
-                pixels[places] = given.pixels[places]
-        return pixels, kept, dithered
+        return _with_given(pixels, given, unchanged, spared), kept, dithered
 
     def _filtered(
         self, stack: Stack, noise: NoiseModel, tuning: Tuning
@@ -303,6 +300,13 @@ def _max_depth(source: Source) -> int:
     if source.spec.length("Z") > 1 and depth and width and unit == own_unit:
         return max(2, round(MAX_PATCH_DEPTH * abs(width / depth)))
     return MAX_PATCH_DEPTH
+
+
+def _with_given(pixels: Array, given: Stack, *places: Any) -> Array:
+    for some in places:
+        if some is not None:
+            pixels[some] = given.pixels[some]
+    return pixels
 
 
 def _as_floats(stack: Stack) -> Stack:

@@ -1,4 +1,4 @@
-"""The passes that each effort makes. They were tuned on crops of the training photos."""
+"""The passes that each effort makes. They were tuned on training photos and simulations."""
 
 from functools import partial
 from typing import NamedTuple
@@ -57,18 +57,24 @@ _across_patches = partial(Pass, pilot_mean=1.0)
 _across_pixels = partial(Pass, across_patches=False, pilot_mean=0.15, feedback=0.91)
 _across_colours = partial(Pass, across_patches=False, joint=True, pilot_mean=0.3)
 _deep_pixels = partial(Pass, across_patches=False, nearness=4e-5, pilot_mean=0.04, feedback=1.1)
-_deep_patches = partial(Pass, pilot_mean=2.0)
 _flat_patches = partial(Pass, nearness=0.036, pilot_mean=0.62)
 
 # The four numbers are patch, members, step and radius.
+_SEQUENCE = (
+    _threshold(9, 32, 8, 4, depth=2, reach=6, ridge=2.05, nearness=0.0075),
+    _threshold(5, 32, 5, 4, depth=5, reach=4, ridge=2.05, blend=0.34),
+    _deep_pixels(7, 32, 6, 4, depth=5, reach=6, ridge=0.13),
+    Pass(3, 32, 3, 4, depth=3, reach=4, ridge=1.1, pilot_mean=2.0, feedback=0.22, blend=0.89),
+    _flat_patches(7, 64, 6, 4, reach=7, ridge=0.42, feedback=0.38, blend=1.1),
+)
 SCHEDULES = {
     "fast": Schedule(
         gray=(_quick_threshold(10, 16, 10, 8), _across_pixels(8, 32, 8, 8, ridge=0.35)),
         colour=(_quick_threshold(10, 16, 10, 16), _across_pixels(8, 32, 8, 8, ridge=0.35)),
         sequence=(
-            _quick_threshold(10, 16, 10, 4, depth=2, reach=5),
-            _across_pixels(8, 32, 8, 2, depth=3, reach=5, ridge=0.3),
-            _across_patches(8, 16, 8, 2, reach=6, ridge=0.6, feedback=0.6),
+            _quick_threshold(10, 16, 10, 4, depth=2, reach=5, ridge=1.5, nearness=0.03),
+            _deep_pixels(8, 32, 8, 2, depth=3, reach=5, ridge=0.3, pilot_mean=0.48, blend=1.2),
+            _flat_patches(8, 16, 8, 2, reach=6, ridge=0.78, feedback=0.22, pilot_mean=1.0),
         ),
     ),
     "normal": Schedule(
@@ -83,13 +89,7 @@ SCHEDULES = {
             _across_colours(5, 64, 5, 16, ridge=0.325, feedback=0.75, blend=1.36),
             _across_patches(7, 32, 7, 24, ridge=0.64, feedback=0.4, blend=0.86),
         ),
-        sequence=(
-            _threshold(9, 32, 8, 4, depth=2, reach=6, ridge=2.05),
-            _threshold(5, 32, 5, 4, depth=5, reach=4, ridge=2.05, blend=0.34),
-            _deep_pixels(7, 32, 6, 4, depth=5, reach=6, ridge=0.13),
-            _deep_patches(3, 32, 3, 4, depth=3, reach=4, ridge=0.85, feedback=0.22, blend=0.81),
-            _flat_patches(7, 64, 6, 4, reach=7, ridge=0.55, feedback=0.44),
-        ),
+        sequence=_SEQUENCE,
     ),
     "best": Schedule(
         gray=(
@@ -110,12 +110,6 @@ SCHEDULES = {
             _across_colours(4, 64, 3, 24, ridge=0.18, feedback=0.4, blend=1.45),
             _across_patches(5, 32, 4, 32, ridge=0.28, feedback=0.0, blend=0.85),
         ),
-        sequence=(
-            _threshold(9, 32, 9, 4, depth=2, reach=4, ridge=2.05),
-            _threshold(5, 32, 5, 4, depth=5, reach=2, ridge=2.05, blend=0.5),
-            _across_pixels(6, 32, 6, 4, depth=4, reach=4, ridge=0.2),
-            _across_patches(4, 48, 4, 4, depth=4, reach=2, ridge=0.5, feedback=0.6, blend=0.7),
-            _across_patches(7, 48, 7, 4, reach=5, ridge=0.55, feedback=0.5, blend=0.9),
-        ),
+        sequence=tuple(one._replace(step=one.step // 2 + 1) for one in _SEQUENCE),
     ),
 }
