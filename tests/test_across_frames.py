@@ -94,6 +94,12 @@ def test_copies_of_a_frame_do_not_keep_its_noise(gray):
     )
 
 
+def test_two_levels_of_noise_may_take_turns(rng, gray):
+    clean = pan(gray[50:, 60:], 6, speed=1)
+    noisy = rng.normal(clean, np.resize([4, 40], 6)[:, None, None])
+    assert gain(clean, noisy, "TYX") > -0.2
+
+
 def test_the_shifts_of_a_shaking_scene_are_found(rng, gray):
     offsets = rng.integers(0, 7, (12, 2))
     frames = np.array([gray[40 + y : 120 + y, 60 + x : 140 + x] for y, x in offsets])

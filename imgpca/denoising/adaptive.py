@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from imgpca.runtime.threads import ordered_map
 MAX_MIXTURE_PIXELS = 64 * 64  # frames up to this size hold too few patches of their own
 MIN_MIXTURE_FRAMES = 8
 SHARED_PIXELS = 512 * 512  # frames up to this size are too small to share between threads
-STEADY_FRAMES = 8
+STEADY_FRAMES, LEVEL_LEAP = 8, 1.25
 
 Denoise = Callable[[Array, NoiseModel, Tuning], tuple[Array, Kept]]
 
@@ -63,10 +64,15 @@ def _denoise_channels(
 
 
 def _steady(levels: Array, runs: list[slice]) -> None:
-    """Smooth the levels along each run, or the errors of their estimates would make it flicker."""
+    """Smooth the levels along each run, or the errors of their estimates would make it flicker.
+
+    A leap is no such error, as where two exposures take turns.
+    """
     from scipy.ndimage import gaussian_filter1d
 
-    for run in runs:
+    leaps = np.abs(np.diff(np.log(levels).mean(axis=(0, 2, 3)))) > np.log(LEVEL_LEAP)
+    starts = {*(run.start for run in runs), *(np.flatnonzero(leaps) + 1).tolist()}
+    for run in starmap(slice, pairwise([*sorted(starts), levels.shape[1]])):
         levels[:, run] = np.sqrt(gaussian_filter1d(levels[:, run] ** 2, STEADY_FRAMES, axis=1))
 
 

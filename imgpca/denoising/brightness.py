@@ -7,6 +7,7 @@ from imgpca.noise.level_map import smoothed
 from imgpca.noise.model import NoiseModel, photon_scale, terms_of, variance_at
 
 FEW_COUNTS = 32  # above them, half a count is a small share, and the noise left over dithers
+ROUNDING_SHIFT = 0.01  # of the brightness
 LEAST_SHARE = np.float32(0.02)  # so that a region with no noise divides by no zero
 # For a frame, a row and a column. The last two are those of the R2 sequence (Roberts, 2018),
 # whose thresholds are even in any small window.
@@ -28,7 +29,14 @@ def dither_few_counts(result: Array, noise: NoiseModel, corner: tuple[int, ...])
     """
     quadratics, gains, variances = terms_of(noise, result.shape[3])
     dark = photon_scale(noise, result.shape[3])[1].clip(0)
-    frames, rows, columns, channels = places = np.nonzero(np.abs(result - dark) < FEW_COUNTS)
+    if not (is_dim := np.abs(result - dark) < FEW_COUNTS).any():
+        return 0.0
+    # Dither adds noise, so it is kept for where plain rounding would shift the local mean.
+    shift, light = (smoothed(np.moveaxis(one, -1, 0)) for one in (result - np.rint(result), result))
+    is_dim &= np.abs(np.moveaxis(shift, 0, -1)) > ROUNDING_SHIFT * np.abs(
+        np.moveaxis(light, 0, -1) - dark
+    )
+    frames, rows, columns, channels = places = np.nonzero(is_dim)
     values = result[places]
     noises = (quadratics[channels] * values + gains[channels]) * values + variances[channels]
     is_faint, coordinates = noises < FEW_COUNTS, np.transpose([frames, rows, columns]) + corner

@@ -72,7 +72,7 @@ def check_result(done: Denoised, removed_rms: float, mean_shift: float) -> Itera
     if abs(mean_shift) > VISIBLE_SHARE * max(abs(noisy.filled.mean(dtype=float)), removed_rms):
         yield UNCLIPPED_MEAN if noise.clip != UNCLIPPED and not grows(noise) else ROUNDED_MEAN
     dithered = np.mean([one.dithered for one in done.figures])
-    if grows(noise) and dithered > 0.5 and min(noise.gains) < 2:
+    if grows(noise) and dithered > 0.2 and min(noise.gains) < 2:
         yield DITHERED
     if options.top_k or not noise.sigma:
         return
