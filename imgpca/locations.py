@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any, BinaryIO, TypeAlias, cast
 
 from imgpca import limits
@@ -18,6 +18,13 @@ Location: TypeAlias = Path | bytes  # a buffer's content is taken once, so that 
 
 def is_path(given: object) -> bool:
     return isinstance(given, str | os.PathLike)
+
+
+def is_contained(name: str) -> bool:
+    """Whether a name that a file states stays inside the output folder on every system."""
+    path = PureWindowsPath(name)  # takes both kinds of slash as separators
+    climbs = any(not part.strip(". ") for part in path.parts)  # Windows trims dots and spaces
+    return bool(PurePosixPath(name).name and not (path.anchor or climbs or "\0" in name))
 
 
 def is_file_like(given: object) -> bool:

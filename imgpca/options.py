@@ -30,6 +30,23 @@ def checked_axes(axes: str) -> str:
     return letters
 
 
+@dataclass(frozen=True)
+class SaveOptions:
+    """How an image file is written."""
+
+    strip_metadata: bool = False
+    quality: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.quality is not None and self.quality not in range(1, 101):
+            raise OptionError(
+                f"quality={self.quality!r} is out of range; give a whole number from 1 to 100"
+            )
+
+
+AS_IT_IS = SaveOptions()
+
+
 @dataclass(frozen=True, kw_only=True)
 class ImageOptions:
     """What an array is, and how it becomes vectors."""
@@ -39,6 +56,7 @@ class ImageOptions:
     mode: str = "auto"
     axes: str | None = None
     channel_axis: int | None = None
+    dataset: str | None = None
     alpha: bool | None = None
     nodata: float | None = None
     patch_size: int = 8

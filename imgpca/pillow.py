@@ -88,7 +88,10 @@ class IpcaImageFile(ImageFile.ImageFile):
     @cached_property
     def _frames(self) -> Array:
         try:
-            return np.asarray(self._packed.to_source(None).whole().to_block())
+            source = self._packed.to_source(None)
+            stack = source.whole()  # whose alpha is straight in Pillow's modes
+            is_multiplied = source.metadata.premultiplied and source.spec.alpha
+            return np.asarray((stack.divided_by_alpha() if is_multiplied else stack).to_block())
         except ImgpcaError as error:
             raise OSError(str(error)) from error
 

@@ -102,7 +102,7 @@ def test_a_format_is_one_module_and_one_line(cli, gray, toy_formats):
     np.savetxt("in/b.toy", gray, "%d", header="toy")
     for flags in ((), ("--overwrite",)):
         assert cli("denoise", "in", "-k", 5, *flags).code == 0
-    for name in ("denoised/a.dir", "denoised/b.tif"):
+    for name in ("denoised/a.dir", "denoised/b.ome.tif"):
         assert_array_equal(imgpca.read(name).pixels, imgpca.denoise(gray, k=5))
     cli("compress", "in", "--max-error", 0), cli("decompress", "compressed")
     for name in ("decompressed/a.dir.png", "decompressed/b.toy.png"):

@@ -10,6 +10,7 @@ from imgpca.arrays import Array, Floats
 from imgpca.codec.decoder import Info, only_section, open_packed
 from imgpca.errors import FormatError, OptionError
 from imgpca.io.capabilities import omission_notes, require_fit
+from imgpca.io.datasets import dataset_of
 from imgpca.io.opening import LazyImage, Request, open_images
 from imgpca.io.registry import PACKED
 from imgpca.io.saving import format_for
@@ -229,7 +230,7 @@ def decompress(
             return stored(source, packed.grid, None).to_array()
         require_fit([source], format_for(out, None, source))
         written = save_and_warn(out, [stored(source, packed.grid, scratch_folder(out))])
-    return open_images(written, Request(max_pixels))[0]
+    return open_images(written, Request(max_pixels, dataset=dataset_of(source.metadata)))[0]
 
 
 def info(data: bytes | FileLike) -> Info:

@@ -11,12 +11,18 @@ from PIL import Image
 from imgpca.api.files import save_and_warn
 from imgpca.arrays import Array
 from imgpca.denoising.noise_choice import estimate_stack_noise
-from imgpca.denoising.plan import blank_result, denoise_lazily, denoise_source, in_time_order
+from imgpca.denoising.plan import (
+    Denoised,
+    blank_result,
+    denoise_lazily,
+    denoise_source,
+    in_time_order,
+)
 from imgpca.denoising.report import DenoiseReport, denoise_and_report
 from imgpca.errors import LossWarning
-from imgpca.image.picture import Picture
-from imgpca.image.source import Source
+from imgpca.image.picture import Picture, detached, to_pillow
 from imgpca.io.capabilities import require_fit
+from imgpca.io.datasets import dataset_of
 from imgpca.io.opening import LazyImage, Request, open_images
 from imgpca.io.saving import format_for
 from imgpca.io.sources import ImageLike, Loaded, load, members_of, reference_source
@@ -182,7 +188,7 @@ def denoise(
         done = denoise_source(loaded.source, options, scratch_folder(out))
         if done.plan.approximate:
             warnings.warn(APPROXIMATE, LossWarning, stacklevel=2)
-        return _delivered(image, loaded, done.result, out)
+        return _delivered(image, loaded, done, out)
 
 
 def denoise_with_report(
@@ -220,7 +226,7 @@ def denoise_with_report(
         clean = None if reference is None else reference_source(reference, loaded.source, checked)
         done, report = denoise_and_report(loaded.source, clean, checked, scratch_folder(out))
         noisy = done.noisy.to_array() if out is None or done.noisy.is_small else report.noisy
-        return replace(report, image=_delivered(image, loaded, done.result, out), noisy=noisy)
+        return replace(report, image=_delivered(image, loaded, done, out), noisy=noisy)
 
 
 def estimate_noise(
@@ -269,20 +275,19 @@ def _load_for(image: ImageLike, options: DenoiseOptions, out: FileLike | None) -
     return loaded
 
 
-def _delivered(image: Any, loaded: Loaded, result: Source, out: FileLike | None) -> Any:
+def _delivered(image: Any, loaded: Loaded, done: Denoised, out: FileLike | None) -> Any:
     """The result in the file `out`, or else in the kind of object that `image` is."""
+    result, history = done.result, done.plan.history
     if out is not None:
-        written = save_and_warn(out, list(loaded.as_stated(result)), stacklevel=4)
-        return open_images(written, Request(result.max_pixels or MAX_PIXELS))[0]
-    pixels = result.to_array()
+        written = save_and_warn(out, list(loaded.as_stated(result, history)), stacklevel=4)
+        request = Request(result.max_pixels or MAX_PIXELS, dataset=dataset_of(result.metadata))
+        return open_images(written, request)[0]
+    pixels, stated = result.to_array(), loaded.stated[0]
     if isinstance(image, Picture | LazyImage) or (is_file_like(image) and not members_of(image)):
-        return replace(loaded.stated[0], pixels=pixels)
+        metadata = replace(detached(stated.metadata), history=stated.metadata.history + history)
+        return replace(stated, pixels=pixels, metadata=metadata)
     if isinstance(image, Image.Image):
-        converted = Image.fromarray(pixels)
-        if image.mode not in ("P", "PA") and len(image.getbands()) == len(converted.getbands()) > 1:
-            converted = Image.frombytes(image.mode, image.size, pixels.tobytes())  # CMYK, LAB
-        converted.info = {key: image.info[key] for key in image.info.keys() - {"transparency"}}
-        return converted
+        return to_pillow(pixels, image)
     if result.spec.masked and hasattr(image, "fill_value"):
         return np.ma.masked_array(pixels, fill_value=image.fill_value)
     return pixels

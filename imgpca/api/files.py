@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from imgpca.errors import InputError, LossWarning
-from imgpca.image.picture import Picture
+from imgpca.image.picture import Picture, detached
 from imgpca.image.source import Source
 from imgpca.io.opening import LazyImage, Request, count_pixels, open_images, picture_of
 from imgpca.io.saving import format_for, save
@@ -16,7 +16,7 @@ from imgpca.io.sources import ImageLike, as_source, only_picture
 from imgpca.job_options import JobOptions
 from imgpca.limits import MAX_PIXELS, check_pixels
 from imgpca.locations import FileLike, Location, as_location, is_path
-from imgpca.options import ImageOptions
+from imgpca.options import AS_IT_IS, ImageOptions, SaveOptions
 
 if TYPE_CHECKING:
     from imgpca.models.model import Model
@@ -26,13 +26,14 @@ def open(
     path: FileLike,
     *,
     section: int | None = None,
+    dataset: str | None = None,
     model: "Model | None" = None,
     max_pixels: int = MAX_PIXELS,
 ) -> LazyImage:
     """Open a file of any size, to slice it or to pass it to any function as an image.
 
-    TIFF, `.npy` and `.ipca` files are read only where they are sliced. The formats of photos can
-    only be decoded whole, which is done now.
+    TIFF, `.npy`, `.ipca` and the formats of instruments are read only where they are sliced. Those
+    of photos can only be decoded whole, which is done now.
 
     Parameters
     ----------
@@ -40,6 +41,9 @@ def open(
         The content decides the format.
     section : int, optional
         Which array to take, counted from 0, of a file whose pages differ in size or type.
+    dataset : str, optional
+        The name of the image in an HDF5, Zarr or FITS file that holds several. It may have
+        wildcards, and each match is a section.
     model : Model, optional
         For an `.ipca` file that was compressed with one.
     max_pixels : int
@@ -64,12 +68,18 @@ def open(
     return only_picture(images) if section is None else images[section]
 
 
-def read(path: FileLike, *, model: "Model | None" = None, max_pixels: int = MAX_PIXELS) -> Picture:
+def read(
+    path: FileLike,
+    *,
+    dataset: str | None = None,
+    model: "Model | None" = None,
+    max_pixels: int = MAX_PIXELS,
+) -> Picture:
     """Load an image, stack, cube, `.npy` or `.ipca` file at its full depth, with its metadata.
 
     Parameters
     ----------
-    path, model
+    path, dataset, model
         As in `open`.
     max_pixels : int
         A file whose header states more is refused with an `InputError`.
@@ -84,13 +94,17 @@ def read(path: FileLike, *, model: "Model | None" = None, max_pixels: int = MAX_
 
 
 def read_sections(
-    path: FileLike, *, model: "Model | None" = None, max_pixels: int = MAX_PIXELS
+    path: FileLike,
+    *,
+    dataset: str | None = None,
+    model: "Model | None" = None,
+    max_pixels: int = MAX_PIXELS,
 ) -> list[Picture]:
     """Load a file whose pages may differ in size or type.
 
     Parameters
     ----------
-    path, model, max_pixels
+    path, dataset, model, max_pixels
         As in `read`.
 
     Returns
@@ -104,13 +118,14 @@ def read_sections(
 
 def _request(arguments: dict[str, Any]) -> Request:
     options = JobOptions.of(arguments)
-    return Request(options.max_pixels, options.model)
+    return Request(options.max_pixels, options.model, options.dataset)
 
 
 def _held(images: Sequence[LazyImage], request: Request) -> list[Picture]:
     check_pixels(sum(count_pixels(one.shape, one.axes) for one in images), request.max_pixels)
     pictures = []
     for picture in map(picture_of, images):
+        picture = replace(picture, metadata=detached(picture.metadata))
         if picture.axes is None:
             pictures.append(replace(picture, pixels=picture.pixels[...]))
         else:
@@ -125,6 +140,7 @@ def write(
     *,
     axes: str | None = None,
     format: str | None = None,
+    quality: int | None = None,
     strip_metadata: bool = False,
 ) -> None:
     """Save an image, all or nothing. An `.ipca` file gets the default target of `compress`.
@@ -140,6 +156,8 @@ def write(
     format : str, optional
         An extension such as "png", in place of the path's. A buffer gets the format that the
         picture was read from by default, or else TIFF.
+    quality : int, optional
+        From 1 to 100, for JPEG, WebP, AVIF, HEIF and JPEG XL. By default a JPEG follows its source.
     strip_metadata : bool
         Leave out EXIF with its GPS position, XMP, IPTC and comments.
 
@@ -153,7 +171,8 @@ def write(
     LossWarning
         For metadata that it cannot hold.
     """
-    save_and_warn(path, [as_source(picture, ImageOptions(axes=axes))], format, strip_metadata)
+    source = as_source(picture, ImageOptions(axes=axes))
+    save_and_warn(path, [source], format, SaveOptions(strip_metadata, quality))
 
 
 def write_sections(
@@ -162,6 +181,7 @@ def write_sections(
     *,
     axes: str | None = None,
     format: str | None = None,
+    quality: int | None = None,
     strip_metadata: bool = False,
 ) -> None:
     """Save pictures of any sizes and types in one TIFF, HEIF or `.ipca` file.
@@ -170,24 +190,24 @@ def write_sections(
     ----------
     pictures : iterable of images
         Each becomes a section.
-    path, axes, format, strip_metadata
+    path, axes, format, quality, strip_metadata
         As in `write`.
     """
     if not (sources := [as_source(picture, ImageOptions(axes=axes)) for picture in pictures]):
         raise InputError("there is nothing to write; pass at least one picture")
-    save_and_warn(path, sources, format, strip_metadata)
+    save_and_warn(path, sources, format, SaveOptions(strip_metadata, quality))
 
 
 def save_and_warn(
     target: Any,
     sources: Sequence[Source],
     format: str | None = None,
-    strip: bool = False,
+    options: SaveOptions = AS_IT_IS,
     stacklevel: int = 3,
 ) -> Location:
     """Returns where the file can be read again."""
     chosen, draft = format_for(target, format, sources[0]), io.BytesIO()
-    for note in save(target if is_path(target) else draft, sources, chosen, strip):
+    for note in save(target if is_path(target) else draft, sources, chosen, options):
         warnings.warn(note, LossWarning, stacklevel=stacklevel)
     if is_path(target):
         return Path(target)

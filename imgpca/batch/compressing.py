@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from imgpca.batch.inputs import InputFile, is_contained
+from imgpca.batch.inputs import InputFile
 from imgpca.batch.records import Record, fields_of, skipped
 from imgpca.batch.showing import (
     PCA_FIELDS,
@@ -24,12 +24,14 @@ from imgpca.codec.plan import Section, compress_sections
 from imgpca.errors import InputError
 from imgpca.io.capabilities import omission_notes
 from imgpca.io.exif import stripped, stripped_metadata
-from imgpca.io.registry import files_of
+from imgpca.io.registry import files_of, format_named
 from imgpca.io.sources import Loaded
 from imgpca.job_options import CompressOptions
+from imgpca.locations import is_contained
 from imgpca.runtime.atomic import atomic_file
 
 GREW = "the .ipca file is larger than its source, which was small or compressed already"
+NOT_REBUILT = "keep the source: the .ipca file gives back an OME-TIFF, and not the {} file"
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ class CompressJob:
         of_all += [GREW] if shared["source_ratio"] < 1 else []
         for record, *stated in zip(own, *(images.stated for images in inputs), strict=True):
             notes = dict.fromkeys(note for one in stated for note in omission_notes(one.metadata))
+            if (format := format_named(stated[0].metadata.format)) and not format.writable:
+                notes[NOT_REBUILT.format(format.name)] = None
             records.append(shared | record | {"notes": [*notes, *of_all]})
         return records
 

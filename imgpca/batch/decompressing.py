@@ -9,7 +9,6 @@ from imgpca.batch.inputs import (
     InputFile,
     converted_name,
     find_namesakes,
-    is_contained,
     unpacked_name,
 )
 from imgpca.batch.records import Record
@@ -18,16 +17,25 @@ from imgpca.codec.container import damaged
 from imgpca.codec.decoder import Packed, open_packed
 from imgpca.image.source import Source
 from imgpca.io.capabilities import obstacle, require_fit
-from imgpca.io.registry import PNG, format_of_suffix, image_formats
+from imgpca.io.registry import (
+    CONVERTED_SUFFIX,
+    PNG,
+    format_named,
+    format_of_suffix,
+    image_formats,
+    suffix_of,
+)
 from imgpca.io.saving import save
 from imgpca.job_options import JobOptions
+from imgpca.locations import is_contained
+from imgpca.options import SaveOptions
 from imgpca.pipeline.run import stored
 
 
 @dataclass(frozen=True)
 class DecompressJob:
     options: JobOptions
-    strip_metadata: bool
+    saving: SaveOptions
     suffix: str | None
 
     def claim(self, destination: Destination, group: Sequence[InputFile]) -> Task:
@@ -44,14 +52,14 @@ class DecompressJob:
     def __call__(self, task: Task) -> list[Record]:
         packed = open_packed(task.group[0].path, self.options.model)
         sources = [section.to_source(self.options.max_pixels) for section in packed]
-        formats = [format_of_suffix(output.suffix) for output in task.outputs]
+        formats = [format_of_suffix(suffix_of(output)) for output in task.outputs]
         if len(formats) == 1:
             require_fit(sources, formats[0])  # before the work, not after it
         scratch, notes = task.outputs[0].parent, []
         decoded = [stored(one, own.grid, scratch) for one, own in zip(sources, packed, strict=True)]
         files = zip(_by_file(packed, decoded), task.outputs, formats, task.wanted, strict=True)
         for sections, output, format, write in files:
-            notes += save(output, sections, format, self.strip_metadata) if write else []
+            notes += save(output, sections, format, self.saving) if write else []
         record = {"output": str(task.shown_output or task.outputs[0]), "mode": packed[0].mode}
         counts = {"files": sum(task.wanted), "sections": len(packed)}
         return [record | counts | {"notes": list(dict.fromkeys(notes))}]
@@ -61,10 +69,14 @@ class DecompressJob:
         if self.suffix:
             return converted_name(name, self.suffix, has_namesake)
         spec, metadata = sections[0].spec, sections[0].metadata
-        named = image_formats(to_write=True).get(name.suffix.lower())
+        named = image_formats(to_write=True).get(suffix_of(name))
         is_exact = named and named.name == metadata.format and not metadata.lossy
         if named and is_exact and not obstacle(sections, named):
             return name
+        if (own := format_named(metadata.format)) and not own.writable:
+            return Path(f"{name}{CONVERTED_SUFFIX}")
+        if own and metadata.header and not obstacle(sections, own):
+            return Path(f"{name}{own.suffix}")
         has_gaps = spec.nodata is not None or spec.masked
         needs_tiff = metadata.tiff_layout or has_gaps or obstacle(sections, PNG)
         return Path(f"{name}{'.tif' if needs_tiff else '.png'}")

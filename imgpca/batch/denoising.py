@@ -1,6 +1,5 @@
 """What `denoise` does with a file, or with a set of files."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,19 +17,21 @@ from imgpca.batch.tasks import Task, as_read_gives, load_inputs, load_references
 from imgpca.denoising.plan import blank_result
 from imgpca.denoising.report import denoise_and_report
 from imgpca.errors import InputError
-from imgpca.image.source import Source
 from imgpca.io.capabilities import require_fit
 from imgpca.io.registry import (
+    CONVERTED_SUFFIX,
     PACKED,
     TIFF,
     Format,
     format_of_content,
     format_of_suffix,
     image_formats,
+    recognised,
+    suffix_of,
 )
 from imgpca.io.saving import save
-from imgpca.io.sources import Loaded
 from imgpca.job_options import DenoiseOptions
+from imgpca.options import SaveOptions
 from imgpca.runtime.progress import portion
 
 WORK_SHARE = 0.95  # of the time; the rest is for writing
@@ -39,25 +40,22 @@ WORK_SHARE = 0.95  # of the time; the rest is for writing
 @dataclass(frozen=True)
 class DenoiseJob:
     options: DenoiseOptions
-    strip_metadata: bool
+    saving: SaveOptions
     suffix: str | None
     names_format: bool  # whether an output's name says which format it is to have
 
     def output_name(self, file: InputFile) -> Path:
-        """The input's own; but a format that can only be read gives a TIFF."""
-        own = image_formats().get(file.path.suffix.lower(), TIFF)
-        suffix = self.suffix or (None if own.writable else ".tif")
+        """The input's own; but a format that can only be read gives an OME-TIFF."""
+        own = image_formats().get(suffix_of(file.path)) or recognised(file.path) or TIFF
+        suffix = self.suffix or (None if own.writable else CONVERTED_SUFFIX)
         return converted_name(file.mirrored, suffix, file.has_namesake) if suffix else file.mirrored
 
     def __call__(self, task: Task) -> list[Record]:
         options, inputs = self.options, load_inputs(task, self.options)
         formats = list(map(self._format, task.group, task.outputs))
-        for sections, format in zip(
-            _by_file(inputs, [blank_result(one.source, options) for one in inputs]),
-            formats,
-            strict=True,
-        ):
-            require_fit(sections, format)  # before the work, not after it
+        blanks = (one.as_stated(blank_result(one.source, options)) for one in inputs)
+        for blank, format in zip(zip(*blanks, strict=True), formats, strict=True):
+            require_fit(blank, format)  # before the work, not after it
         cleans = load_references(task, inputs, options) if task.reference else [None] * len(inputs)
         outcomes = []
         for images, clean in zip(inputs, cleans, strict=True):
@@ -66,13 +64,17 @@ class DenoiseJob:
                     denoise_and_report(images.source, clean, options, task.outputs[0].parent)
                 )
         notes = []
-        results = _by_file(inputs, [done.result for done, _ in outcomes])
+        stated = (
+            images.as_stated(done.result, done.plan.history)
+            for images, (done, _) in zip(inputs, outcomes, strict=True)
+        )
+        results = map(list, zip(*stated, strict=True))
         for sections, output, format, write in zip(
             results, task.outputs, formats, task.wanted, strict=True
         ):
             if format is not TIFF:
                 sections = [as_read_gives(section, inputs[0], options) for section in sections]
-            notes.append(save(output, sections, format, self.strip_metadata) if write else [])
+            notes.append(save(output, sections, format, self.saving) if write else [])
 
         main = largest(inputs)
         images, clean, (done, report) = inputs[main], cleans[main], outcomes[main]
@@ -99,11 +101,7 @@ class DenoiseJob:
     def _format(self, file: InputFile, output: Path) -> Format:
         """Unless another was asked for, the input's: by its content, whatever it is named."""
         if self.names_format:
-            return format_of_suffix(output.suffix)
+            return format_of_suffix(suffix_of(output))
         if (format := format_of_content(file.path)) is PACKED:
             raise InputError("an .ipca file has no image format to keep; give one with --format")
         return format if format.writable else TIFF
-
-
-def _by_file(inputs: Sequence[Loaded], results: Sequence[Source]) -> Iterator[Sequence[Source]]:
-    return zip(*map(Loaded.as_stated, inputs, results), strict=True)

@@ -11,7 +11,7 @@ from imgpca.batch.ledger import Ledger, stamp_of
 from imgpca.batch.records import skipped
 from imgpca.batch.tasks import Task
 from imgpca.errors import InputError, OptionError
-from imgpca.io.registry import is_folder_of_files
+from imgpca.io.registry import is_folder_of_files, suffix_of, without_suffix
 from imgpca.runtime.atomic import DraftSweeper
 
 
@@ -22,10 +22,10 @@ class Destination:
         self, out: Path, file_suffixes: Collection[str], overwrite: bool, flags: str
     ) -> None:
         self.out, self.overwrite, self._ledger = out, overwrite, Ledger(flags)
-        self.is_file = out.suffix.lower() in file_suffixes and not is_folder_of_files(out)
+        self.is_file = suffix_of(out) in file_suffixes and not is_folder_of_files(out)
         if out.is_file() and not self.is_file:
             raise OptionError(f"{out} is a file of another kind; give a folder as the output")
-        stem = out.with_suffix("") if self.is_file else out
+        stem = without_suffix(out) if self.is_file else out
         if stem.name in ("", ".."):
             stem = stem.resolve()
         self.figures = Path(f"{stem}-figures")

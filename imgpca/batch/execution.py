@@ -2,9 +2,10 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
+from types import MappingProxyType
 from typing import NamedTuple
 
 from imgpca.batch.destination import Destination
@@ -27,6 +28,7 @@ class Batch(NamedTuple):
     destination: Destination | None = None
     workers: int | None = None
     scheduler: str | None = None
+    passed_over: Mapping[str, int] = MappingProxyType({})  # by extension
 
     @property
     def total(self) -> int:

@@ -2,11 +2,19 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path
 from typing import NamedTuple
 
+from imgpca.batch.records import describe_passed_over
 from imgpca.errors import InputError, OptionError
-from imgpca.io.registry import PACKED, image_formats, is_folder_of_files, walk
+from imgpca.io.registry import (
+    PACKED,
+    image_formats,
+    is_folder_of_files,
+    suffix_of,
+    walk,
+    without_suffix,
+)
 
 
 class InputFile(NamedTuple):
@@ -23,9 +31,16 @@ class InputFile(NamedTuple):
 
 
 def find_inputs(
-    inputs: Sequence[Path], suffixes: Collection[str], outputs: Sequence[Path] = ()
+    inputs: Sequence[Path],
+    suffixes: Collection[str],
+    outputs: Sequence[Path] = (),
+    passed_over: Counter[str] | None = None,
 ) -> list[InputFile]:
-    """The given files, and those with `suffixes` in the given folders, bar hidden and outputs."""
+    """The given files, and those with `suffixes` in the given folders, bar hidden and outputs.
+
+    `passed_over` counts the others by their extensions.
+    """
+    others: Counter[str] = Counter() if passed_over is None else passed_over
     excluded = {path.resolve() for path in outputs}
     files = []
     for given in inputs:
@@ -36,13 +51,14 @@ def find_inputs(
             files.append(InputFile(given, Path(given.name), Path(given.name), None))
             continue
         prefix = Path(given.resolve().name if len(inputs) > 1 else "")
-        for path in walk(given, suffixes, excluded):
+        for path in walk(given, suffixes, excluded, lambda one: others.update([suffix_of(one)])):
             inner = path.relative_to(given)
             files.append(InputFile(path, inner, prefix / inner, given))
     if not files:
+        found = f" ({describe_passed_over(others)})" if others else ""
         raise OptionError(
-            f"nothing to do in {', '.join(map(str, inputs))}; give a folder with files that end "
-            f"in {', '.join(suffixes)}"
+            f"nothing to do in {', '.join(map(str, inputs))}{found}; give a folder with "
+            f"files that end in {', '.join(suffixes)}"
         )
     once = list({(one.path.absolute(), one.mirrored): one for one in files}.values())
     namesakes = find_namesakes([file.mirrored for file in once])
@@ -81,7 +97,7 @@ def find_reference(file: InputFile, reference: Path) -> Path:
         if (reference / name).exists() and not is_folder_of_files(reference / name):
             return reference / name
     for name in names[:2]:
-        others = [reference / name.with_suffix(suffix) for suffix in image_formats()]
+        others = [reference / f"{without_suffix(name)}{suffix}" for suffix in image_formats()]
         found = [path for path in others if path.is_file()]
         if len(found) == 1:
             return found[0]
@@ -95,7 +111,7 @@ def unpacked_name(name: Path) -> Path:
 
 
 def _stem(name: Path, suffixes: Collection[str]) -> Path:
-    return name.with_suffix("") if name.suffix.lower() in suffixes else name
+    return without_suffix(name) if suffix_of(name) in suffixes else name
 
 
 def find_namesakes(names: Sequence[Path]) -> list[bool]:
@@ -108,13 +124,6 @@ def find_namesakes(names: Sequence[Path]) -> list[bool]:
 
 def converted_name(name: Path, suffix: str, has_namesake: bool) -> Path:
     """a.png becomes a.tif, but a.png.tif where there is an a.bmp too."""
-    if has_namesake and name.suffix != suffix:
+    if has_namesake and not name.name.endswith(suffix):
         return Path(f"{name}{suffix}")
     return Path(f"{_stem(name, image_formats())}{suffix}")
-
-
-def is_contained(name: str) -> bool:
-    """Whether a name in an archive stays inside the output folder on every system."""
-    path = PureWindowsPath(name)  # takes both kinds of slash as separators
-    climbs = any(not part.strip(". ") for part in path.parts)  # Windows trims dots and spaces
-    return bool(PurePosixPath(name).name and not (path.anchor or climbs or "\0" in name))

@@ -3,6 +3,7 @@
 A job is imported only once it is needed, since some load the kernels.
 """
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
@@ -17,13 +18,14 @@ from imgpca.batch.ledger import digest
 from imgpca.batch.showing import Previews
 from imgpca.batch.tasks import Job, Task
 from imgpca.errors import ImgpcaError, InputError, OptionError
-from imgpca.io.registry import PACKED, image_formats, is_folder_of_files
+from imgpca.io.registry import PACKED, image_formats, is_folder_of_files, suffix_of
 from imgpca.job_options import CompressOptions, DenoiseOptions, JobOptions, SweepOptions
-from imgpca.options import FitOptions, ImageOptions
+from imgpca.options import FitOptions, ImageOptions, SaveOptions
 
 # An OUT that ends like this is meant as a file, whether or not the command can write it.
-OTHER_FILE_SUFFIXES = {PACKED.suffixes, ".npz", ".jp2", ".j2k", ".jxl", ".exr", ".dng", ".fits"}
+OTHER_FILE_SUFFIXES = {PACKED.suffixes, ".npz", ".exr", ".dng"}
 WITHOUT_EFFECT = ("workers", "max_pixels")  # on what is written
+FILE_FLAGS = ("together", "strip_metadata", "quality")  # that have one
 
 Group = Sequence[InputFile]
 
@@ -39,6 +41,7 @@ class Files:
     figure: bool = False
     format: str | None = None
     strip_metadata: bool = False
+    quality: int | None = None
     reference: Path | None = None
     report: Path | None = None
     scheduler: str | None = None
@@ -47,6 +50,10 @@ class Files:
     def of(cls, arguments: Mapping[str, Any]) -> Self:
         names = {one.name for one in fields(cls)} & arguments.keys()
         return cls(**{name: arguments[name] for name in names})
+
+    @property
+    def saving(self) -> SaveOptions:
+        return SaveOptions(self.strip_metadata, self.quality)
 
     @property
     def suffix(self) -> str | None:
@@ -73,13 +80,15 @@ class _Run:
         out, formats = files.out, image_formats()
         self._files, self._workers = files, options.workers
         destination = Destination(out, writes, files.overwrite, _flags(files, options))
-        self.destination, ending = destination, out.suffix.lower()
+        self.destination, ending = destination, suffix_of(out)
         if ending in {*formats, *OTHER_FILE_SUFFIXES} - {*writes} and not is_folder_of_files(out):
             wanted = ", ".join(writes) or "a folder"
             raise OptionError(f"{out} has the wrong extension; use {wanted}")
         if destination.is_file and files.suffix and formats[files.suffix] != formats[ending]:
             raise OptionError(f"format={files.format!r} contradicts {out}; leave it out")
-        self.inputs = find_inputs(files.inputs, reads or formats, [out, destination.figures])
+        self._passed_over: Counter[str] = Counter()
+        outputs = [out, destination.figures]
+        self.inputs = find_inputs(files.inputs, reads or formats, outputs, self._passed_over)
         destination.protect(file.path for file in self.inputs)
         if files.reference is not None:
             if getattr(options, "add_noise", None) is not None:
@@ -88,8 +97,8 @@ class _Run:
         self.groups = group_inputs(self.inputs, files.together or options.mode == "image")
 
     def batch(self, job: Job, claim: Callable[[Group], Task]) -> Batch:
-        scheduler = self._files.scheduler
-        return Batch(job, self.groups, claim, self.destination, self._workers, scheduler)
+        where = self._workers, self._files.scheduler
+        return Batch(job, self.groups, claim, self.destination, *where, self._passed_over)
 
     def named(
         self, job: Job, names: Callable[[Group], Iterable[Path]], by_group: bool = False
@@ -118,7 +127,7 @@ def _flags(files: Files, options: ImageOptions) -> str:
     """What decides the outputs, as a user would type it."""
     defaults = {one.name: one.default for one in fields(options)}
     given = {name: value for name, value in vars(options).items() if value != defaults[name]}
-    given |= {name: True for name in ("together", "strip_metadata") if getattr(files, name)}
+    given |= {name: value for name in FILE_FLAGS if (value := getattr(files, name))}
     if files.reference and isinstance(options, SweepOptions):  # elsewhere no output depends on it
         given["reference"] = files.reference.resolve()
     return " ".join(_flag(name, given[name]) for name in given if name not in WITHOUT_EFFECT)
@@ -148,7 +157,7 @@ def prepare_denoise(files: Files, options: DenoiseOptions, noise_image: Path | N
     from imgpca.batch.denoising import DenoiseJob
 
     names_format = bool(files.suffix) or run.destination.is_file
-    job = DenoiseJob(options, files.strip_metadata, files.suffix, names_format)
+    job = DenoiseJob(options, files.saving, files.suffix, names_format)
     return run.named(job, partial(map, job.output_name))
 
 
@@ -179,7 +188,7 @@ def prepare_decompress(files: Files, options: JobOptions) -> Batch:
     run.destination.expect(len(run.groups))
     from imgpca.batch.decompressing import DecompressJob
 
-    job = DecompressJob(options, files.strip_metadata, files.suffix)
+    job = DecompressJob(options, files.saving, files.suffix)
     return run.batch(job, partial(job.claim, run.destination))
 
 
@@ -208,9 +217,15 @@ def _with_endings(endings: Sequence[str], group: Group) -> list[Path]:
 def prepare_compare(reference: Path, images: Path, options: ImageOptions) -> Batch:
     suffixes = [*image_formats(), PACKED.suffixes]
     find_inputs([reference], suffixes)
-    groups = group_inputs(find_inputs([images], suffixes), False)
-    return Batch(analysing.CompareJob(options, reference), groups)
+    return _listing(analysing.CompareJob(options, reference), [images], suffixes)
 
 
 def prepare_info(inputs: Sequence[Path]) -> Batch:
-    return Batch(analysing.info_job, group_inputs(find_inputs(inputs, [PACKED.suffixes]), False))
+    return _listing(analysing.info_job, inputs, [PACKED.suffixes])
+
+
+def _listing(job: Job, inputs: Sequence[Path], suffixes: Collection[str]) -> Batch:
+    """For a job that writes nothing."""
+    others: Counter[str] = Counter()
+    groups = group_inputs(find_inputs(inputs, suffixes, (), others), False)
+    return Batch(job, groups, passed_over=others)

@@ -5,7 +5,7 @@ import io
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from imgpca.runtime.atomic import atomic_file
 from imgpca.text import printable
 
 PREVIEW = "preview"  # the one field that only the report page gets
+MAX_KINDS = 12
 
 Record = dict[str, Any]
 Advance = Callable[[float], None]
@@ -59,6 +60,13 @@ def _in_flag_words(error: ImgpcaError) -> str:
 def skipped(output: Path, figure: str | None = None) -> Record:
     """`figure` is one that was missing, and has been drawn."""
     return {"output": str(output), "status": "skipped"} | ({"figure": figure} if figure else {})
+
+
+def describe_passed_over(counts: Mapping[str, int]) -> str:
+    common = sorted(counts, key=lambda suffix: (-counts[suffix], suffix))
+    kinds = [f"{counts[suffix]} {suffix or 'with no extension'}" for suffix in common[:MAX_KINDS]]
+    kinds += [f"and {len(common) - MAX_KINDS} more kinds"] if common[MAX_KINDS:] else []
+    return f"{sum(counts.values())} passed over: {', '.join(kinds)}"
 
 
 def fields_of(report: object, *names: str) -> Record:

@@ -52,6 +52,9 @@ Together = Annotated[bool, flag(INPUT, "Take each folder as one set.", "--togeth
 Axes = Annotated[
     str | None, flag(INPUT, "What a file's axes are, such as YXC or TZYX; N counts images.")
 ]
+Dataset = Annotated[
+    str | None, flag(INPUT, "Which images of an HDF5, Zarr or FITS file; * matches any name.")
+]
 Alpha = Annotated[
     bool | None,
     flag(INPUT, "Whether the last channel is opacity.", show_default="as the file says"),
@@ -67,6 +70,9 @@ StripMetadata = Annotated[
     flag(OUTPUT, "Drop EXIF with its GPS position, XMP, IPTC and comments.", "--strip-metadata"),
 ]
 Format = Annotated[str | None, flag(OUTPUT, "Write this format, such as png or tif.")]
+Quality = Annotated[
+    int | None, flag(OUTPUT, "From 1 to 100, for formats with loss.", show_default="as the source")
+]
 Figure = Annotated[bool, flag(OUTPUT, "Draw before/after figures into OUT-figures.", "--figure")]
 Overwrite = Annotated[bool, flag(OUTPUT, "Replace outputs that exist.", "--overwrite")]
 Report = Annotated[Path | None, flag(OUTPUT, "Also write a .html, .csv or .json report.")]

@@ -13,7 +13,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import Progress
 
-from imgpca.batch.records import Record, to_json
+from imgpca.batch.records import Record, describe_passed_over, to_json
 from imgpca.batch.reports.report import Report
 from imgpca.text import printable
 
@@ -91,7 +91,8 @@ def _notices(quiet: bool) -> Iterator[None]:
 def show(batch: "Batch", command: str, arguments: Mapping[str, Any]) -> int:
     """Carry out a command's batch, as its `arguments` ask, and return the exit status."""
     as_json, quiet, out = arguments["json"], arguments.get("quiet", False), arguments.get("out")
-    report = Report(arguments["report"], command) if arguments.get("report") else None
+    report_path = arguments.get("report")
+    report = Report(report_path, command, batch.passed_over) if report_path else None
     console = Console(stderr=True)
     silent = quiet or as_json or not (console.is_terminal and sys.stderr.isatty())
     progress = Progress(console=console, transient=True, disable=silent, speed_estimate_period=300)
@@ -123,6 +124,9 @@ def show(batch: "Batch", command: str, arguments: Mapping[str, Any]) -> int:
     if not (as_json or quiet):
         for line in (*_table(tally.rows, TABLES[command]), *map(printable, _summary(tally, out))):
             print(line)
+    if batch.passed_over and not quiet:
+        line = printable(describe_passed_over(batch.passed_over))
+        print(line, file=sys.stderr if as_json else sys.stdout)
     if interrupted:
         complain("interrupted" + ("; run it again without --overwrite to resume" if out else ""))
         return INTERRUPTED

@@ -61,7 +61,7 @@ class Info:
 class Packed(FrameArray):
     """One section of a file whose checksum is right. A part is decoded when it is read.
 
-    With `clips`, values are kept to the white of the file that they came from.
+    With `clips`, values are kept to the white of the file that they came from, and to its alpha.
     """
 
     def __init__(
@@ -85,7 +85,7 @@ class Packed(FrameArray):
         self.members = [Member("", spec.nyxc[0], Metadata())]
         if metadata.TAG in payloads:
             self.members = metadata.read_members(payloads[metadata.TAG], spec.nyxc[0])
-        self._clips = clips and any(member.metadata.max_value for member in self.members)
+        self._clips = clips and any(m.metadata.max_value or m.within_alpha for m in self.members)
         self._size = entries[-1].start + entries[-1].length + container.CHECKSUM.size
         self.is_shared = not isinstance(location, bytes)
 
@@ -133,6 +133,8 @@ class Packed(FrameArray):
                 first += member.frames
                 own = Stack(stack.pixels[frames], nodata=spec.nodata)
                 own.pixels[:] = own.clipped(member.metadata.max_value).pixels
+                if member.within_alpha and stack.alpha is not None:
+                    np.minimum(own.pixels, stack.alpha[frames], out=own.pixels)
         return np.ma.asarray(stack.to_block()) if spec.masked else stack.to_block()
 
 

@@ -10,22 +10,27 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from imgpca.codec.container import Reader, damaged, float64, newer, sized, varint
-from imgpca.image.picture import Metadata, Spacing, TiffLayout, TiffTag, valid_dpi
+from imgpca.image.picture import Header, Metadata, Spacing, TiffLayout, TiffTag, valid_dpi
 
 TAG = b"srcs"
 STORED, DEFLATED = 0, 1
 END = 0
 # A stream may inflate to this much, so that the work of reading follows the size of the file.
 FREE_BYTES, MAX_INFLATION = 2**20, 64
+MAX_OVERVIEWS = 32
 
 
 @dataclass(frozen=True)
 class Member:
-    """The next `frames` frames of the stack. Only the members of an archive have names."""
+    """The next `frames` frames of the stack. Only the members of an archive have names.
+
+    `within_alpha` says that no premultiplied colour passes its alpha, so no decoded one may.
+    """
 
     name: str
     frames: int
     metadata: Metadata
+    within_alpha: bool = False
 
 
 def _encode_text(text: str) -> bytes:
@@ -88,8 +93,11 @@ def _encode_layout(layout: TiffLayout) -> bytes:
     texts = map(_encode_text, (layout.axes, layout.page_axes, layout.dtype))
     lists = layout.shape, layout.extra_samples, layout.page_order, layout.tile
     parts = [*texts, *(varint(*numbers) for numbers in lists)]
-    flags = layout.flipped + 2 * layout.masked
-    return b"".join(map(sized, parts)) + varint(layout.photometric, flags, layout.file_pages)
+    flags = layout.flipped + 2 * layout.masked + 4 * bool(layout.overviews)
+    flags += 8 * layout.cloud_optimised
+    sides = [side for size in layout.overviews for side in size]
+    encoded = b"".join(map(sized, parts)) + varint(layout.photometric, flags, layout.file_pages)
+    return encoded + (sized(varint(*sides)) if sides else b"")
 
 
 def _decode_layout(value: bytes) -> TiffLayout:
@@ -97,12 +105,15 @@ def _decode_layout(value: bytes) -> TiffLayout:
     axes, page_axes, dtype = (_decode_text(reader.sized()) for _ in range(3))
     shape, extra_samples, order, tile = (_list_of(Reader.varint)(reader.sized()) for _ in range(4))
     photometric, flags, file_pages = (reader.varint() for _ in range(3))
+    sides = _list_of(Reader.varint)(reader.sized()) if flags & 4 else ()
     if not (
         len(page_axes) <= len(axes) == len(shape) <= 32
         and page_axes in ("YX", "YXS", "SYX")
         and sorted(order) == list(range(len(order)))
         and len(order) in (0, math.prod(shape[: -len(page_axes)]))
         and len(tile) in (0, 2)
+        and len(sides) in range(0, 2 * MAX_OVERVIEWS + 1, 2)
+        and all(sides)
     ):
         raise damaged("its TIFF layout contradicts itself")
     return TiffLayout(
@@ -117,7 +128,22 @@ def _decode_layout(value: bytes) -> TiffLayout:
         flipped=bool(flags & 1),
         masked=bool(flags & 2),
         file_pages=file_pages,
+        overviews=tuple(zip(sides[::2], sides[1::2], strict=True)),
+        cloud_optimised=bool(flags & 8),
     )
+
+
+def _encode_header(header: Header) -> bytes:
+    array = sized(_encode_text(header.axes)) + sized(varint(*header.shape))
+    return array + sized(_encode_blocks(header.parts.items()))
+
+
+def _decode_header(value: bytes) -> Header:
+    reader = Reader(value)
+    axes, shape = _decode_text(reader.sized()), _list_of(Reader.varint)(reader.sized())
+    if len(axes) not in (0, len(shape)):
+        raise damaged("the axes of its header do not fit their shape")
+    return Header(axes, shape, dict(_list_of(_read_block)(reader.sized())))
 
 
 class _Coding(NamedTuple):
@@ -129,6 +155,11 @@ _TEXT = _Coding(_encode_text, _decode_text)
 _NUMBER = _Coding(varint, lambda value: Reader(value).varint())
 _FLAG = _Coding(varint, lambda value: bool(Reader(value).varint()))
 _BYTES = _Coding(bytes, bytes)
+_BLOCKS = _Coding(_encode_blocks, _list_of(_read_block))
+_TEXTS = _Coding(
+    lambda texts: b"".join(sized(_encode_text(text)) for text in texts),
+    _list_of(lambda reader: _decode_text(reader.sized())),
+)
 
 # Files store these numbers, so none is ever changed or used again.
 FIELDS = {
@@ -146,19 +177,27 @@ FIELDS = {
     12: ("dpi", _Coding(lambda dpi: float64(*dpi), _decode_dpi)),
     13: ("durations", _Coding(lambda times: float64(*times), _list_of(_read_duration))),
     14: ("plays", _NUMBER),
-    15: ("blocks", _Coding(_encode_blocks, _list_of(_read_block))),
+    15: ("blocks", _BLOCKS),
     16: ("tiff_layout", _Coding(_encode_layout, _decode_layout)),
     17: ("tiff_tags", _Coding(_encode_tags, _list_of(_read_tag))),
     18: ("spacing", _Coding(_encode_spacing, _list_of(_read_spacing))),
+    19: ("channel_names", _TEXTS),
+    20: ("labels", _FLAG),
+    21: ("bad_bands", _Coding(lambda bands: varint(*bands), _list_of(Reader.varint))),
+    22: ("header", _Coding(_encode_header, _decode_header)),
+    23: ("sidecars", _BLOCKS),
+    24: ("history", _TEXTS),
+    25: ("within_alpha", _FLAG),
 }
-DEFAULTS = {"name": "", "frames": 1, **vars(Metadata())}
+OWN_DEFAULTS = {"name": "", "frames": 1, "within_alpha": False}
+DEFAULTS: dict[str, Any] = OWN_DEFAULTS | vars(Metadata())
 
 
 def write_members(members: Sequence[Member]) -> bytes:
     """Each member lists only the fields in which it differs from the one before."""
     parts, previous = [], DEFAULTS
     for member in members:
-        values = {"name": member.name, "frames": member.frames, **vars(member.metadata)}
+        values = vars(member) | vars(member.metadata)
         for number, (field, coding) in FIELDS.items():
             if (value := values[field]) != previous[field]:
                 encoded = b"" if value == DEFAULTS[field] else coding.encode(value)
@@ -182,7 +221,8 @@ def read_members(payload: bytes, frames: int) -> list[Member]:
                 field, coding = FIELDS[number]
                 values[field] = coding.decode(encoded) if encoded else DEFAULTS[field]
         about = dict(values)
-        member = Member(about.pop("name"), about.pop("frames"), Metadata(**about))
+        own = {name: about.pop(name) for name in OWN_DEFAULTS}
+        member = Member(**own, metadata=Metadata(**about))
         if member.name in names:
             raise damaged("two of its files have one name")
         frames -= member.frames

@@ -53,6 +53,7 @@ HIDDEN_COLOURS = (
     "colours under alpha 0 get none of the bytes, and the errors leave them out; "
     "--psnr or --no-alpha keeps them"
 )
+LABELS = "the values are class codes, so they are stored exactly whatever the target"
 
 
 class CodedChunk(NamedTuple):
@@ -172,9 +173,15 @@ def _compress(
 ) -> tuple[bytes, Compressed]:
     """Write a section's parts. Returns the chunks that go before them, and its figures."""
     source, spec = section.source, section.source.spec
+    has_labels = any(member.metadata.labels for member in section.members)
+    notes: tuple[str, ...] = (LABELS,) if has_labels and options.max_error != 0 else ()
+    if has_labels:
+        options, room = CompressOptions(max_error=0, effort=options.effort, peak=options.peak), None
     options, windows = _checked_mode(spec, options)
-    grid = _grid(source, windows, options)
-    members = section.members
+    grid, members = _grid(source, windows, options), section.members
+    is_premultiplied = spec.alpha and all(one.metadata.premultiplied for one in members)
+    if members and is_premultiplied and all(map_chunks(_is_within_alpha, grid, source, share=0)):
+        members = [replace(member, within_alpha=True) for member in members]
     named = [Chunk(metadata.TAG, metadata.write_members(members))] if members else []
 
     def opening(mode: str) -> bytes:
@@ -211,8 +218,12 @@ def _compress(
     mode = Counter(one.mode for one in coded).most_common(1)[0][0]
     spectra = [(one.spectrum, one.errors.values or 1) for one in coded if one.spectrum]
     spectrum = Spectrum.mean(*zip(*spectra, strict=True)) if spectra and mode != PIXEL else None
-    notes = (HIDDEN_COLOURS,) if any(one.drops_hidden for one in coded) else ()
+    notes += (HIDDEN_COLOURS,) if any(one.drops_hidden for one in coded) else ()
     return opening(mode), Compressed(size, mode, spectrum, quality, sink, notes)
+
+
+def _is_within_alpha(chunk: GridChunk, stack: Stack) -> bool:
+    return stack.alpha is not None and bool((stack.pixels <= stack.alpha).all())
 
 
 def _checked_mode(spec: Spec, options: CompressOptions) -> tuple[CompressOptions, Windows | None]:

@@ -78,7 +78,7 @@ def _steady(levels: Array, runs: list[slice]) -> None:
 
 def _may_be_set(planes: Array) -> bool:
     _, frames, height, width = planes.shape
-    return frames >= MIN_MIXTURE_FRAMES and height * width <= MAX_MIXTURE_PIXELS
+    return bool(frames >= MIN_MIXTURE_FRAMES and height * width <= MAX_MIXTURE_PIXELS)
 
 
 def denoise_frames(planes: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Array, Kept]:

@@ -42,6 +42,7 @@ SPIKES = (
     "single pixels stand out, and are kept; if they are hot pixels or cosmic rays, try --despike"
 )
 STRIPES = "rows or columns differ in brightness, and that is kept; try --destripe"
+LABELS = "the values are class codes, so they are left as they are"
 ASSUMED_ALPHA = (
     "the fourth channel is taken as alpha and left as it is, but does not look like one; "
     "--no-alpha denoises it"
@@ -53,6 +54,8 @@ def check_result(done: Denoised, removed_rms: float, mean_shift: float) -> Itera
     count = limits.CHUNK_VALUES // CHECKED_SHARE
     given = sample(done.noisy, count)
     noisy, result = map(with_fills_as_gaps, (given, sample(done.result, count)))
+    if done.noisy.metadata.labels:
+        yield LABELS
     if plan.approximate:
         yield APPROXIMATE
     if done.noisy.spec.assumed_alpha and not given.has_opacity:
@@ -97,7 +100,7 @@ def _lacks_noise_floor(stack: Stack, noise: NoiseModel) -> bool:
     expected = variance_at(noise, means).mean(axis=-1) / (noise.sigma or 1) ** 2
     usable = (np.ptp(cut_grid(luma), axis=(-2, -1)) > 0) & (expected > 0)
     if stack.missing is not None:
-        usable &= ~cut_grid(stack.missing.any(axis=-1)).any(axis=(-2, -1))
+        usable &= ~cut_grid(stack.missing.sum(axis=-1)).any(axis=(-2, -1))
     if not usable.any():
         return False
     energies = (rings @ RING_SIZES[FLOOR_RINGS])[usable] / expected[usable]

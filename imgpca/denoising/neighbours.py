@@ -4,6 +4,8 @@ Each function takes (frame, y, x) planes in units of their noise, and compares t
 frequencies that is fine enough to tell scenes apart, and coarse enough to hold signal.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy.fft import fftfreq, irfft2, rfft2, rfftfreq
 
@@ -50,7 +52,8 @@ class Spectra:
         self._error /= np.sqrt(height * width)
         steps = [np.rint(fftfreq(side) * side).astype(int) for side in self._shape]
         near = [np.flatnonzero(abs(own) <= min(MAX_SHIFT, len(own) // 4)) for own in steps]
-        self._near, self._steps = np.ix_(*near), steps
+        self._near: Any = np.ix_(*near)
+        self._steps = steps
         self._energies = self._correlate(self._values, self._values)[:, 0, 0]
 
     def _correlate(self, first: Array, second: Array) -> Array:
@@ -89,9 +92,9 @@ class Spectra:
                 s[near.ravel()[at]]
                 for s, near, at in zip(self._steps, self._near, places, strict=True)
             ]
-            if np.array_equal(found := np.transpose(found), shifts):
+            if np.array_equal(found, shifts.T):
                 break
-            shifts = found
+            shifts[:] = np.transpose(found)
             phases = shifts[:, 0, None, None] * down + shifts[:, 1, None, None] * across
             moved = self._values * np.exp(2j * np.pi * phases.astype(np.float32))
         return shifts

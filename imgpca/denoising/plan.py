@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from imgpca import limits
+from imgpca import __version__, limits
 from imgpca.arrays import Array, either, to_dtype
 from imgpca.denoising.adaptive import denoise_adaptive
 from imgpca.denoising.artefacts import (
@@ -84,6 +84,8 @@ class Denoiser:
     exact: bool
     slices: int  # as in `Tuning`
     max_depth: int
+    premultiplied: bool
+    bad_bands: tuple[int, ...]
     measures: bool = False  # whether chunks give their figures
     gray: bool = False  # three channels are copies
     colour: bool = False
@@ -94,7 +96,10 @@ class Denoiser:
 
     @classmethod
     def of(cls, source: Source, options: DenoiseOptions) -> Self:
-        shape, mode = source.spec.nyxc, options.mode
+        shape, metadata = source.spec.nyxc, source.metadata
+        if metadata.labels:
+            options = DenoiseOptions(sigma=0, dtype=options.dtype)
+        mode = options.mode
         if options.model is not None:
             mode = options.model.mode
             model_windows(options.model, shape)
@@ -103,10 +108,12 @@ class Denoiser:
             windows_for(mode, shape, options, overlap=True)
         elif mode == "auto":
             mode = "spectral" if shape[3] > MAX_COLOUR_CHANNELS else "adaptive"
-        white, exact = source.metadata.max_value, is_fitted_exactly(source)
+        white, exact = metadata.max_value, is_fitted_exactly(source)
         dtype, length = blank_result(source, options).spec.dtype, source.spec.length
         slices = length("Z") if length("T") > 1 else 1
-        return cls(options, mode, shape, dtype, white, exact, slices, _max_depth(source))
+        bad_bands = tuple(band for band in metadata.bad_bands if band < shape[3])
+        stated = _max_depth(source), metadata.premultiplied and source.spec.alpha, bad_bands
+        return cls(options, mode, shape, dtype, white, exact, slices, *stated)
 
     @property
     def across_frames(self) -> bool:
@@ -121,6 +128,21 @@ class Denoiser:
     def is_idle(self) -> bool:
         """Whether there is nothing to remove."""
         return not (self.options.top_k or (self.noise.sigma and self.options.strength))
+
+    @property
+    def history(self) -> tuple[str, ...]:
+        """A line for the output's metadata, unless nothing changes."""
+        options, noise = self.options, self.noise
+        if self.is_idle and not (options.despike or options.destripe):
+            return ()
+        facts = [f"mode {self.mode}"]
+        if options.top_k:
+            facts += [f"k {len(self.filter.gains)}"] if self.filter else []
+        else:
+            facts += [f"{noise.kind} noise", f"sigma {noise.sigma:.4g}"]
+            facts += [f"strength {options.strength:g}", f"effort {options.effort}"]
+        facts += [name for name in ("despike", "destripe") if getattr(options, name)]
+        return (f"denoised by imgpca {__version__}: {', '.join(facts)}",)
 
     def grid(self) -> Grid:
         """Whole rows or frames where those are the samples; otherwise squares with a halo."""
@@ -155,6 +177,7 @@ class Denoiser:
     def settled(self, sample: Stack) -> Self:
         """The plan with the noise and the kind of channels that a sample shows."""
         options, model, given = self.options, self.options.model, self.options.noise
+        sample = self._without_bad_bands(sample)
         require_moderate(magnitude(sample), least=0)
         if options.top_k and model is None:
             return self
@@ -193,7 +216,7 @@ class Denoiser:
 
     def summarise(self, chunk: GridChunk, stack: Stack) -> Array | Moments:
         """For the fit: the windows whose corners lie in the chunk's core."""
-        stack = first_channel(stack) if self.gray else stack
+        stack = self._seen(stack)
         frames, *inner = chunk.inner
         reach = self.options.patch_size - 1 if self.mode == "patch" else 0
         own = Region(frames, *(slice(run.start, run.stop + reach) for run in inner))
@@ -202,6 +225,17 @@ class Denoiser:
         stack, _ = self._cleaned(stack)
         transform = np.asarray if self.options.top_k else self._stabilised
         return summarise(stack, self.windows(stack.pixels.shape), transform)
+
+    def _seen(self, stack: Stack) -> Stack:
+        return first_channel(stack) if self.gray else self._without_bad_bands(stack)
+
+    def _without_bad_bands(self, stack: Stack) -> Stack:
+        """With zeros in their place, since a constant band takes no part in a PCA."""
+        if not self.bad_bands:
+            return stack
+        pixels = stack.pixels.copy()
+        pixels[..., self.bad_bands] = stack.nodata == 0
+        return replace(stack, pixels=pixels)
 
     def _stabilised(self, samples: Array) -> Array:
         return stabilise(samples.reshape(-1, self.shape[3]), self.noise).reshape(samples.shape)
@@ -222,10 +256,13 @@ class Denoiser:
         is_narrowed = self.dtype.kind != "f" and stack.pixels.dtype.kind == "f"
         if is_narrowed and not np.isfinite(stack.pixels).all():
             raise InputError(f"{self.dtype} cannot hold the NaN or infinities; give a float dtype")
-        pixels, kept, dithered = self._denoise(chunk, first_channel(stack) if self.gray else stack)
+        pixels, kept, dithered = self._denoise(chunk, self._seen(stack))
+        pixels[..., self.bad_bands] = stack.pixels[..., self.bad_bands]
         if self.gray:  # any colour that the sample missed, such as a label, stays as it is
             coloured = (stack.pixels != stack.pixels[..., :1]).any(axis=-1, keepdims=True)
             pixels = np.where(coloured, stack.pixels, pixels)
+        if self.premultiplied and stack.alpha is not None:  # only what glowed may pass its alpha
+            pixels = np.minimum(pixels, np.fmax(stack.pixels, stack.alpha))
         noisy = stack.crop(chunk.inner)
         denoised = noisy.with_pixels(pixels[chunk.inner])
         result = denoised.astype(self.dtype)

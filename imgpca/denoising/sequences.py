@@ -55,7 +55,8 @@ def find_runs(planes: Array, noise: NoiseModel, may_be_set: bool = False) -> lis
 
 def _flattened(planes: Array) -> Array:
     """The first channel's frames. A volume is summed to one, with the same noise."""
-    return planes[0] if planes.ndim == 4 else planes[0].sum(axis=1) / planes.shape[2] ** 0.5
+    frames: Array = planes[0]
+    return frames if frames.ndim == 3 else np.asarray(frames.sum(axis=1) / frames.shape[1] ** 0.5)
 
 
 def denoise_sequence(planes: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Array, Kept]:

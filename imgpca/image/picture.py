@@ -1,17 +1,20 @@
 """Pixels together with what a file says about them."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 from PIL import Image
 
 from imgpca.arrays import Array
+from imgpca.runtime.caching import cached_property
 
 EXIF_PREFIX = b"Exif\0\0"
+PHOTOMETRICS = {"YCbCr": 6, "LAB": 8}  # TIFF's codes for Pillow's modes
+SIGN_BITS = np.array([0, 128, 128], np.uint8)  # of Lab's a and b
 
 
 class TiffTag(NamedTuple):
@@ -31,6 +34,42 @@ class Spacing(NamedTuple):
     unit: str
 
 
+class JpegCoding(NamedTuple):
+    """How a JPEG was saved, in Pillow's terms."""
+
+    tables: tuple[tuple[int, ...], ...]
+    subsampling: int
+    progressive: bool
+    bytes_per_pixel: float
+
+
+class Header:
+    """What a format's module needs to write its file again, as named parts.
+
+    `axes` and `shape` are those of the array in the file. The parts may hold all else that is in
+    it, so they can be given as a function, which is called when they are first needed.
+    """
+
+    def __init__(
+        self, axes: str, shape: tuple[int, ...], parts: dict[str, bytes] | Callable[[], Any]
+    ) -> None:
+        self.axes, self.shape, self._parts = axes, shape, parts
+
+    @cached_property
+    def parts(self) -> dict[str, bytes]:
+        return dict(self._parts() if callable(self._parts) else self._parts)
+
+    def __eq__(self, other: object) -> bool:
+        is_alike = isinstance(other, Header) and (self.axes, self.shape) == (
+            other.axes,
+            other.shape,
+        )
+        return is_alike and self.parts == cast(Header, other).parts
+
+    def __hash__(self) -> int:
+        return hash((self.axes, self.shape))
+
+
 @dataclass(frozen=True)
 class TiffLayout:
     """How an array lay on the pages of a TIFF, which ImageJ and OME descriptions rely on.
@@ -45,6 +84,8 @@ class TiffLayout:
     flipped : whether min-is-white or signed Lab values were changed to plain ones on reading.
     masked : whether alpha stood on a mask page of its own.
     file_pages : the pages of all sections, where an OME description counts on them; else 0.
+    overviews : the height and width of each reduced copy, which writing makes anew.
+    cloud_optimised : whether the headers come first, and then the overviews, as in a COG.
     """
 
     axes: str
@@ -58,6 +99,8 @@ class TiffLayout:
     flipped: bool = False
     masked: bool = False
     file_pages: int = 0
+    overviews: tuple[tuple[int, ...], ...] = ()
+    cloud_optimised: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +128,21 @@ class Metadata:
     tiff_layout, tiff_tags
         Pages and tags, with any calibration and georeferencing.
     spacing : tuple of (str, float, str)
-        The axis, step and unit of each axis that an ImageJ or OME file calibrates.
+        The axis, step and unit of each axis that the file calibrates.
+    channel_names : tuple of str
+        As a microscope's own format states them.
+    labels : bool
+        Whether the values are class codes, which are never filtered and are stored exactly.
+    bad_bands : tuple of int
+        The channels that the file marks as unusable. They stay out of the denoiser's PCA.
+    header
+        The header of a FITS, NIfTI, HDF5 or like file, and whatever else is in that.
+    sidecars : tuple of (str, bytes)
+        The files beside it, such as a world file or b-values, each under a pattern for its name.
+    history : tuple of str
+        What has been done to the pixels, for the formats that have a place for it.
+    jpeg_coding
+        The source's tables, subsampling and size, which a JPEG output follows.
     omitted : tuple of str
         What the source held that is not carried along; writing says so.
     """
@@ -106,6 +163,13 @@ class Metadata:
     tiff_layout: TiffLayout | None = None
     tiff_tags: tuple[TiffTag, ...] = field(default=(), repr=False)
     spacing: tuple[Spacing, ...] = ()
+    channel_names: tuple[str, ...] = ()
+    labels: bool = False
+    bad_bands: tuple[int, ...] = ()
+    header: Header | None = field(default=None, repr=False)
+    sidecars: tuple[tuple[str, bytes], ...] = field(default=(), repr=False)
+    history: tuple[str, ...] = field(default=(), compare=False)
+    jpeg_coding: JpegCoding | None = field(default=None, repr=False, compare=False)
     omitted: tuple[str, ...] = field(default=(), compare=False)
 
 
@@ -147,21 +211,45 @@ class Picture:
         return self.pixels.dtype
 
 
+def detached(metadata: Metadata) -> Metadata:
+    """The metadata with its header read, so that the file may go."""
+    if (header := metadata.header) is None:
+        return metadata
+    return replace(metadata, header=Header(header.axes, header.shape, header.parts))
+
+
 def from_pillow(image: Image.Image) -> Picture:
     """The current frame of a Pillow image. Palette indices become the colours they stand for."""
     if image.mode in ("P", "PA") or ("transparency" in image.info and image.mode in ("L", "RGB")):
         opaque, clear = ("L", "LA") if image.mode == "L" else ("RGB", "RGBA")
         image = image.convert(clear if image.has_transparency_data else opaque)
-    pixels = np.array(image)
+    image = image.convert("RGB") if image.mode == "HSV" else image  # a hue wraps around
+    pixels, metadata = np.array(image), metadata_from_info(image.info, image.mode)
     if pixels.dtype == bool:
         pixels = pixels.view(np.uint8) > 0  # Pillow's true is the byte 255, numpy's is 1
+    if photometric := PHOTOMETRICS.get(image.mode):
+        is_signed = image.mode == "LAB"
+        layout = TiffLayout("YXS", pixels.shape, "uint8", "YXS", photometric, flipped=is_signed)
+        pixels, metadata = pixels ^ is_signed * SIGN_BITS, replace(metadata, tiff_layout=layout)
     return Picture(
         pixels.astype(pixels.dtype.newbyteorder("="), copy=False),
         axes="YX" if pixels.ndim == 2 else "YXC",
         alpha=image.mode in ("LA", "La", "RGBA", "RGBa", "RGBX"),
         colour=image.mode.startswith("RGB"),
-        metadata=metadata_from_info(image.info, image.mode),
+        metadata=metadata,
     )
+
+
+def to_pillow(pixels: Array, like: Image.Image) -> Image.Image:
+    """Pixels that came `from_pillow`, in the mode of that image unless it has a palette."""
+    image = Image.fromarray(pixels)
+    if like.mode == "HSV":
+        image = image.convert("HSV")
+    elif like.mode not in ("P", "PA") and len(like.getbands()) == len(image.getbands()) > 1:
+        stored = pixels ^ SIGN_BITS if like.mode == "LAB" else pixels
+        image = Image.frombytes(like.mode, like.size, stored.tobytes())
+    image.info = {key: like.info[key] for key in like.info.keys() - {"transparency"}}
+    return image
 
 
 def metadata_from_info(info: Mapping[Any, Any], mode: str) -> Metadata:

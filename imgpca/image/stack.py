@@ -102,6 +102,12 @@ class Stack:
         white = min(white, np.iinfo(self.pixels.dtype).max)
         return self.with_pixels(np.minimum(self.pixels, white))
 
+    def divided_by_alpha(self) -> "Stack":
+        assert self.alpha is not None
+        dtype = self.pixels.dtype
+        opacity = self.alpha / (np.iinfo(dtype).max if dtype.kind in "iu" else 1)
+        return replace(self, pixels=to_dtype(self.pixels / np.where(opacity, opacity, 1), dtype))
+
     def crop(self, region: Region) -> "Stack":
         if region.shape == self.pixels.shape[:3]:
             return self

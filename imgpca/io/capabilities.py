@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imgpca import limits
-from imgpca.arrays import Array, to_dtype
+from imgpca.arrays import Array
 from imgpca.errors import InputError
-from imgpca.image.picture import Metadata
+from imgpca.image.picture import Header, Metadata
 from imgpca.image.source import Source
 from imgpca.image.stack import Stack
 from imgpca.io.exif import can_be_rewritten, orientation_of, upright, with_only_orientation
@@ -19,6 +19,7 @@ from imgpca.io.tiff_tags import contents_of, foreign_colour_space
 from imgpca.pipeline.grid import Grid
 
 DEFAULT_DURATION = 100.0
+PROFILE_SPACE, PROFILE_SPACES = slice(16, 20), {b"GRAY", b"RGB ", b"CMYK"}
 FIELD_NAMES = {
     "exif": "EXIF data",
     "xmp": "XMP data",
@@ -30,6 +31,8 @@ BLOCK_NAMES = {
     "cICP": "colour space",
     "gAMA": "gamma",
     "cHRM": "primaries",
+    **dict.fromkeys(("cLLI", "mDCV"), "light levels of HDR"),
+    **dict.fromkeys(("sCAL", "oFFs", "pCAL", "pHYs"), "calibration"),
     "IPTC": "IPTC data",
     "comment": "comment",
     **dict.fromkeys(("tEXt", "zTXt", "iTXt"), "text"),
@@ -57,6 +60,7 @@ class Capabilities(NamedTuple):
     coded_bits: Collection[int] = ()  # if only these depths can be spread over 16 bits
     white_in_bits: bool = False  # its white is one less than a power of two
     is_viewed: bool = True  # so that values look dark without their white
+    has_quality: bool = False
     deep: "Capabilities | None" = None  # in place of these, for 16-bit pixels
 
 
@@ -66,7 +70,8 @@ def obstacle(sources: Sequence[Source], format: Format) -> str | None:
     if can and len(sources) > 1 and not can.sections:
         return f"{len(sources)} sections of different sizes or types"
     if can is None or can.modes is None:
-        return None
+        has_own_limits = hasattr(module := format.load(), "obstacle")
+        return next(filter(None, map(module.obstacle, sources)), None) if has_own_limits else None
     for source in sources:
         spec, metadata = source.spec, source.metadata
         frames, height, width, channels = spec.nyxc
@@ -109,7 +114,8 @@ def _mode_in(modes: Collection[str], source: Source) -> str | None:
             return None
     if (dtype, base, frames) == ("bool", "L", 1) and "1" in modes:
         return "1"
-    return base + depth if base + depth in modes else None
+    candidates = base + depth, f"RGB{depth}" if base == "L" else ""
+    return next((mode for mode in candidates if mode in modes), None)
 
 
 def fit(source: Source, format: Format) -> tuple[Source, list[str]]:
@@ -121,8 +127,15 @@ def fit(source: Source, format: Format) -> tuple[Source, list[str]]:
     lost = _lost_fields(metadata, can, spec.nyxc[0])
     names = [FIELD_NAMES[field] for field in lost]
     names += [BLOCK_NAMES.get(kind, "") for kind, _ in metadata.blocks if kind not in can.blocks]
-    if "tiff_tags" not in can.fields:
-        names += contents_of(metadata)
+    if metadata.header and metadata.format != format.name:
+        names.append(f"{metadata.format} header and all else that is in that file")
+        source = source.with_(metadata := replace(metadata, header=None))
+    elif metadata.header:
+        source = _in_axes_of(metadata.header, source)
+    if "tiff_tags" not in can.fields and not metadata.header:
+        names += [one for one in contents_of(metadata) if one not in can.fields]
+    if metadata.channel_names and "channel_names" not in can.fields and not metadata.header:
+        names.append("names of the channels")
     if spec.nodata is not None and "nodata" not in can.fields:
         names.append("nodata value")
     if metadata.plays and "durations" in can.fields and "plays" not in can.fields:
@@ -140,11 +153,23 @@ def fit(source: Source, format: Format) -> tuple[Source, list[str]]:
     metadata = replace(source.metadata, **changes)
     if metadata.premultiplied and spec.alpha and "premultiplied" not in can.fields:
         notes.append(f"{name} cannot hold premultiplied alpha, so the colours are divided")
-        source = Source.holding(_divided_by_alpha(source.whole()), metadata, source.spec)
+        source = Source.holding(source.whole().divided_by_alpha(), metadata, source.spec)
     if can.modes is None:
         return source.with_(metadata), notes
     stack = _in_mode(source.whole(), str(_mode_in(can.modes, source)))
+    written = {1: b"GRAY", 3: b"RGB "}.get(stack.pixels.shape[3], b"CMYK")
+    if (metadata.icc_profile or b"")[PROFILE_SPACE] in PROFILE_SPACES - {written}:
+        notes.append("the colour profile is for other channels than those written, and is left out")
+        metadata = replace(metadata, icc_profile=None)
     return Source.holding(stack, metadata), notes
+
+
+def _in_axes_of(header: Header, source: Source) -> Source:
+    """Undo the order of axes that `read` gives, or that a set has."""
+    if not header.axes or {*header.axes} - {*"NTZCYX"} or source.spec.axes == header.axes:
+        return source
+    own = replace(source.spec, axes=header.axes, shape=header.shape)
+    return source.frames(0, own, source.metadata) if own.nyxc == source.spec.nyxc else source
 
 
 def omission_notes(metadata: Metadata) -> list[str]:
@@ -198,13 +223,6 @@ def _valid_timing(
         f"{name} holds frames as an animation, so each is shown for {DEFAULT_DURATION:g} ms"
     )
     return (DEFAULT_DURATION,) * frames
-
-
-def _divided_by_alpha(stack: Stack) -> Stack:
-    assert stack.alpha is not None
-    dtype = stack.pixels.dtype
-    opacity = stack.alpha / (np.iinfo(dtype).max if dtype.kind in "iu" else 1)
-    return replace(stack, pixels=to_dtype(stack.pixels / np.where(opacity, opacity, 1), dtype))
 
 
 def _in_mode(stack: Stack, mode: str) -> Stack:

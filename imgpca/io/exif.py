@@ -1,5 +1,7 @@
 """The orientation in EXIF data, and an image without its personal metadata."""
 
+import io
+import re
 import struct
 from contextlib import suppress
 from dataclasses import replace
@@ -8,9 +10,10 @@ from PIL import Image
 from PIL.ExifTags import Base
 
 from imgpca.arrays import Array
-from imgpca.image.picture import Metadata
+from imgpca.image.picture import EXIF_PREFIX, Metadata
 from imgpca.image.source import Source
 from imgpca.image.stack import Stack
+from imgpca.io.directories import Directory, Field, read_directory
 from imgpca.io.tiff_tags import is_personal
 
 # What Pillow raises for EXIF data that it cannot parse or write again.
@@ -27,20 +30,45 @@ TURNS = {
     8: (True, -1, 1),
 }
 POSTER = "poster"  # marks an animation whose first frame is only for viewers that cannot play it
-APPEARANCE_BLOCKS = ("cICP", "gAMA", "cHRM", "sRGB", POSTER)
+APPEARANCE_BLOCKS = (
+    "cICP",
+    "gAMA",
+    "cHRM",
+    "sRGB",
+    "cLLI",
+    "mDCV",
+    "pHYs",
+    "sCAL",
+    "oFFs",
+    "pCAL",
+    POSTER,
+)
 OPPOSITE_TURNS = {6: 8, 8: 6}
 
 
-def parse_exif(data: bytes) -> Image.Exif:
-    exif = Image.Exif()
-    exif.load(data)
-    return exif
+def exif_directory(data: bytes) -> Directory:
+    data = data.removeprefix(EXIF_PREFIX)
+    order = {b"II": "<", b"MM": ">"}[data[:2]]
+    (start,) = struct.unpack_from(order + "I", data, 4)
+    return read_directory(io.BytesIO(data), start, order, False, None)
+
+
+def with_orientation_reset(metadata: Metadata) -> Metadata:
+    """For pixels that are upright. No byte moves, as a maker note counts on its place."""
+    exif = metadata.exif and bytearray(metadata.exif.removeprefix(EXIF_PREFIX))
+    with suppress(*EXIF_ERRORS):
+        if exif and isinstance(field := exif_directory(bytes(exif)).get(Base.Orientation), Field):
+            one = (1).to_bytes(len(field.value), "little" if exif[:2] == b"II" else "big")
+            exif[field.offset : field.offset + len(one)] = one
+    xmp = metadata.xmp and re.sub(rb'(tiff:Orientation(?:="|>))\d', rb"\g<1>1", metadata.xmp)
+    return replace(metadata, exif=EXIF_PREFIX + exif if exif else None, xmp=xmp)
 
 
 def can_be_rewritten(data: bytes) -> bool:
     """Most formats take EXIF data as it is, but AVIF and TIFF need it parsed."""
     with suppress(*EXIF_ERRORS):
-        return bool(parse_exif(data).tobytes())
+        exif_directory(data)
+        return True
     return False
 
 

@@ -1,8 +1,10 @@
 """Open a file in any format, as lazy images."""
 
+import gzip
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,10 +15,12 @@ from imgpca import limits
 from imgpca.arrays import Array, concatenate
 from imgpca.errors import ImgpcaError, InputError
 from imgpca.image.picture import Metadata, Picture
-from imgpca.io.registry import format_of_content
-from imgpca.locations import Location
+from imgpca.io.registry import find_beside, format_of_content
+from imgpca.io.sidecars import with_sidecars
+from imgpca.locations import Location, reading
 
 READ_FAILURE = "the file cannot be read", "replace it or save it again"
+INFLATED_BYTES = 2**24
 
 
 class Request(NamedTuple):
@@ -24,6 +28,8 @@ class Request(NamedTuple):
 
     max_pixels: int = limits.MAX_PIXELS
     model: Any = None
+    dataset: str | None = None
+    sidecars: Collection[str] = ()  # the patterns of those that the file has
 
 
 class LazyImage:
@@ -156,11 +162,25 @@ def _as_outer_index(index: Any, shape: tuple[int, ...]) -> tuple[list[Array], tu
 
 def open_images(location: Location, request: Request) -> list[LazyImage]:
     """Each section of a file, in its own axes."""
-    module = format_of_content(location).load()
+    format = format_of_content(location)
+    module = format.load()
     location = location.absolute() if isinstance(location, Path) else location
     with explained(*READ_FAILURE):
-        pictures = module.open_sections(location, request)
+        content = _inflated(location, request.max_pixels) if format.gzipped else location
+        sidecars = find_beside(location, format.sidecars) if isinstance(location, Path) else {}
+        opened = module.open_sections(content, request._replace(sidecars=sidecars))
+        pictures = with_sidecars(opened, sidecars)
     return [LazyImage(one, location, n, request) for n, one in enumerate(pictures)]
+
+
+def _inflated(location: Location, max_pixels: int) -> bytes:
+    """A gzip stream cannot be read in regions."""
+    blocks = []
+    with reading(location) as file, gzip.open(file) as stream:
+        for block in iter(partial(stream.read, INFLATED_BYTES), b""):
+            blocks.append(block)
+            limits.check_pixels((len(blocks) - 1) * INFLATED_BYTES // 4, max_pixels)
+    return b"".join(blocks)
 
 
 def picture_of(image: LazyImage, stays_lazy: bool = True) -> Picture:
@@ -178,7 +198,9 @@ def has_at_most(pixels: int, paths: Iterable[Path]) -> bool:
     """Whether files together are that small by their headers. One that does not tell is not."""
     try:
         for path in paths:
-            module = format_of_content(path).load()
+            if (format := format_of_content(path)).gzipped:
+                return False
+            module = format.load()
             if hasattr(module, "count_pixels"):
                 pixels -= module.count_pixels(path)
             else:

@@ -2,18 +2,26 @@
 
 import os
 import re
+import zlib
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from importlib import import_module
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 from imgpca.errors import InputError, OptionError
 from imgpca.locations import Location, reading
 
+START_BYTES, GZIP = 4096, b"\x1f\x8b"
+
 
 class Format(NamedTuple):
-    """`signature` matches a file's first 64 bytes or, for a `folder`, the name of a file in it."""
+    """`signature` matches the start of a file, or that of its header file if it has one, or for a
+    `folder` the name of a file in it.
+
+    The names of `sidecars` and `header_files` are patterns, which `beside` fills in.
+    """
 
     name: str
     module: str  # relative to io.formats, unless it has a dot
@@ -21,28 +29,111 @@ class Format(NamedTuple):
     signature: bytes
     writable: bool = True
     folder: bool = False
+    extra: str = ""  # that installs its library
+    sidecars: tuple[str, ...] = ()
+    header_files: tuple[str, ...] = ()
+    gzipped: bool = False
 
     def load(self) -> Any:
         package = "" if "." in self.module else "imgpca.io.formats."
-        return import_module(package + self.module)
+        try:
+            return import_module(package + self.module)
+        except ModuleNotFoundError as error:
+            if not self.extra:
+                raise
+            raise InputError(
+                f"{self.name} files need the package {error.name}; run pip install "
+                f"'imgpca[{self.extra}]'"
+            ) from error
 
+    @property
+    def suffix(self) -> str:
+        return self.suffixes.split()[0]
+
+    def in_gzip(self, suffixes: str) -> "Format":
+        return self._replace(suffixes=suffixes, gzipped=True)
+
+
+AUXILIARY = "{name}.aux.xml"
+WORLD_FILES = ("{stem}.{world}", "{name}w", "{stem}.wld", "{stem}.prj", AUXILIARY)
+GIS_FILES = (*WORLD_FILES, "{name}.msk", "{name}.vat.dbf", "{stem}.rpb", "{stem}_rpc.txt")
+BIDS_FILES = ("{stem}.bval", "{stem}.bvec", "{stem}.json")
 
 PACKED = Format("IPCA", "ipca", ".ipca", rb"\x89PCA")
-TIFF = Format("TIFF", "tiff", ".tif .tiff .btf", rb"II[*+]\0|MM\0[*+]")
-PNG = Format("PNG", "png", ".png .apng", rb"\x89PNG\r\n\x1a\n")
+TIFF = Format("TIFF", "tiff", ".tif .tiff .btf", rb"II[*+]\0|MM\0[*+]", sidecars=GIS_FILES)
+PNG = Format("PNG", "png", ".png .apng", rb"\x89PNG\r\n\x1a\n", sidecars=WORLD_FILES)
+FITS = Format("FITS", "fits", ".fits .fit .fts .fz", rb"SIMPLE  =", extra="fits")
+MRC = Format("MRC", "mrc", ".mrc .mrcs .map .rec .st", rb".{208}MAP[ \0]", extra="mrc")
+NIFTI = Format(
+    "NIfTI", "nifti", ".nii", rb".{344}n\+1\0|.{4}n\+2\0", extra="nifti", sidecars=BIDS_FILES
+)
+DICOM = Format("DICOM", "dicom", ".dcm .dicom .ima", rb".{128}DICM", writable=False, extra="dicom")
+ENVI = Format(
+    "ENVI",
+    "envi",
+    ".img .bsq .bil .bip .dat .raw",
+    rb"\s*ENVI\s",
+    sidecars=(AUXILIARY,),
+    header_files=("{name}.hdr", "{stem}.hdr"),
+)
 FORMATS = [
+    DICOM,  # whose preamble may be that of a TIFF
     PNG,
-    Format("JPEG", "jpeg", ".jpg .jpeg .jpe .jfif .mpo", rb"\xff\xd8\xff"),
+    Format("JPEG", "jpeg", ".jpg .jpeg .jpe .jfif .mpo", rb"\xff\xd8\xff", sidecars=WORLD_FILES),
     TIFF,
     Format("WEBP", "webp", ".webp", rb"RIFF....WEBP"),
     Format("AVIF", "avif", ".avif", rb"....ftyp(avi[fs]|m[is]f1(....){1,8}avi[fs])"),
     Format("HEIF", "heif", ".heic .heif .hif", rb"....ftyp(he[iv][cxms]|m[is]f1)"),
+    Format("JPEG XL", "jpegxl", ".jxl", rb"\0\0\0\x0cJXL |\xff\x0a"),
+    Format("JPEG 2000", "jpeg2000", ".jp2", rb"\0\0\0\x0cjP  ", sidecars=WORLD_FILES),
+    Format("J2K", "j2k", ".j2k .j2c", rb"\xff\x4f\xff\x51"),
     Format("BMP", "bmp", ".bmp", rb"BM.{12}.\0\0\0"),
     Format("GIF", "gif", ".gif", rb"GIF8[79]a"),
     Format("PPM", "netpbm", ".pbm .pgm .ppm .pnm", rb"P[1-6]\s"),
     Format("NPY", "npy", ".npy", rb"\x93NUMPY"),
+    Format("Zarr", "zarr", ".zarr", rb"zarr\.json|\.z(group|array)", folder=True, extra="zarr"),
+    Format("HDF5", "hdf5", ".h5 .hdf5 .he5 .hdf", rb"\x89HDF\r\n", extra="hdf5"),
+    *(FITS, FITS.in_gzip(".fits.gz .fit.gz")),
+    *(MRC, MRC.in_gzip(".mrc.gz .map.gz")),
+    *(NIFTI, NIFTI.in_gzip(".nii.gz")),
+    ENVI,
+    Format("ND2", "nd2", ".nd2", rb"\xda\xce\xbe\x0a", writable=False, extra="nd2"),
+    Format("CZI", "czi", ".czi", rb"ZISRAWFILE", writable=False, extra="czi"),
+    Format("LIF", "lif", ".lif", rb"p\0\0\0....\*", writable=False, extra="lif"),
     PACKED,
 ]
+# Files of many other kinds end like this, so in a folder their content decides.
+VAGUE_SUFFIXES = {".img", ".dat", ".raw", ".map", ".rec", ".st", ".ima", ".hdf", ".fit", ".fz"}
+CONVERTED_SUFFIX = ".ome.tif"  # for the results of a format that is only read
+
+
+def suffix_of(path: PurePath) -> str:
+    """In lower case; that of a.nii.gz is .nii.gz."""
+    suffix = path.suffix.lower()
+    return "".join(path.suffixes[-2:]).lower() if suffix == ".gz" else suffix
+
+
+def without_suffix(path: Path) -> Path:
+    return path.with_name(path.name[: -len(suffix_of(path)) or None])
+
+
+def beside(path: Path, pattern: str) -> Path:
+    suffix = suffix_of(path)
+    world = f"{suffix[1:2]}{suffix[-1:]}w"  # as .tfw is for .tif
+    stem = without_suffix(path).name
+    return path.with_name(pattern.format(name=path.name, stem=stem, world=world))
+
+
+def find_beside(path: Path, patterns: Collection[str]) -> dict[str, Path]:
+    """The files that exist, by their patterns. Their endings may be in capitals."""
+    found, start = {}, len(without_suffix(path).name)
+    for pattern in patterns:
+        name = (plain := beside(path, pattern)).name
+        for one in (plain, path.with_name(name[:start] + name[start:].upper())):
+            if os.path.isfile(one) and one != path:  # noqa: PTH113 - a name may be too long
+                found[pattern] = one
+                break
+    return found
 
 
 def image_formats(to_write: bool = False) -> dict[str, Format]:
@@ -56,21 +147,47 @@ def format_of_content(location: Location) -> Format:
         if found := folder_format(location):
             return found
         raise InputError(f"{location} is a folder, not an image; give the files in it")
-    with reading(location) as file:
-        start = file.read(64)
+    start = _start_of(location)
+    # Raw values may begin with anything, so a header file beside them comes first.
+    if isinstance(location, Path) and suffix_of(location) in ("", *ENVI.suffixes.split()):
+        headers = find_beside(location, ENVI.header_files).values()
+        if any(re.match(ENVI.signature, _start_of(header)) for header in headers):
+            return ENVI
+    if is_gzipped := start.startswith(GZIP):
+        with suppress(zlib.error):
+            start = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(start, START_BYTES)
     for one in FORMATS:
-        if not one.folder and re.match(one.signature, start, re.DOTALL):
+        is_candidate = not (one.folder or one.header_files) and one.gzipped == is_gzipped
+        if is_candidate and re.match(one.signature, start, re.DOTALL):
             return one
+    if re.match(ENVI.signature, start):
+        raise InputError("the file is an ENVI header; give the data file beside it")
     cause = "the file is no image of a known format" if start else "the file is empty"
     raise InputError(f"{cause}; replace it, or save it as PNG or TIFF")
 
 
+def _start_of(location: Location) -> bytes:
+    with reading(location) as file:
+        return file.read(START_BYTES)
+
+
+def recognised(path: Path) -> Format | None:
+    with suppress(InputError, OSError):
+        return format_of_content(path) if path.is_file() else None
+    return None
+
+
+def format_named(name: str | None) -> Format | None:
+    return next((one for one in FORMATS if one.name == name), None)
+
+
 def folder_format(folder: Path) -> Format | None:
     """The format of a folder that is one image; None for a folder of files."""
-    for one in FORMATS:
-        names = (os.fsencode(path.name) for path in folder.iterdir()) if one.folder else ()
-        if any(re.fullmatch(one.signature, name) for name in names):
-            return one
+    with suppress(OSError):
+        names = os.listdir(os.fsencode(folder))  # noqa: PTH208 - paths would take much longer
+        for one in FORMATS:
+            if one.folder and any(map(re.compile(one.signature).fullmatch, names)):
+                return one
     return None
 
 
@@ -94,9 +211,12 @@ def files_of(path: Path) -> list[Path]:
 
 
 def walk(
-    folder: Path, suffixes: Collection[str], excluded: Collection[Path] = ()
+    folder: Path,
+    suffixes: Collection[str],
+    excluded: Collection[Path] = (),
+    pass_over: Callable[[Path], object] = lambda path: None,
 ) -> Iterator[Path]:
-    """The files with `suffixes`, to any depth.
+    """The files with `suffixes`, to any depth. `pass_over` gets the others, but for sidecars.
 
     Each folder is read once, by its own name if it has one here, and otherwise through a link.
     A folder that cannot be listed is given as a file, so that it fails alone and by name.
@@ -117,12 +237,38 @@ def walk(
         except OSError:
             yield current
             continue
-        for path in paths:
-            if path in folders or path.suffix.lower() not in suffixes:
-                continue
-            # A broken link is to fail by name; a pipe would never end.
-            is_image_folder = path.is_dir() and path.resolve() not in outputs
-            if path.is_file() or is_image_folder or not path.exists():
-                yield path
+        files = [one for one in paths if one not in folders]
+        files = [one for one in files if not (one.is_dir() and one.resolve() in outputs)]
+        wanted = dict.fromkeys(path for path in files if _is_wanted(path, suffixes))
+        yield from wanted
+        if others := [path for path in files if path not in wanted]:
+            companions = _companions(others, wanted)
+            for path in others:
+                if path not in companions:
+                    pass_over(path)
         pending += [path for path in reversed(folders) if not path.is_symlink()]
         links += [path for path in folders if path.is_symlink()]
+
+
+def _is_wanted(path: Path, suffixes: Collection[str]) -> bool:
+    suffix = suffix_of(path)
+    if path.is_dir():
+        return bool((own := folder_format(path)) and own.suffix in suffixes)
+    if not suffix or suffix[1:].isdigit():  # as scanners and ENVI name their files
+        own = recognised(path) if DICOM.suffix in suffixes and path.name != "DICOMDIR" else None
+        return own in (DICOM, ENVI)
+    if suffix not in suffixes or (suffix in VAGUE_SUFFIXES and not recognised(path)):
+        return False
+    return path.is_file() or not path.exists()  # a broken link fails by name; a pipe never ends
+
+
+def _companions(others: Collection[Path], images: Collection[Path]) -> set[Path]:
+    """The sidecars and header files of the images, of which `others` tells the likely ones."""
+    stems, formats = {path.name.partition(".")[0] for path in others}, image_formats()
+    stems |= {stem.rpartition("_")[0] for stem in stems}
+    found: set[Path] = set()
+    for image in images:
+        if image.name.partition(".")[0] in stems:
+            own = formats.get(suffix_of(image), ENVI)
+            found.update(find_beside(image, own.sidecars + own.header_files).values())
+    return found

@@ -1,9 +1,11 @@
 """Write sources in any format, all or nothing."""
 
+import gzip
+import io
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 
@@ -12,8 +14,10 @@ from imgpca.image.source import Source
 from imgpca.io.capabilities import fit, omission_notes, require_fit
 from imgpca.io.exif import stripped
 from imgpca.io.opening import explained
-from imgpca.io.registry import FORMATS, TIFF, Format, format_of_suffix
+from imgpca.io.registry import TIFF, Format, format_named, format_of_suffix, suffix_of
+from imgpca.io.sidecars import sidecars_for, write_sidecars
 from imgpca.locations import is_path, require_writable, writing
+from imgpca.options import AS_IT_IS, SaveOptions
 from imgpca.runtime.atomic import atomic_folder
 
 
@@ -22,26 +26,42 @@ def format_for(target: Any, asked: str | None, source: Source) -> Format:
     require_writable(target)
     name: Any = target if is_path(target) else getattr(target, "name", None)
     if asked or is_path(target) or (is_path(name) and Path(name).suffix):
-        return format_of_suffix(asked or Path(name).suffix)
-    own = (one for one in FORMATS if one.name == source.metadata.format and one.writable)
-    return next(own, TIFF)
+        return format_of_suffix(asked or suffix_of(Path(name)))
+    own = format_named(source.metadata.format)
+    return own if own and own.writable and not (own.folder or own.header_files) else TIFF
 
 
-def save(target: Any, sources: Sequence[Source], format: Format, strip: bool = False) -> list[str]:
+def save(
+    target: Any, sources: Sequence[Source], format: Format, options: SaveOptions = AS_IT_IS
+) -> list[str]:
     """Returns a note on each thing that the file could not hold."""
     module = format.load()
-    sources = [stripped(source) if strip else source for source in sources]
+    sources = [stripped(source) if options.strip_metadata else source for source in sources]
     notes = [note for source in sources for note in omission_notes(source.metadata)]
-    if format.folder and not is_path(target):
-        raise OptionError(f"{format.name} is a folder, which no buffer can hold; pass a path")
+    if (format.folder or format.header_files) and not is_path(target):
+        raise OptionError(f"{format.name} takes several files, which no buffer holds; pass a path")
+    can, settings = module.CAPABILITIES, {}
+    if options.quality is not None and can and can.has_quality:
+        settings["quality"] = options.quality
+    elif options.quality is not None:
+        notes.append(f"{format.name} is written with no loss, so the quality has no effect")
     with explained(f"the {format.name} file cannot be written", "choose another format"):
-        if module.CAPABILITIES is not None:
+        sidecars: dict[str, bytes] = {}
+        if can is not None:
+            sidecars, lost_files = sidecars_for(sources[0].metadata, format, is_path(target))
             sources = [_unmasked(source) if source.spec.masked else source for source in sources]
             require_fit(sources, format)
             sources, lost = zip(*(fit(source, format) for source in sources), strict=True)
-            notes += [note for own in lost for note in own]
+            notes += [note for own in (*lost, lost_files) for note in own]
+        if format.header_files:
+            sidecars |= module.header_files(sources)
         with atomic_folder(Path(target)) if format.folder else writing(target) as file:
-            notes += module.write(file, sources)
+            content: Any = io.BytesIO() if format.gzipped else file
+            notes += module.write(content, sources, **settings)
+            if format.gzipped:
+                cast(BinaryIO, file).write(gzip.compress(content.getbuffer(), 6, mtime=0))
+            if sidecars:  # before the file itself, whose presence says that all is done
+                write_sidecars(Path(target), sidecars)
     return list(dict.fromkeys(notes))
 
 

@@ -95,7 +95,7 @@ def _as_array(values: Any) -> Array:
 
 
 def file_pictures(file: Any, options: ImageOptions) -> list[Picture]:
-    request = Request(options.max_pixels, getattr(options, "model", None))
+    request = Request(options.max_pixels, getattr(options, "model", None), options.dataset)
     images = open_images(as_location(file), request)
     return [_for_options(picture_of(image, stays_lazy=False), options) for image in images]
 
@@ -103,8 +103,8 @@ def file_pictures(file: Any, options: ImageOptions) -> list[Picture]:
 def only_picture(sections: Sequence[One]) -> One:
     if len(sections) > 1:
         raise InputError(
-            f"the file holds {len(sections)} sections, as its pages differ in size or type; "
-            "open it with imgpca.read_sections"
+            f"the file holds {len(sections)} sections, as it has several images or pages of "
+            "unequal size; open it with imgpca.read_sections, or pick one with section="
         )
     return sections[0]
 
@@ -182,14 +182,14 @@ class Loaded(NamedTuple):
                 yield whole.frames(start, replace(spec, dtype=whole.spec.dtype), stated.metadata)
             start += spec.nyxc[0]
 
-    def as_stated(self, result: Source) -> Iterator[Source]:
+    def as_stated(self, result: Source, history: tuple[str, ...] = ()) -> Iterator[Source]:
         """Each image's part of a result, with the axes and the alpha that the image stated."""
         for stated, part in zip(self.stated, self.split(result), strict=True):
             if stated.axes and (stated.axes, stated.alpha) != (part.spec.axes, part.spec.alpha):
                 picture = replace(stated, pixels=part.array, nodata=part.spec.nodata)
                 options = ImageOptions(max_pixels=part.max_pixels or limits.MAX_PIXELS)
                 part = Source.of(picture, options)
-            yield part
+            yield part.with_(replace(part.metadata, history=part.metadata.history + history))
 
 
 def load_set(
@@ -217,7 +217,12 @@ def load_set(
     reopen = lru_cache(1)(lambda number: member(number).source)
     images = ImageSet(specs, names, held.__getitem__ if held else reopen)
     whites = {one.metadata.max_value for one in stated}
-    shared = Metadata(max_value=whites.pop() if len(whites) == 1 else None)
+    shared = Metadata(
+        max_value=whites.pop() if len(whites) == 1 else None,
+        premultiplied=all(one.metadata.premultiplied for one in stated),
+        labels=any(one.metadata.labels for one in stated),
+        bad_bands=tuple(sorted({band for one in stated for band in one.metadata.bad_bands})),
+    )
     return Loaded(Source(images, images.spec, shared, options.max_pixels), specs, stated)
 
 
@@ -234,7 +239,7 @@ def _list_source(images: Sequence[Any], options: ImageOptions) -> Source:
     if may_be_bands and options.axes and len(options.axes) == ndim + 1:
         each = replace(options, axes=options.axes[1:])
     joined = load_set(lambda number: as_picture(images[number], each), names, each).source
-    picture = replace(joined.to_picture(), metadata=Metadata())
+    picture = replace(joined.to_picture(), metadata=Metadata(labels=joined.metadata.labels))
     is_of_set = options.axes and len(options.axes) == len(picture.shape)
     axes, place = options.axes if is_of_set else None, options.channel_axis if are_planes else None
     return Source.of(picture, replace(options, axes=axes, channel_axis=place))

@@ -11,6 +11,7 @@ from imgpca.image.picture import Metadata, TiffTag, valid_dpi
 SUBFILE_TYPE, DESCRIPTION, ORIENTATION, COLOUR_MAP = 254, 270, 274, 320
 X_RESOLUTION, Y_RESOLUTION, RESOLUTION_UNIT, SOFTWARE = 282, 283, 296, 305
 XMP, ICC_PROFILE, NODATA, EXIF_IFD, GPS_IFD = 700, 34675, 42113, 34665, 34853
+GDAL_METADATA, HISTORY, BLACK_AND_WHITE = 42112, 37395, 532
 ASCII, SHORT = 2, 3
 PER_INCH = {2: 1.0, 3: 2.54}  # for each resolution unit
 
@@ -19,8 +20,8 @@ GEO = (33550, 33922, 34264, 34735, 34736, 34737, 42112, 50844)
 IMAGEJ = (50838, 50839)
 # Document and page name, software, date, computer, IPTC, Photoshop's resources.
 CAPTIONS = (269, 285, SOFTWARE, 306, 316, 33723, 34377)
-# Position, page number, transfer function, white point, primaries, inks, YCbCr coefficients.
-RENDERING = (286, 287, 297, 301, 318, 319, 332, 333, 334, 529)
+# Position, page number, transfer function, white point, primaries, inks, YCbCr coding.
+RENDERING = (286, 287, 297, 301, 318, 319, 332, 333, 334, 529, BLACK_AND_WHITE)
 # A fixed list, since other tags may point into the old file or describe its coding.
 KEPT = frozenset(
     (SUBFILE_TYPE, DESCRIPTION, COLOUR_MAP, *RESOLUTION, *GEO, *IMAGEJ, *CAPTIONS, *RENDERING)
@@ -29,7 +30,9 @@ KEPT = frozenset(
 OF_ONE_PAGE = frozenset((DESCRIPTION, 297, *IMAGEJ, *CAPTIONS))
 FIRST_PRIVATE = 32768
 # Private tags that are read in another way, or that only describe the coding.
-UNDERSTOOD = frozenset((ICC_PROFILE, NODATA, EXIF_IFD, GPS_IFD, 33432, 32997, 32998, 50674))
+UNDERSTOOD = frozenset(
+    (ICC_PROFILE, NODATA, HISTORY, EXIF_IFD, GPS_IFD, 33432, 32997, 32998, 50674)
+)
 COLOUR_SPACES = {6: "YCbCr", 8: "Lab", 9: "Lab", 10: "Lab"}
 
 

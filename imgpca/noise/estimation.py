@@ -142,7 +142,7 @@ def _is_clipping_certain(
     fits: list[LevelFit], clip: tuple[float, float], sigma: float, step: float
 ) -> bool:
     """Zeros may be true counts, unless the same noise shows well above them, in many steps."""
-    brightest = max(fit.points.means.max() for fit in fits)
+    brightest = float(max(fit.points.means.max() for fit in fits))
     return sigma > 2 * step and (
         brightest - clip[0] > CLEAR_OF_BOUND * sigma or math.isfinite(clip[1])
     )

@@ -17,7 +17,8 @@ NAMES = {"T": "time", "Z": "depth", "N": "the frames"}
 def active_places(values: Floats) -> list[tuple[int, int]]:
     """The rows and columns where NYXC values change most, apart from each other."""
     known = np.nan_to_num(values).mean(axis=-1)
-    activity, places = gaussian_filter(known.std(axis=0), 1), []
+    activity = gaussian_filter(known.std(axis=0), 1)
+    places: list[tuple[int, int]] = []
     reach = max(PLACE_SIDE, round(APART * max(activity.shape)))
     while len(places) < PLACES and activity.max() >= 0:
         y, x = map(int, np.unravel_index(activity.argmax(), activity.shape))

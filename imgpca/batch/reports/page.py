@@ -8,7 +8,7 @@ from typing import Any
 
 import jinja2
 
-from imgpca.batch.records import PREVIEW, Record
+from imgpca.batch.records import PREVIEW, Record, describe_passed_over
 from imgpca.batch.showing import CARD_SIDE
 from imgpca.text import printable
 
@@ -66,6 +66,7 @@ def render_page(
             for name, (heading, style) in TOTALS.items()
             if totals.get(name)
         ],
+        passed_over=totals["passed_over"] and describe_passed_over(totals["passed_over"]),
         headings=[("input", True), ("status", True), *headings],
         rows=[_row(record, names) for record in listed],
         left_out=len(records) - len(listed),

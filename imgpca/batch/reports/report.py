@@ -4,7 +4,7 @@ import json
 import math
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 
@@ -24,7 +24,8 @@ OPENINGS = {
 class Report:
     """An earlier report at `path` is replaced, so that a command can be run again as it stands."""
 
-    def __init__(self, path: Path, command: str) -> None:
+    def __init__(self, path: Path, command: str, passed_over: Mapping[str, int]) -> None:
+        self._passed_over = dict(passed_over)
         self.path, self._command, self._suffix = path, command, path.suffix.lower()
         self._records: list[Record] = []
         if self._suffix not in OPENINGS or path.is_dir():
@@ -56,7 +57,7 @@ class Report:
             return
         from importlib.metadata import version  # it would slow every start-up
 
-        totals = totals_of(records)
+        totals = totals_of(records) | {"passed_over": self._passed_over}
         if self._suffix == ".html":
             from imgpca.batch.reports.page import render_page
 

@@ -48,8 +48,8 @@ def run_pass(
     planes = Planes(stacked, stacked if pilot is noisy else stack_planes(pilot), layout, channels)
     references = _references(layout, step, origin)
     # How far a group's members may lie from its reference, in frames and rows.
-    reach = step.reach * (layout.frames if layout.volumes > 1 else 1)
-    reach = np.array([reach, step.radius + step.reach * FOLLOWING_RADIUS])
+    along = step.reach * (layout.frames if layout.volumes > 1 else 1)
+    reach = np.array([along, step.radius + step.reach * FOLLOWING_RADIUS])
     extent, size = np.array([frames, layout.height]), np.array([step.depth, step.patch])
 
     def filter_tile(places: Array) -> tuple[Canvas, float]:

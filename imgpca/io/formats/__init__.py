@@ -6,4 +6,7 @@ A module has
 - `count_pixels(path)`, if it decodes at once: the size from the header.
 - `write(file, sources)`, unless it is read-only: returns notes on what was lost. A format that is
   a folder gets an empty one. Each source has been fitted to the module's `CAPABILITIES`.
+  With `has_quality` there, it also takes `quality=`.
+- `obstacle(source)`, if it holds arrays but not all: what does not fit, or None.
+- `header_files(sources)`, if it has such: their contents, by the patterns of their names.
 """

@@ -6,12 +6,14 @@ from functools import partial
 from typing import BinaryIO
 
 import numpy as np
-from PIL import AvifImagePlugin
+from PIL import AvifImagePlugin, Image
+from PIL.ExifTags import Base
 
 from imgpca.arrays import Array
 from imgpca.image.picture import Metadata, Picture
 from imgpca.image.source import Source
 from imgpca.io.capabilities import CLEAR, DEEP, EMBEDDED, Capabilities
+from imgpca.io.exif import orientation_of
 from imgpca.io.formats import photos
 from imgpca.io.formats.heif import colour_space, colour_space_block
 from imgpca.io.opening import Request
@@ -25,6 +27,7 @@ CAPABILITIES = Capabilities(
     max_side=32_768,
     parses_exif=True,
     coded_bits=(10, 12),
+    has_quality=True,
     deep=Capabilities(DEEP, blocks=("cICP",)),
 )
 
@@ -54,24 +57,37 @@ def _decode_deep(data: bytes, bits: int) -> Array:
     return spread
 
 
-def write(file: BinaryIO, sources: Sequence[Source]) -> list[str]:
+class _VerbatimExif(Image.Exif):
+    """Pillow takes out the orientation and writes the rest anew, which breaks a maker note."""
+
+    def __init__(self, metadata: Metadata) -> None:
+        super().__init__()
+        self[Base.Orientation], self[Base.Make] = orientation_of(metadata), ""  # so it is not empty
+        self.content = metadata.exif or b""
+
+    def tobytes(self, offset: int = 8) -> bytes:
+        return self.content
+
+
+def write(file: BinaryIO, sources: Sequence[Source], quality: int = photos.QUALITY) -> list[str]:
     """On one thread, as more would give other bytes."""
     frames, settings = photos.frames_and_settings(sources[0])
     if frames[0].dtype == np.uint16:
-        _write_deep(file, frames[0], sources[0].metadata)
+        _write_deep(file, frames[0], sources[0].metadata, quality)
     else:
+        settings["exif"] = _VerbatimExif(sources[0].metadata) if "exif" in settings else None
         settings["subsampling"] = "4:0:0" if frames[0].ndim == 2 else "4:4:4"
-        photos.save(file, frames, "AVIF", settings | {"quality": photos.QUALITY, "max_threads": 1})
+        photos.save(file, frames, "AVIF", settings | {"quality": quality, "max_threads": 1})
     return []
 
 
-def _write_deep(file: BinaryIO, pixels: Array, metadata: Metadata) -> None:
+def _write_deep(file: BinaryIO, pixels: Array, metadata: Metadata, quality: int) -> None:
     import imagecodecs
 
     bits, space = metadata.coded_bits or 12, colour_space(metadata)
     encoded = imagecodecs.avif_encode(
         pixels >> 16 - bits,
-        photos.QUALITY,
+        quality,
         bitspersample=bits,
         numthreads=1,
         primaries=space[0] if space else None,

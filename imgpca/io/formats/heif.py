@@ -27,6 +27,7 @@ CAPABILITIES = Capabilities(
     32_768,
     sections=True,
     coded_bits=(10, 12),
+    has_quality=True,
 )
 
 
@@ -69,7 +70,7 @@ def open_sections(location: Location, request: Request) -> list[Picture]:
     return pictures
 
 
-def write(file: BinaryIO, sources: Sequence[Source]) -> list[str]:
+def write(file: BinaryIO, sources: Sequence[Source], quality: int = QUALITY) -> list[str]:
     images = _library().HeifFile()
     for source in sources:
         metadata, (_, height, width, channels) = source.metadata, source.spec.nyxc
@@ -85,7 +86,7 @@ def write(file: BinaryIO, sources: Sequence[Source]) -> list[str]:
         if space := colour_space(metadata):
             info |= {"color_primaries": space[0], "transfer_characteristics": space[1]}
     threads = {"x265:pools": str(allowed_threads()), "x265:frame-threads": "1"}
-    images.save(file, quality=QUALITY, chroma=444, primary_index=0, enc_params=threads)
+    images.save(file, quality=quality, chroma=444, primary_index=0, enc_params=threads)
     return []
 
 

@@ -1,26 +1,29 @@
-"""JPEG through Pillow, with its IPTC segments."""
+"""JPEG through Pillow, with its IPTC segments. By default a file does not outgrow its source."""
 
+import io
+import math
+import re
 import struct
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from typing import BinaryIO
+from functools import cache, partial
+from typing import Any, BinaryIO
 
-from PIL import Image
+from PIL import Image, ImageChops, ImageStat
 from PIL.ExifTags import Base
-from PIL.JpegImagePlugin import JpegImageFile
+from PIL.JpegImagePlugin import JpegImageFile, get_sampling
 
-from imgpca.image.picture import Picture
+from imgpca.image.picture import JpegCoding, Picture
 from imgpca.image.source import Source
 from imgpca.io.capabilities import EMBEDDED, PLAIN, Capabilities
 from imgpca.io.exif import EXIF_ERRORS
 from imgpca.io.formats import photos
 from imgpca.io.opening import Request
-from imgpca.locations import Location
+from imgpca.locations import Location, read_bytes
 
-MP_ENTRIES = 0xB002
-APP13 = b"\xff\xed"
+APP13, END = b"\xff\xed", b"\xff\xd9"
 CAPABILITIES = Capabilities(
     (*PLAIN, "CMYK"),
     (*EMBEDDED, "dpi"),
@@ -28,35 +31,99 @@ CAPABILITIES = Capabilities(
     max_side=65_500,
     max_dpi=65_535,
     max_embedded_bytes=65_500,
+    has_quality=True,
 )
+EXTENDED_XMP = b"http://ns.adobe.com/xmp/extension/\0"
+MP_ENTRY, MP_THUMBNAILS, MIN_TRAILER_BYTES = 0xB002, 1, 64
+# What XMP says of data that lies outside it: motion photos, gain maps and extended XMP.
+CLAIM = rb"(?:G?Camera:(?:MicroVideo|MotionPhoto)\w*|xmpNote:HasExtendedXMP|hdrgm:\w+"
+CLAIM += rb"|G?Container\w*:Directory)"
+CLAIMS = re.compile(rb"\s%s=([\"']).*?\1|<(%s)\b[^<>]*(?:/>|>.*?</\2>)" % (CLAIM, CLAIM), re.DOTALL)
+TABLE_SCALES = [0.9**n for n in range(24)]
+FINEST_STEP = 5.8  # the mean of a luma table at quality 95
 
 count_pixels = partial(photos.count_pixels, JpegImageFile)
 
 
 def open_sections(location: Location, request: Request) -> list[Picture]:
-    image, pixels, metadata = photos.decode(JpegImageFile, location, request)
-    stated, extra_images = image.info.get("jfif_unit") in (1, 2), False
+    image, pixels, metadata = photos.decode(JpegImageFile, data := read_bytes(location), request)
+    stated = image.info.get("jfif_unit") in (1, 2)
     with suppress(*EXIF_ERRORS):
         stated = stated or Base.XResolution in image.getexif()  # or else Pillow makes up 72 dpi
-    with suppress(*EXIF_ERRORS):
-        kinds = [entry["Attribute"]["MPType"] for entry in image._getmp()[MP_ENTRIES][1:]]
-        extra_images = any("Thumbnail" not in kind for kind in kinds)
+    JpegImageFile(header := io.BytesIO(data))  # which reads up to the coded pixels
+    end = data.find(END, header.tell()) + len(END)
+    end = len(data) if end < len(END) else end
+    omitted = _trailer_names(data[end:], image.info.get("mp"))
+    if any(payload.startswith(EXTENDED_XMP) for _, payload in image.applist):
+        omitted += ("extended XMP data, such as a depth map",)
+    tables = tuple(tuple(table) for _, table in sorted(image.quantization.items()))
+    coding = tables, get_sampling(image), "progressive" in image.info
     metadata = replace(
         metadata,
         lossy=True,
+        xmp=metadata.xmp and CLAIMS.sub(b"", metadata.xmp),
         dpi=metadata.dpi if stated else None,
         blocks=tuple(("IPTC", payload) for name, payload in image.applist if name == "APP13"),
-        omitted=("second view or gain map",) if extra_images else (),
+        jpeg_coding=JpegCoding(*coding, end / math.prod(image.size)) if tables else None,
+        omitted=omitted,
     )
     return photos.as_sections(pixels, photos.with_comment(metadata, image))
 
 
-def write(file: BinaryIO, sources: Sequence[Source]) -> list[str]:
+def _trailer_names(trailer: bytes, index: bytes | None) -> tuple[str, ...]:
+    """What follows the picture, in a user's words. `index` is a multi-picture segment."""
+    if b"ftyp" in trailer[: len(trailer) if index else 2**10]:
+        return ("motion photo's video",)
+    if index:
+        with suppress(*EXIF_ERRORS):
+            (entries := Image.Exif()).load(index)
+            layout = "<I12x" if index.startswith(b"II") else ">I12x"
+            kinds = [one >> 16 & 255 for (one,) in struct.iter_unpack(layout, entries[MP_ENTRY])]
+            return ("second view or gain map",) if {*kinds[1:]} - {MP_THUMBNAILS} else ()
+    is_data = len(trailer.strip(b"\0\xff")) > MIN_TRAILER_BYTES
+    return ("data after the picture, such as a video or a preview",) if is_data else ()
+
+
+def write(file: BinaryIO, sources: Sequence[Source], quality: int | None = None) -> list[str]:
     (pixels,), settings = photos.frames_and_settings(sources[0])
-    segments = [payload for name, payload in sources[0].metadata.blocks if name == "IPTC"]
-    extra = b"".join(APP13 + struct.pack(">H", len(one) + 2) + one for one in segments)
-    image = Image.fromarray(pixels)
+    metadata = sources[0].metadata
+    segments = [payload for name, payload in metadata.blocks if name == "IPTC"]
+    settings["extra"] = b"".join(APP13 + struct.pack(">H", len(one) + 2) + one for one in segments)
+    image, coding = Image.fromarray(pixels), metadata.jpeg_coding
     if image.mode == "RGBA":
         image = Image.frombytes("CMYK", image.size, pixels.tobytes())
-    image.save(file, "JPEG", quality=photos.QUALITY, subsampling="4:4:4", extra=extra, **settings)
+    settings["subsampling"] = max(coding.subsampling, 0) if coding else 0
+    settings["progressive"] = bool(coding and coding.progressive)
+
+    def encode(**choice: Any) -> bytes:
+        try:
+            image.save(buffer := io.BytesIO(), "JPEG", optimize=True, **settings, **choice)
+        except OSError:  # both need the whole file in a buffer, which Pillow sizes by a guess
+            image.save(buffer := io.BytesIO(), "JPEG", **settings | {"progressive": 0}, **choice)
+        return buffer.getvalue()
+
+    if coding and quality is None:
+        file.write(_like_source(image, coding, encode))
+    else:
+        file.write(encode(quality=quality or photos.QUALITY))
     return []
+
+
+def _like_source(image: Image.Image, coding: JpegCoding, encode: Callable[..., bytes]) -> bytes:
+    """The source's tables, made as much finer as the bytes that its noise took allow.
+
+    Its own tables would bring its blocks back, but serve best for pixels that have not changed.
+    """
+
+    @cache
+    def at(scale: float) -> bytes:
+        return encode(qtables=[[max(round(n * scale), 1) for n in one] for one in coding.tables])
+
+    def error(data: bytes) -> float:
+        decoded = JpegImageFile(io.BytesIO(data))
+        return sum(ImageStat.Stat(ImageChops.difference(decoded, image)).sum2)
+
+    room, mean_step = coding.bytes_per_pixel * math.prod(image.size), sum(coding.tables[0]) / 64
+    finer = [scale for scale in TABLE_SCALES[1:] if scale * mean_step >= FINEST_STEP]
+    fitting = bisect_left(finer, True, key=lambda scale: len(at(scale)) > room)
+    return min(at(1), at(finer[fitting - 1]), key=error) if fitting else at(1)

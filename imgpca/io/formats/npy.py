@@ -8,11 +8,11 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
-from imgpca import limits
 from imgpca.errors import InputError
 from imgpca.image.picture import Metadata, Picture
 from imgpca.image.source import DiskArray, Source
 from imgpca.io.capabilities import Capabilities
+from imgpca.io.datasets import write_values
 from imgpca.io.opening import Request
 from imgpca.locations import Location, reading
 
@@ -40,13 +40,5 @@ def write(file: BinaryIO, sources: Sequence[Source]) -> list[str]:
     shape, dtype = source.spec.shape, source.spec.dtype
     header = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
     npy.write_array_header_1_0(file, header)
-    # Slabs along the first axis of which one step is small.
-    axis = next(n for n in range(len(shape)) if math.prod(shape[n + 1 :]) <= limits.CHUNK_VALUES)
-    step = limits.CHUNK_VALUES // math.prod(shape[axis + 1 :])
-    inner = [slice(0, n) for n in shape[axis + 1 :]]
-    for outer in np.ndindex(shape[:axis]):
-        for start in range(0, shape[axis], step):
-            run = slice(start, min(start + step, shape[axis]))
-            slab = source.array[*(slice(at, at + 1) for at in outer), run, *inner]
-            file.write(np.ascontiguousarray(slab, dtype).reshape(-1).view(np.uint8).data)
+    write_values(file, source, dtype)
     return []

@@ -2,16 +2,19 @@
 
 import io
 import struct
+import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from typing import Any, BinaryIO
+from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image
-from PIL.PngImagePlugin import PngImageFile, PngInfo
+from PIL.PngImagePlugin import PngImageFile, putchunk
 
 from imgpca.arrays import Array
+from imgpca.errors import InputError
 from imgpca.image.picture import Picture
 from imgpca.image.source import Source
 from imgpca.io.capabilities import CLEAR, DEEP, EMBEDDED, Capabilities
@@ -22,8 +25,10 @@ from imgpca.locations import Location, read_bytes
 
 SIGNATURE_BYTES, DEPTH_BYTE, HEADER_END = 8, 24, 33
 CHUNK_START = struct.Struct(">I4s")
-XMP_KEY = "XML:com.adobe.xmp"
-BLOCKS = (*APPEARANCE_BLOCKS, "tEXt", "zTXt", "iTXt")
+XMP_KEY = b"XML:com.adobe.xmp"
+TEXTS = ("tEXt", "zTXt", "iTXt")
+BLOCKS = (*APPEARANCE_BLOCKS, *TEXTS)
+MAX_INFLATED_BYTES = 2**26  # of a profile or of XMP
 CAPABILITIES = Capabilities(
     ("1", "LA", *CLEAR, *DEEP),
     (*EMBEDDED, "dpi", "durations", "plays"),
@@ -31,21 +36,57 @@ CAPABILITIES = Capabilities(
     animates_stacks=False,
 )
 
-count_pixels = partial(photos.count_pixels, PngImageFile)
+
+def count_pixels(path: Path) -> int:
+    return photos.count_pixels(lambda file: _plain_image(file.read()), path)
+
+
+def _plain_image(data: bytes) -> PngImageFile:
+    """Without texts, which Pillow mixes into its own facts, and a profile, which it limits."""
+    cuts = [0]
+    for name, start, end in _chunks(data):
+        cuts += [start - CHUNK_START.size, end + 4] if name in (*TEXTS, "iCCP") else []
+    pieces = map(slice, cuts[::2], [*cuts[1::2], None])
+    return PngImageFile(io.BytesIO(b"".join(data[piece] for piece in pieces)))
 
 
 def open_sections(location: Location, request: Request) -> list[Picture]:
-    image, pixels, metadata = photos.decode(PngImageFile, data := read_bytes(location), request)
-    blocks = [
-        (name, data[start:end])
-        for name, start, end in _chunks(data)
-        if name in BLOCKS and not data.startswith(XMP_KEY.encode(), start)
-    ]
+    data = read_bytes(location)
+    image, pixels, metadata = photos.decode(lambda _: _plain_image(data), data, request)
+    blocks: list[tuple[str, bytes]] = []
+    for name, start, end in _chunks(data):
+        content = data[start:end] if name in (*BLOCKS, "iCCP") else b""
+        if name == "iCCP":
+            metadata = replace(metadata, icc_profile=_inflated(content.partition(b"\0")[2][1:]))
+        elif name in TEXTS and content.startswith(XMP_KEY + b"\0"):
+            metadata = replace(metadata, xmp=_text_of(name, content[len(XMP_KEY) + 1 :]))
+        elif name in BLOCKS and (name != "pHYs" or content.endswith(b"\0")):  # else it is the dpi
+            blocks.append((name, content))
+        elif name == "sBIT":
+            metadata = replace(metadata, omitted=("count of significant bits",))
     if image.default_image and len(pixels) > 1:
         blocks.append((POSTER, b""))
     if (exact := _exact_pixels(data, image)) is not None:
         pixels = exact
     return photos.as_sections(pixels, replace(metadata, blocks=tuple(blocks)))
+
+
+def _text_of(name: str, content: bytes) -> bytes | None:
+    """For what follows the keyword."""
+    if name != "iTXt":
+        return content if name == "tEXt" else _inflated(content[1:])
+    text = content[2:].split(b"\0", 2)[-1]
+    return _inflated(text) if content[:1] == b"\1" else text
+
+
+def _inflated(stream: bytes) -> bytes | None:
+    inflater = zlib.decompressobj()
+    with suppress(zlib.error):
+        content = inflater.decompress(stream, MAX_INFLATED_BYTES)
+        if len(content) == MAX_INFLATED_BYTES:
+            raise InputError("the PNG has over 64 MiB of metadata; save it without")
+        return content or None
+    return None
 
 
 def _chunks(data: bytes) -> Iterator[tuple[str, int, int]]:
@@ -73,30 +114,26 @@ def _exact_pixels(data: bytes, image: Image.Image) -> Array | None:
 def write(file: BinaryIO, sources: Sequence[Source]) -> list[str]:
     frames, settings = photos.frames_and_settings(sources[0])
     metadata = sources[0].metadata
-    settings["pnginfo"] = chunks = PngInfo()
-    for name, payload in metadata.blocks:
-        if name != POSTER:
-            chunks.add(name.encode(), payload)
-    if metadata.xmp:
-        chunks.add(b"iTXt", XMP_KEY.encode() + bytes(5) + metadata.xmp)
+    chunks = [(name.encode(), content) for name, content in metadata.blocks if name != POSTER]
+    chunks += [(b"iTXt", XMP_KEY + bytes(5) + metadata.xmp)] if metadata.xmp else []
+    chunks = [one for one in chunks if one[0] != b"pHYs" or not metadata.dpi]
     if len(frames) > 1:
         poster = POSTER in dict(metadata.blocks)
         timing = {"duration": list(metadata.durations[poster:]), "loop": metadata.plays}
         settings |= timing | {"default_image": poster}
-    if frames[0].dtype == np.uint16:
-        _write_deep(file, frames[0], settings)
-    else:
-        photos.save(file, frames, "PNG", settings)
-    return []
+    is_deep, plain = frames[0].dtype == np.uint16, io.BytesIO()
+    # imagecodecs writes no metadata, so it gets the chunks that Pillow makes for one pixel.
+    photos.save(plain, [np.zeros((1, 1), np.uint8)] if is_deep else frames, "PNG", settings)
+    encoded, between = plain.getvalue(), b""
+    if is_deep:
+        import imagecodecs
 
-
-def _write_deep(file: BinaryIO, pixels: Array, settings: dict[str, Any]) -> None:
-    """imagecodecs writes no metadata, so it gets the chunks that Pillow makes for one pixel."""
-    import imagecodecs
-
-    Image.new("L", (1, 1)).save(donor := io.BytesIO(), "PNG", **settings)
-    first_data = next(start for name, start, _ in _chunks(donor.getvalue()) if name == "IDAT")
-    encoded = memoryview(imagecodecs.png_encode(np.ascontiguousarray(pixels)))
+        first_data = next(start for name, start, _ in _chunks(encoded) if name == "IDAT")
+        between = encoded[HEADER_END : first_data - CHUNK_START.size]
+        encoded = bytes(imagecodecs.png_encode(np.ascontiguousarray(frames[0])))
     file.write(encoded[:HEADER_END])
-    file.write(donor.getvalue()[HEADER_END : first_data - CHUNK_START.size])
-    file.write(encoded[HEADER_END:])
+    for name, content in chunks:  # Pillow would write only those that it knows
+        if name != b"sRGB" or not metadata.icc_profile:
+            putchunk(file, name, content)
+    file.writelines([between, memoryview(encoded)[HEADER_END:]])
+    return []

@@ -13,14 +13,16 @@ from PIL.WebPImagePlugin import WebPImageFile
 
 from imgpca.image.picture import Picture
 from imgpca.image.source import Source
-from imgpca.io.capabilities import CLEAR, EMBEDDED, Capabilities
+from imgpca.io.capabilities import EMBEDDED, Capabilities
 from imgpca.io.formats import photos
 from imgpca.io.opening import Request
 from imgpca.locations import Location, read_bytes
 
 MAX_ERROR = 255 / 10 ** (38 / 20)  # 38 dB
 RIFF_CHUNK = struct.Struct("<4sI")
-CAPABILITIES = Capabilities(CLEAR, (*EMBEDDED, "durations", "plays"), max_side=16_383)
+CAPABILITIES = Capabilities(
+    ("RGB", "RGBA"), (*EMBEDDED, "durations", "plays"), max_side=16_383, has_quality=True
+)
 
 count_pixels = partial(photos.count_pixels, WebPImageFile)
 
@@ -42,13 +44,14 @@ def _has_vp8(data: bytes) -> bool:
     return False
 
 
-def write(file: BinaryIO, sources: Sequence[Source]) -> list[str]:
+def write(file: BinaryIO, sources: Sequence[Source], quality: int | None = None) -> list[str]:
     """Lossy WebP halves the resolution of colour; where that shows, the lossless kind is used."""
     frames, settings = photos.frames_and_settings(sources[0])
     metadata = sources[0].metadata
-    if metadata.format != "WEBP" or metadata.lossy:
-        photos.save(lossy := io.BytesIO(), frames, "WEBP", settings | {"quality": photos.QUALITY})
-        if _is_faithful(lossy, list(map(Image.fromarray, frames))):
+    if quality or metadata.format != "WEBP" or metadata.lossy:
+        level = {"quality": quality or photos.QUALITY}
+        photos.save(lossy := io.BytesIO(), frames, "WEBP", settings | level)
+        if quality or _is_faithful(lossy, list(map(Image.fromarray, frames))):
             file.write(lossy.getbuffer())
             return []
     photos.save(file, frames, "WEBP", settings | {"lossless": True, "exact": True})

@@ -8,24 +8,36 @@ import io
 import math
 import re
 import struct
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import tifffile
-from PIL import Image
-from PIL.ExifTags import IFD
-from PIL.TiffImagePlugin import ImageFileDirectory_v2
+from PIL.ExifTags import Base
 
-from imgpca.image.picture import Spacing, TiffLayout
-from imgpca.io.exif import EXIF_ERRORS, TURNS, parse_exif
+from imgpca.image.picture import EXIF_PREFIX, Metadata, Spacing
+from imgpca.io.directories import (
+    LONG,
+    LONG8,
+    SIZES,
+    Directory,
+    Field,
+    directory_bytes,
+    read_directory,
+)
+from imgpca.io.exif import EXIF_ERRORS, TURNS, exif_directory
 from imgpca.io.formats.tiff.layout import Pages
 from imgpca.io.formats.tiff.series import OME_PIXELS, PageRun
-from imgpca.io.tiff_tags import ASCII, EXIF_IFD, GPS_IFD, ORIENTATION
+from imgpca.io.tiff_tags import ASCII, EXIF_IFD, GPS_IFD, ORIENTATION, SHORT
 
 CREDITS = (271, 272, 315, 33432)  # make, model, artist, copyright
 CIRCUMSTANCES = (305, 306)  # software and date, which alone make no EXIF data
 DIRECTORIES = (EXIF_IFD, GPS_IFD)
-LONG, LONG8 = 4, 16
+EXIF_START = EXIF_PREFIX + b"II*\0\x08\0\0\0"
+MAKER_NOTE = "camera's maker note"
+MOVABLE_NOTES = (b"Nikon\0\2", b"OLYMPUS\0", b"OM SYSTEM", b"FUJIFILM", b"Apple iOS", b"PENTAX \0")
+OME_FILE = re.compile(rb"<((?:\w+:)?UUID)\b[^<>]*>\s*([^<>\s]*)\s*</\1>")
+OME_OWN_ID = re.compile(rb"(<(?:\w+:)?OME\b[^<>]*?)\sUUID=[\"']([^\"']*)[\"']")
 
 Entry = tuple[int, int, int, Any, bool]  # one of tifffile's extratags
 OME_STEPS = {"T": "TimeIncrement", **{axis: f"PhysicalSize{axis}" for axis in "ZYX"}}
@@ -35,66 +47,59 @@ OME_UNITS = {"um": "µm", "micron": "µm", "microns": "µm", "sec": "s", "msec":
 
 def read_exif(tiff: Any, page: Any) -> tuple[bytes | None, list[str]]:
     """The data as other formats hold it, and what had to be omitted."""
-    exif = Image.Exif()
+    directory, omitted = Directory(), []
+    if any(code in page.tags for code in CREDITS + DIRECTORIES):
+        codes = frozenset(CREDITS + CIRCUMSTANCES + DIRECTORIES)
+        try:
+            place = page.offset, tiff.byteorder, tiff.is_bigtiff
+            directory = read_directory(tiff.filehandle, *place, codes)
+            omitted += [MAKER_NOTE] if _drop_maker_note(directory) else []
+        except EXIF_ERRORS:
+            omitted.append("damaged EXIF data")
     if (orientation := page.tags.valueof(ORIENTATION, 1)) in TURNS.keys() - {1}:
-        exif[ORIENTATION] = int(orientation)
-    bare = exif.tobytes() if exif else None
-    if not any(code in page.tags for code in CREDITS + DIRECTORIES):
-        return bare, []
-    source = Image.Exif()
-    source.bigtiff, source.endian = tiff.is_bigtiff, tiff.byteorder
-    try:
-        source.load_from_fp(tiff.filehandle, page.offset)
-        exif.update({code: source[code] for code in CREDITS + CIRCUMSTANCES if code in source})
-        exif.update(_directories(source))
-        return exif.tobytes(), []
-    except EXIF_ERRORS:
-        return bare, ["damaged EXIF data"]
+        directory[ORIENTATION] = Field(SHORT, int(orientation).to_bytes(2, "little"))
+    return EXIF_START + directory_bytes(directory, 8) if directory else None, omitted
 
 
-def _directories(exif: Image.Exif) -> dict[int, dict[int, Any]]:
-    found = {code: dict(exif.get_ifd(code)) for code in DIRECTORIES if code in exif}
-    if IFD.Interop in found.get(EXIF_IFD, {}):
-        found[EXIF_IFD][IFD.Interop] = exif.get_ifd(IFD.Interop)
-    return {code: entries for code, entries in found.items() if entries}
+def _drop_maker_note(directory: Directory) -> bool:
+    """Remove one that cannot move, since its offsets count from the start of the data."""
+    exif = directory.get(EXIF_IFD)
+    if isinstance(exif, dict) and isinstance(note := exif.get(Base.MakerNote), Field):
+        return not note.value.startswith(MOVABLE_NOTES) and bool(exif.pop(Base.MakerNote))
+    return False
 
 
 def page_entries(data: bytes, bigtiff: bool) -> list[Entry]:
     """The texts, and for each directory a stand-in whose code sorts to the same place."""
-    exif = parse_exif(data)
+    exif = exif_directory(data)
     entries: list[Entry] = [
-        (code, ASCII, 0, text.encode("latin-1", "replace"), True)  # as Pillow decoded it
+        (code, ASCII, 0, field.value.rstrip(b"\0"), True)
         for code in (270, *CREDITS, *CIRCUMSTANCES)
-        if isinstance(text := exif.get(code), str)
+        if isinstance(field := exif.get(code), Field) and SIZES[field.type] == (1, 1)
     ]
     kind = LONG8 if bigtiff else LONG
-    return entries + [(code - 1, kind, 1, 0, True) for code in _directories(exif)]
+    return entries + [(code - 1, kind, 1, 0, True) for code in DIRECTORIES if code in exif]
 
 
-def append_directories(file: BinaryIO, data_by_page: dict[int, bytes]) -> None:
+def append_directories(file: BinaryIO, data_by_page: dict[int, bytes]) -> list[str]:
     """Add the directories to a finished file, and turn their stand-ins into pointers."""
-    wanted = [
-        (page, code, entries)
-        for page, data in data_by_page.items()
-        for code, entries in _directories(parse_exif(data)).items()
-    ]
+    pages = {page: exif_directory(data) for page, data in data_by_page.items()}
+    has_lost = sum(map(_drop_maker_note, pages.values()))
+    wanted = [(page, code) for page in pages for code in DIRECTORIES if code in pages[page]]
     if not wanted:
-        return
-    file.seek(0)
-    header = file.read(16)
+        return []
     file.seek(0)
     with tifffile.TiffFile(file) as tiff:
         bigtiff = tiff.is_bigtiff
-        places = [tiff.pages.get(page).aspage().tags[code - 1].offset for page, code, _ in wanted]
-    for place, (_, code, entries) in zip(places, wanted, strict=True):
-        directory = ImageFileDirectory_v2(header if bigtiff else header[:8], group=code)
-        directory.update(entries)
+        places = [tiff.pages.get(page).aspage().tags[code - 1].offset for page, code in wanted]
+    for place, (page, code) in zip(places, wanted, strict=True):
         file.write(bytes(file.seek(0, io.SEEK_END) % 2))
         start = file.tell()
-        file.write(directory.tobytes(start))
+        file.write(directory_bytes(cast(Directory, pages[page][code]), start, bigtiff))
         file.seek(place)
         entry = struct.Struct("<HHQQ" if bigtiff else "<HHII")
         file.write(entry.pack(code, LONG8 if bigtiff else LONG, 1, start))
+    return [f"TIFF cannot hold the {MAKER_NOTE}, which is left out"] if has_lost else []
 
 
 def read_spacing(tiff: Any, run: PageRun) -> tuple[Spacing, ...]:
@@ -133,19 +138,32 @@ def _from_imagej(tiff: Any, page: Any) -> dict[str, tuple[Any, Any]]:
     return stated
 
 
-def ome_description(layout: TiffLayout, spacing: tuple[Spacing, ...]) -> bytes | None:
-    """OME-XML for a new stack in T or Z, which Fiji and napari read; None if OME cannot say it."""
-    if not {*layout.axes} & {*"TZ"} or "I" in layout.axes or layout.page_axes == "SYX":
-        return None
-    facts: dict[str, Any] = {}
-    for axis, step, unit in spacing:
-        if axis in OME_STEPS:
-            facts |= {OME_STEPS[axis]: step, f"{OME_STEPS[axis]}Unit": OME_UNITS.get(unit, unit)}
-    pages, xml = Pages(layout), tifffile.OmeXml(Creator="imgpca")
-    stored = pages.count, 1, 1, *pages.shape[1:3], pages.samples
-    try:
-        xml.addimage(layout.dtype, layout.shape, stored, axes=layout.axes, **facts)
-    except (tifffile.OmeXmlError, ValueError):  # such as for a type that OME lacks
-        return None
-    text = re.sub(r' UUID="[^"]*"', "", xml.tostring(declaration=True))
-    return text.encode("ascii", "xmlcharrefreplace")
+def ome_description(sections: Sequence[Metadata]) -> bytes | None:
+    """OME-XML for new pages, which Fiji and napari read; None if OME cannot describe them."""
+    xml = tifffile.OmeXml(Creator="imgpca")
+    for metadata in sections:
+        if not (layout := metadata.tiff_layout) or "I" in layout.axes or layout.page_axes == "SYX":
+            return None
+        facts: dict[str, Any] = {}
+        for axis, step, unit in metadata.spacing:
+            if name := OME_STEPS.get(axis):
+                facts |= {name: step, f"{name}Unit": OME_UNITS.get(unit, unit)}
+        pages = Pages(layout)
+        if len(metadata.channel_names) == pages.pages_in_a_frame:
+            facts["Channel"] = {"Name": list(metadata.channel_names)}
+        stored = pages.count, 1, 1, *pages.shape[1:3], pages.samples
+        try:
+            xml.addimage(layout.dtype, layout.shape, stored, axes=layout.axes, **facts)
+        except (tifffile.OmeXmlError, ValueError):  # such as for a type that OME lacks
+            return None
+    return standing_alone(xml.tostring(declaration=True).encode("ascii", "xmlcharrefreplace"))
+
+
+def standing_alone(ome: bytes) -> bytes:
+    """OME-XML without the name and the id of its file, by which Fiji would open the source.
+
+    One that names several files stays as it is, since the others refer to it by both.
+    """
+    if len({found[2] for found in OME_FILE.finditer(ome)}) > 1:
+        return ome
+    return OME_OWN_ID.sub(rb"\1", OME_FILE.sub(b"", ome))

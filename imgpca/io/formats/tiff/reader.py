@@ -4,7 +4,7 @@ import io
 import json
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -15,14 +15,15 @@ import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from imgpca import limits
-from imgpca.arrays import Array
+from imgpca.arrays import Array, to_dtype
 from imgpca.image.picture import Metadata, Picture, TiffLayout, TiffTag
 from imgpca.image.source import DiskArray, FrameArray
 from imgpca.image.spec import Region, Spec
 from imgpca.io import tiff_tags as tags
+from imgpca.io.formats.tiff.cog import is_cloud_optimised
 from imgpca.io.formats.tiff.layout import Pages
 from imgpca.io.formats.tiff.metadata import read_exif, read_spacing
-from imgpca.io.formats.tiff.series import PageRun, find_runs
+from imgpca.io.formats.tiff.series import PageRun, find_runs, require_segments
 from imgpca.io.opening import Request
 from imgpca.locations import Location
 from imgpca.pipeline.grid import ChunkCache, Grid, GridChunk
@@ -60,7 +61,7 @@ def open_sections(location: Location, request: Request) -> list[Picture]:
     with file.opened() as tiff:
         runs, has_overviews = find_runs(tiff)
         file_pages = sum(len(run.numbers) for run in runs) if tiff.is_ome else 0
-        sections = [TiffSection(file, run, file_pages) for run in runs]
+        sections = [TiffSection(file, run, file_pages, bool(request.sidecars)) for run in runs]
         limits.check_pixels(max(section.held_pixels for section in sections), request.max_pixels)
         return [section.to_picture(has_overviews) for section in sections]
 
@@ -68,7 +69,7 @@ def open_sections(location: Location, request: Request) -> list[Picture]:
 class TiffSection(FrameArray):
     """Pages of one size and type."""
 
-    def __init__(self, file: _File, run: PageRun, file_pages: int) -> None:
+    def __init__(self, file: _File, run: PageRun, file_pages: int, is_mapped: bool) -> None:
         self._file, self._run, self._page = file, run, file.page
         self._tiff = tiff = file.tiff
         self._numbers = sorted(run.numbers)
@@ -77,9 +78,12 @@ class TiffSection(FrameArray):
         # In a microscope's file, a palette or min-is-white only says how to show the counts.
         self._is_measured = bool(tiff.is_imagej or tiff.is_ome)
         self._stored = Pages(self._stored_layout(file_pages))
+        # In a map, the indices of a palette are class codes.
+        has_palette = self._stored.layout.photometric == PHOTOMETRIC.PALETTE
+        self._has_codes = has_palette and (is_mapped or any(c in page.tags for c in tags.GEO))
         self._pages = self._stored
         self._palette_dtype: np.dtype[Any] | None = None
-        if self._stored.layout.photometric == PHOTOMETRIC.PALETTE and not self._is_measured:
+        if has_palette and not (self._is_measured or self._has_codes):
             self._expand_palette()
         layout, alpha = self._pages.layout, self._pages.has_alpha
         axes, shape = self._pages.own_axes_and_shape
@@ -123,6 +127,8 @@ class TiffSection(FrameArray):
             flipped=(inverted or photometric == PHOTOMETRIC.CIELAB) and is_flippable,
             masked=run.mask is not None,
             file_pages=file_pages,
+            overviews=tuple(run.overviews),
+            cloud_optimised=is_cloud_optimised(self._tiff),
         )
 
     def _expand_palette(self) -> None:
@@ -187,7 +193,9 @@ class TiffSection(FrameArray):
     def _decode(self, page: Any, rows: slice, columns: slice) -> Array:
         """A part of a page, as YXS."""
         planes, _, height, width, _ = page.shaped
-        if (rows.stop - rows.start, columns.stop - columns.start) == (height, width):
+        is_all = (rows.stop - rows.start, columns.stop - columns.start) == (height, width)
+        is_sparse = len(page.databytecounts) > 0 and not all(page.databytecounts)
+        if is_all and not (is_sparse or _own_decoder(page)):
             block = self._whole_page(page)[:, 0]
         elif page.is_final:
             box = slice(None), slice(None), rows, columns
@@ -207,9 +215,7 @@ class TiffSection(FrameArray):
         return DiskArray(self._file.location, shape, stored, offset)[box].astype(dtype, copy=False)
 
     def _whole_page(self, page: Any) -> Array:
-        ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=False))
-        if page.compression != COMPRESSION.NONE and max(ends) > self._tiff.filehandle.size:
-            raise EOFError("it is truncated")  # some decoders would fill in the rest
+        require_segments(page)
         pixels: Array = page.asarray(squeeze=False, maxworkers=allowed_threads())
         return pixels
 
@@ -218,10 +224,13 @@ class TiffSection(FrameArray):
         offset, length = page.dataoffsets[chunk.number], page.databytecounts[chunk.number]
         shape, handle = (*chunk.core.shape, page.shaped[4]), self._tiff.filehandle
         if not (offset and length):
-            return np.full(shape, page.nodata, page.dtype)
+            fill = np.full(shape, _nodata_of(page) or 0)
+            return to_dtype(fill if page.dtype.kind == "f" else np.nan_to_num(fill), page.dtype)
         handle.seek(offset)
-        if len(data := handle.read(length)) < length and page.compression != COMPRESSION.NONE:
-            raise EOFError("it is truncated")
+        if len(data := handle.read(length)) < length:
+            require_segments(page)
+        if decode := _own_decoder(page):
+            return decode(page, data)[None, : shape[1], : shape[2]]
         tables = {"jpegtables": page.jpegtables, "jpegheader": page.jpegheader}
         values: Array = page.decode(data, chunk.number, **tables)[0]
         return values[:, : shape[1], : shape[2]].astype(page.dtype, copy=False)
@@ -270,6 +279,7 @@ class TiffSection(FrameArray):
         exif, omitted = read_exif(self._tiff, page)
         if has_overviews:
             omitted.append("overviews")
+        history = str(page.tags.valueof(tags.HISTORY, "")).splitlines()
         unknown = (tag for tag in page.tags if tag.code not in tags.KEPT | tags.UNDERSTOOD)
         if private := [tag.name for tag in unknown if tag.code >= tags.FIRST_PRIVATE]:
             omitted.append(f"private tags ({', '.join(private)})")
@@ -289,6 +299,8 @@ class TiffSection(FrameArray):
             tiff_layout=layout,
             tiff_tags=kept,
             spacing=read_spacing(self._tiff, self._run),
+            labels=self._has_codes,
+            history=tuple(history),
             omitted=tuple(omitted),
         )
 
@@ -296,6 +308,8 @@ class TiffSection(FrameArray):
         run, tiff = self._run, self._tiff
         own = [tags.raw_tag(tag) for tag in run.first.tags if tag.code in tags.KEPT]
         unwanted = set(tags.IMAGEJ)
+        if self._stored.layout.photometric != PHOTOMETRIC.YCBCR:
+            unwanted.add(tags.BLACK_AND_WHITE)
         if self._palette_dtype is not None:
             unwanted.add(tags.COLOUR_MAP)
         if tags.resolution_of(tags.first_values(own)) in (None, (((1, 1), (1, 1)), 1)):
@@ -322,6 +336,32 @@ class TiffSection(FrameArray):
         fields = json.loads(tag.value)
         fields.pop("truncated", None)
         return tag._replace(value=json.dumps(fields).encode())
+
+
+def _own_decoder(page: Any) -> Callable[[Any, bytes], Array] | None:
+    """For the strips and tiles of which tifffile gives other values than GDAL."""
+    if page.compression == COMPRESSION.LERC:
+        return _decode_lerc
+    has_bands = page.photometric == PHOTOMETRIC.MINISBLACK and page.shaped[4] == 3
+    return _decode_jpeg_bands if page.compression == COMPRESSION.JPEG and has_bands else None
+
+
+def _decode_lerc(page: Any, data: bytes) -> Array:
+    """Its mask stands for NaN, or for an alpha that is clear or opaque."""
+    import imagecodecs
+
+    values, masks = imagecodecs.lerc_decode(data, masks=True)
+    values = np.atleast_3d(values)
+    valid = np.ones((*values.shape[:2], 1), bool) if masks is None else np.atleast_3d(masks)
+    if values.shape[2] < page.shaped[4]:
+        return np.dstack([values, valid * np.uint8(255)])
+    return np.where(valid, values, np.nan) if values.dtype.kind == "f" else values
+
+
+def _decode_jpeg_bands(page: Any, data: bytes) -> Array:
+    import imagecodecs
+
+    return imagecodecs.jpeg8_decode(data, tables=page.jpegtables, colorspace=2, outcolorspace=2)
 
 
 def _segment_size(page: Any) -> tuple[int, int]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import tifffile
 
 from imgpca.errors import InputError
 from imgpca.image.picture import TiffTag
@@ -37,10 +38,11 @@ class PageRun:
     mask: int | None = None
     image: int | None = None  # its number among those that the file describes
     later_tags: list[TiffTag] = field(default_factory=list)
+    overviews: list[tuple[int, int]] = field(default_factory=list)
 
 
 def find_runs(tiff: Any) -> tuple[list[PageRun], bool]:
-    """The sections, and whether there are overviews besides."""
+    """The sections, and whether there are thumbnails or pyramids besides their overviews."""
     _require_whole(tiff)
     described = {min(run.numbers): run for run in _described_runs(tiff)}
     covered = {number for run in described.values() for number in run.numbers}
@@ -53,7 +55,10 @@ def find_runs(tiff: Any) -> tuple[list[PageRun], bool]:
             plain_kind = None
             continue
         page = _page(tiff, number)
-        if page.is_reduced:
+        if page.is_reduced and runs and _is_overview_of(page, runs[-1]):
+            runs[-1].overviews += [] if page.is_mask else [(page.imagelength, page.imagewidth)]
+            plain_kind = None
+        elif page.is_reduced:
             overviews.append(number)
         elif not page.shape or not all(page.shape):
             continue
@@ -86,12 +91,32 @@ def _require_whole(tiff: Any) -> None:
     stored = handle.read(tiff.tiff.offsetsize).ljust(tiff.tiff.offsetsize, b"\0")
     if struct.unpack(tiff.tiff.offsetformat, stored)[0] + tiff.tiff.tagnosize > handle.size:
         raise EOFError("it is truncated")
+    require_segments(tiff.pages.first)
     # ImageJ may give one header for a whole stack, and tifffile then settles for the first image.
     first, claimed = tiff.pages.first, (tiff.imagej_metadata or {}).get("images", 1)
     if len(tiff.pages) == 1 and first.is_final and isinstance(claimed, int):
         present = (handle.size - first.dataoffsets[0]) // max(first.nbytes, 1)
-        if 2 <= present < claimed // first.samplesperpixel:
+        if 1 <= present < claimed // first.samplesperpixel:
             raise EOFError("it is truncated")
+
+
+def require_segments(page: Any) -> None:
+    """Decoders fill in what a cut strip or tile lacks."""
+    size, pieces = (
+        page.parent.filehandle.size,
+        zip(page.dataoffsets, page.databytecounts, strict=False),
+    )
+    if page.compression != tifffile.COMPRESSION.NONE or page.is_tiled:
+        end = max(map(sum, pieces), default=0)
+    else:  # whose counts are often wrong
+        planes, depth, height, width, samples = page.shaped
+        row = -(-width * int(np.sum(np.resize(page.bitspersample, samples))) // 8)
+        strips, rows = max(len(page.dataoffsets) // planes, 1), page.rowsperstrip or height
+        last = depth * height - (strips - 1) * min(rows, height)
+        is_whole = page.dataoffsets and page.dataoffsets[-1] and not page.is_subsampled
+        end = page.dataoffsets[-1] + row * min(last, rows * depth) if is_whole else 0
+    if end > size:
+        raise EOFError("it is truncated")
 
 
 def _kind_of(page: Any) -> tuple[object, ...]:
@@ -124,6 +149,20 @@ def _extend(run: PageRun, page: Any, number: int) -> None:
             if is_own or not np.array_equal(tag.value, shared.value):
                 run.later_tags.append(tags.raw_tag(tag, depth * len(run.numbers)))
     run.numbers.append(number)
+
+
+def _is_overview_of(page: Any, run: PageRun) -> bool:
+    """As GDAL makes them, in tiles."""
+    owner = run.first
+    is_smaller = (
+        0 < page.imagelength <= owner.imagelength and 0 < page.imagewidth <= owner.imagewidth
+    )
+    is_alike = page.is_mask or (page.dtype, page.samplesperpixel) == (
+        owner.dtype,
+        owner.samplesperpixel,
+    )
+    is_single = run.axes == run.page_axes and run.image is None and len(run.overviews) < 32
+    return bool(page.is_tiled and is_smaller and is_alike and is_single)
 
 
 def _is_mask_of(page: Any, run: PageRun) -> bool:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 import tifffile
@@ -20,18 +20,39 @@ from imgpca.image.source import Source
 from imgpca.image.spec import Region, Spec
 from imgpca.io import tiff_tags as tags
 from imgpca.io.capabilities import EMBEDDED, Capabilities
+from imgpca.io.directories import LONG
 from imgpca.io.exif import orientation_of
+from imgpca.io.formats.tiff import cog
 from imgpca.io.formats.tiff.layout import Pages
-from imgpca.io.formats.tiff.metadata import Entry, append_directories, ome_description, page_entries
+from imgpca.io.formats.tiff.metadata import (
+    Entry,
+    append_directories,
+    ome_description,
+    page_entries,
+    standing_alone,
+)
+from imgpca.io.pyramids import reduced
+from imgpca.io.registry import format_named
+from imgpca.io.sidecars import STATISTICS
 from imgpca.runtime.threads import allowed_threads
 
 CLASSIC_BYTES = 4_000_000_000  # leaves room under 2**32 for tags, and for deflate's worst case
 PAGE_HEADER_BYTES = 512
-USUAL_TILE, LARGEST_TILE = 512, 4096
+USUAL_TILE, LARGEST_TILE, OVERVIEW_TILE = 512, 4096, 128
+PLAIN_VALUES = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB)
 CODING_BYTES = 2**24  # of tiles that wait for tifffile's threads
 CAPABILITIES = Capabilities(
     None,
-    (*EMBEDDED, "dpi", "max_value", "premultiplied", "cmyk", "tiff_tags", "nodata"),
+    (
+        *EMBEDDED,
+        "dpi",
+        "max_value",
+        "premultiplied",
+        "cmyk",
+        "tiff_tags",
+        "nodata",
+        "channel_names",
+    ),
     max_dpi=4e9,
     sections=True,
     parses_exif=True,
@@ -47,17 +68,62 @@ def write(file: BinaryIO, sources: Sequence[Source]) -> list[str]:
         for layout, source in zip(layouts, sources, strict=True)
     )
     bigtiff = sum(one.spec.nbytes for one in sources) + PAGE_HEADER_BYTES * count > CLASSIC_BYTES
-    notes: list[str] = []
-    exif_by_page, written = {}, 0
+    described, notes = _describe(sources, count)
+    sections = list(map(Source.with_, sources, described))
+    if len(sections) == 1 and _layout_of(described[0]).cloud_optimised:
+        cog.write(file, partial(_write_pages, sections, bigtiff), sources[0].spec.nbytes)
+        starts = [0]
+    else:
+        starts = _write_pages(sections, bigtiff, file)
+    _restore_black_and_white(file, dict(zip(starts, described, strict=True)))
+    exif = {page: one.exif for page, one in zip(starts, described, strict=True) if one.exif}
+    return notes + append_directories(file, exif)
+
+
+def _layout_of(metadata: Metadata) -> TiffLayout:
+    return cast(TiffLayout, metadata.tiff_layout)
+
+
+def _write_pages(
+    sections: Sequence[Source], bigtiff: bool, file: BinaryIO, opening: bytes | None = None
+) -> list[int]:
+    """Returns the first page of each section. After an `opening`, the tiles are left empty."""
+    starts, written = [], 0
     with tifffile.TiffWriter(file, bigtiff=bigtiff, byteorder="<", ome=False) as writer:
-        for source in sources:
-            metadata, lost = _with_true_layout(source, count, len(sources))
-            notes += lost
-            if metadata.exif:
-                exif_by_page[written] = metadata.exif
-            written += _PageWriter(writer, source, metadata, bigtiff).write()
-    append_directories(file, exif_by_page)
-    return notes
+        writer.filehandle.write(opening or b"")
+        for source in sections:
+            starts.append(written)
+            for level in (source, *_overviews(source)):
+                written += _PageWriter(writer, level, bigtiff, opening is not None).write()
+    return starts
+
+
+def _overviews(source: Source) -> Iterator[Source]:
+    spec, metadata, layout = source.spec, source.metadata, _layout_of(source.metadata)
+    reduction = TiffTag(0, tags.SUBFILE_TYPE, LONG, FILETYPE.REDUCEDIMAGE.to_bytes(4, "little"))
+    palette = (tag for tag in metadata.tiff_tags if tag.code == tags.COLOUR_MAP)
+    plain = Metadata(max_value=metadata.max_value, tiff_tags=(reduction, *palette))
+    for size in layout.overviews:
+        sides = dict(zip("YX", size, strict=True))
+        shape, stored = (tuple(map(sides.get, one.axes, one.shape)) for one in (spec, layout))
+        own = replace(layout, shape=stored, tile=layout.tile or (OVERVIEW_TILE,) * 2)
+        yield Source(
+            reduced(source, shape), replace(spec, shape=shape), replace(plain, tiff_layout=own)
+        )
+
+
+def _restore_black_and_white(file: BinaryIO, sections: dict[int, Metadata]) -> None:
+    """tifffile states the full range for YCbCr, and takes no other."""
+    for start, metadata in sections.items():
+        stated = tags.first_values(metadata.tiff_tags).get(tags.BLACK_AND_WHITE, b"")
+        if len(stated) == 48 and (layout := _layout_of(metadata)).photometric == PHOTOMETRIC.YCBCR:
+            file.seek(0)
+            with tifffile.TiffFile(file) as tiff:
+                pages = (tiff.pages.get(start + n).aspage() for n in range(Pages(layout).count))
+                places = [page.tags[tags.BLACK_AND_WHITE].valueoffset for page in pages]
+            for place in places:
+                file.seek(place)
+                file.write(stated)
 
 
 def _in_file_axes(source: Source) -> Source:
@@ -75,10 +141,37 @@ def _shape(spec: Spec) -> tuple[int, ...]:
     return *spec.nyxc[:3], spec.length("C")
 
 
-def _with_true_layout(source: Source, file_pages: int, sections: int) -> tuple[Metadata, list[str]]:
-    """The metadata with the source's layout if the pixels still fit it, or else a plain one."""
+def _describe(sources: Sequence[Source], file_pages: int) -> tuple[list[Metadata], list[str]]:
+    """For each source, metadata with a layout and a description that hold for its pages."""
+    sections, new, notes = [], [], []
+    for source in sources:
+        metadata, is_new, lost = _with_true_layout(source, file_pages, len(sources))
+        sections.append(metadata)
+        new += [metadata] if is_new else []
+        notes += lost
+    is_calibrated = any(one.spacing or one.channel_names for one in new)
+    wants_ome = is_calibrated or any(map(_needs_ome, new))
+    if wants_ome and len(new) == len(sections) and (ome := ome_description(new)):
+        return [_described(new[0], ome), *new[1:]], notes
+    if is_calibrated:
+        notes.append("OME-XML cannot describe these pages, so their spacing is left out")
+    return [_described(one) if one in new else one for one in sections], notes
+
+
+def _needs_ome(metadata: Metadata) -> bool:
+    is_converted = (format := format_named(metadata.format)) and not format.writable
+    return bool(is_converted or {*_layout_of(metadata).axes} & {*"TZ"})
+
+
+def _with_true_layout(
+    source: Source, file_pages: int, sections: int
+) -> tuple[Metadata, bool, list[str]]:
+    """With the source's layout if the pixels still fit it, or else a new one; and which it is."""
     spec, metadata, layout = source.spec, source.metadata, source.metadata.tiff_layout
     dialect = tags.dialect_of(tags.first_values(metadata.tiff_tags).get(tags.DESCRIPTION, b""))
+    metadata = replace(metadata, tiff_tags=tuple(_renewed(metadata.tiff_tags)))
+    if layout and layout.photometric in PLAIN_VALUES and not dialect:  # it holds for any type
+        metadata = replace(metadata, tiff_layout=(layout := replace(layout, dtype=spec.dtype.name)))
     if (
         layout is not None
         and _fits(spec, Pages(layout))
@@ -86,19 +179,32 @@ def _with_true_layout(source: Source, file_pages: int, sections: int) -> tuple[M
         and (dialect != "ImageJ" or sections == 1)
     ):
         described = dialect or "C" not in layout.axes[: -len(layout.page_axes)]
-        return (metadata if described else _described(metadata, layout)), []
+        return (metadata if described else _described(metadata)), False, []
     outdated = {tags.SUBFILE_TYPE, tags.COLOUR_MAP, *tags.IMAGEJ}
     outdated |= {tags.DESCRIPTION} if dialect else set()
     kept = tuple(tag for tag in metadata.tiff_tags if not tag.page and tag.code not in outdated)
-    plain, is_calibrated = _plain_layout(spec, metadata), dialect in ("ImageJ", "OME")
-    spacing = () if is_calibrated else metadata.spacing
-    ome = ome_description(plain, spacing) if sections == 1 else None
-    notes = []
-    if is_calibrated:
-        notes.append(f"the pixels no longer fit the {dialect} calibration, which is left out")
-    elif metadata.spacing and not ome:
-        notes.append("only a stack in T or Z gets OME-XML, so the spacing is left out")
-    return _described(replace(metadata, tiff_layout=plain, tiff_tags=kept), plain, ome), notes
+    metadata, notes = (
+        replace(metadata, tiff_layout=_plain_layout(spec, metadata), tiff_tags=kept),
+        [],
+    )
+    if dialect in ("ImageJ", "OME"):
+        if layout and _fits(spec, Pages(replace(layout, dtype=spec.dtype.name))):
+            notes.append(f"of the {dialect} calibration, only the spacing is kept for the new type")
+        else:
+            notes.append(f"the pixels no longer fit the {dialect} calibration, which is left out")
+            metadata = replace(metadata, spacing=())
+    return metadata, True, notes
+
+
+def _renewed(kept: Sequence[TiffTag]) -> Iterator[TiffTag]:
+    """Without what is true only of the source: its statistics, and the name of its file."""
+    for tag in kept:
+        if tag.code == tags.GDAL_METADATA:
+            yield tag._replace(value=STATISTICS.sub(b"", tag.value))
+        elif tag.code == tags.DESCRIPTION and tags.dialect_of(tag.value) == "OME":
+            yield tag._replace(value=standing_alone(tag.value))
+        else:
+            yield tag
 
 
 def _fits(spec: Spec, pages: Pages) -> bool:
@@ -110,9 +216,9 @@ def _fits(spec: Spec, pages: Pages) -> bool:
     return is_same and (spec.frame_axes in ("", "N") or named[0] == named[1])
 
 
-def _described(metadata: Metadata, layout: TiffLayout, ome: bytes | None = None) -> Metadata:
+def _described(metadata: Metadata, ome: bytes | None = None) -> Metadata:
     """With a description of the axes, where the pages do not tell them: OME's or tifffile's."""
-    if layout.axes == layout.page_axes:
+    if (layout := _layout_of(metadata)).axes == layout.page_axes and not ome:
         return metadata
     text = ome or json.dumps({"shape": layout.shape, "axes": layout.axes}).encode()
     description = TiffTag(0, tags.DESCRIPTION, tags.ASCII, text)
@@ -148,11 +254,11 @@ def _plain_layout(spec: Spec, metadata: Metadata) -> TiffLayout:
 class _PageWriter:
     """Writes the pages of one section."""
 
-    def __init__(self, writer: Any, source: Source, metadata: Metadata, bigtiff: bool) -> None:
-        assert metadata.tiff_layout is not None
+    def __init__(self, writer: Any, source: Source, bigtiff: bool, is_hollow: bool) -> None:
+        metadata, self._is_hollow = source.metadata, is_hollow
         self._write = partial(writer.write, metadata=None)
         self._source, self._metadata, self._bigtiff = source, metadata, bigtiff
-        self._layout, self._pages = metadata.tiff_layout, Pages(metadata.tiff_layout)
+        self._layout, self._pages = _layout_of(metadata), Pages(_layout_of(metadata))
         self._own_tags: dict[int, list[TiffTag]] = defaultdict(list)
         for tag in metadata.tiff_tags:
             if tag.code in tags.KEPT:
@@ -164,13 +270,19 @@ class _PageWriter:
             value = orientation.to_bytes(2, "little")
             self._shared_tags.append(TiffTag(0, tags.ORIENTATION, tags.SHORT, value))
         if (nodata := source.spec.nodata) is not None:
-            self._shared_tags.append(TiffTag(0, tags.NODATA, tags.ASCII, b"%.17g" % nodata))
+            text = b"%.17g" % nodata
+            if source.spec.dtype.kind in "iu" and 2**53 < abs(nodata) <= 2**64:
+                # GDAL would stop at an exponent, and as a float the largest value rounds up.
+                text = b"%d" % min(int(nodata), np.iinfo(source.spec.dtype).max)
+            self._shared_tags.append(TiffTag(0, tags.NODATA, tags.ASCII, text))
         page_bytes = math.prod(self._pages.page_shape) * source.spec.dtype.itemsize
         is_large = page_bytes > limits.HELD_BYTES
         self._tile: tuple[int, ...] | None = (USUAL_TILE,) * 2 if is_large else None
         is_valid = all(0 < side <= LARGEST_TILE and not side % 16 for side in self._layout.tile)
         if self._layout.tile and is_valid:
             self._tile = self._layout.tile
+        elif self._layout.cloud_optimised:
+            self._tile = (USUAL_TILE,) * 2
 
     def write(self) -> int:
         """Returns the number of pages written. tifffile takes a page whole, or tile by tile."""
@@ -189,7 +301,12 @@ class _PageWriter:
             last = slice(pages.shape[3] - 1, pages.shape[3])
             opaque = self._source.block(Region.whole(pages.shape), last)[0, ..., 0] > 0
             plain = {"software": False, "compression": "zlib", "maxworkers": 1}
-            self._write(opaque, subfiletype=FILETYPE.MASK, **plain)
+            is_overview = tags.SUBFILE_TYPE in tags.first_values(self._metadata.tiff_tags)
+            kind = FILETYPE.MASK | is_overview * FILETYPE.REDUCEDIMAGE
+            mask = self._no_tiles(1) if self._is_hollow else opaque
+            self._write(
+                mask, shape=opaque.shape, dtype=bool, subfiletype=kind, tile=self._tile, **plain
+            )
         return pages.count + self._layout.masked
 
     def _bands(self, frame: int, first: int, rows: int) -> Iterator[Array]:
@@ -204,7 +321,14 @@ class _PageWriter:
             samples = pages.flip(samples, self._metadata.max_value, own)
             yield np.ascontiguousarray(samples, self._layout.dtype)
 
-    def _pieces(self, frame: int, first: int) -> Iterator[Array]:
+    def _no_tiles(self, planes: int) -> Iterator[bytes]:
+        counts = -(-np.array(self._pages.shape[1:3]) // np.array(self._tile))
+        return itertools.repeat(b"\0", planes * int(counts.prod()))
+
+    def _pieces(self, frame: int, first: int) -> Iterator[Array | bytes]:
+        if self._is_hollow:
+            yield from self._no_tiles(self._pages.samples if self._layout.page_axes == "SYX" else 1)
+            return
         if self._tile is None:
             planes = list(self._bands(frame, first, self._pages.shape[1]))
             yield concatenate(planes).reshape(self._pages.page_shape)
@@ -242,7 +366,7 @@ class _PageWriter:
             settings["resolution"], settings["resolutionunit"] = stated
         elif self._metadata.dpi:
             settings["resolution"], settings["resolutionunit"] = self._metadata.dpi, "inch"
-        by_tifffile = set(tags.RESOLUTION)
+        by_tifffile = {*tags.RESOLUTION, tags.BLACK_AND_WHITE}
         if self._layout.photometric == PHOTOMETRIC.PALETTE:
             colours = np.frombuffer(values[tags.COLOUR_MAP], "<u2").reshape(3, -1)
             spare = 2 ** (8 * np.dtype(self._layout.dtype).itemsize) - colours.shape[1]
@@ -251,6 +375,8 @@ class _PageWriter:
         entries = [_entry(tag) for tag in carried if tag.code not in by_tifffile]
         if page == 0 and self._metadata.xmp:
             entries.append((tags.XMP, 1, len(self._metadata.xmp), self._metadata.xmp, True))
+        if page == 0 and (history := "\n".join(self._metadata.history)):
+            entries.append((tags.HISTORY, tags.ASCII, 0, history.encode(), True))
         if page == 0 and self._metadata.exif:
             from_exif = page_entries(self._metadata.exif, self._bigtiff)
             entries += [entry for entry in from_exif if entry[0] not in values]

@@ -1,0 +1,153 @@
+"""What the formats of instruments share: choosing arrays, naming axes, and passing in slabs."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from imgpca import limits
+from imgpca.arrays import Array
+from imgpca.errors import InputError
+from imgpca.image.picture import Metadata, Picture, Spacing
+from imgpca.image.source import Source
+from imgpca.image.spec import Box
+
+DATASET = "dataset"  # the part of a header that has the array's name in its file
+MAX_CARRIED_BYTES = 2**30  # of the other data in a file, which is held in memory
+DOMINANCE = 10  # an array this many times the size of any other is the file's image
+MAX_LISTED = 8
+AXIS_NAMES = {
+    "X": "x lon longitude col column columns width",
+    "Y": "y lat latitude row rows height",
+    "Z": "z depth slice plane",
+    "T": "t time",
+    "C": "c channel channels band bands wavelength",
+    "N": "n image frame frames",
+}
+LETTERS = {name: letter for letter, names in AXIS_NAMES.items() for name in names.split()}
+
+
+class RegionArray:
+    """A lazy array over a function that reads a box."""
+
+    def __init__(self, shape: Sequence[int], dtype: DTypeLike, read: Callable[[Box], Any]) -> None:
+        self.shape, self._read = tuple(map(int, shape)), read
+        self.dtype = np.dtype(dtype).newbyteorder("=")
+
+    def __getitem__(self, box: Box) -> Array:
+        return np.asarray(self._read(box), self.dtype)
+
+
+def measurement(
+    array: Any, axes: str | None, metadata: Metadata, nodata: float | None = None
+) -> Picture:
+    """A picture whose channels are bands."""
+    return Picture(array, axes, alpha=False, nodata=nodata, colour=False, metadata=metadata)
+
+
+def is_image_shape(shape: Sequence[int] | None, dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biuf" and sum(length > 1 for length in shape or ()) > 1
+
+
+def choose(shapes: Mapping[str, Sequence[int]], wanted: str | None) -> list[str]:
+    """The names of the arrays to work on, of those in a file that could be images."""
+    names = sorted(shapes, key=lambda name: -math.prod(shapes[name]))
+    if not names:
+        raise InputError("the file holds no array of numbers with two or more axes; give an image")
+    if wanted is None:
+        sizes = [math.prod(shapes[name]) for name in names[:2]]
+        if len(names) == 1 or sizes[0] >= DOMINANCE * sizes[1]:
+            return names[:1]
+    elif (pattern := wanted.strip("/")) in shapes:
+        return [pattern]
+    elif found := [name for name in shapes if fnmatchcase(name, pattern)]:
+        return found
+    listed = ", ".join(f"{name} {tuple(shapes[name])}" for name in names[:MAX_LISTED])
+    cause = f"{len(names)} images" if wanted is None else f"no image named {wanted!r}"
+    raise InputError(
+        f"the file holds {cause}; give --dataset (dataset= of imgpca.open) a name, with * for any "
+        f"text, from: {listed}{' and more' if names[MAX_LISTED:] else ''}"
+    )
+
+
+def dataset_of(metadata: Metadata) -> str | None:
+    name = metadata.header and metadata.header.parts.get(DATASET)
+    return name.decode() if isinstance(name, bytes) else None
+
+
+def carried(sizes: Mapping[str, int]) -> tuple[set[str], tuple[str, ...]]:
+    """Which of a file's other data is small enough to be taken along, and words for the rest."""
+    names = sorted(sizes, key=sizes.__getitem__)
+    totals = itertools.accumulate(map(sizes.__getitem__, names))
+    kept = {name for name, total in zip(names, totals, strict=True) if total <= MAX_CARRIED_BYTES}
+    if not (left := names[len(kept) :]):
+        return kept, ()
+    return kept, (f"other data beyond 1 GiB ({len(left)} item(s), such as {left[-1]})",)
+
+
+def named_axes(names: Iterable[object], shape: Sequence[int]) -> str | None:
+    """The axes for names such as "time" or "lat"; None unless they tell all but those of 1."""
+    letters = [LETTERS.get(str(name).lower(), "") for name in names]
+    if len(letters) != len(shape):
+        return None
+    for place, length in enumerate(shape):
+        others = letters[:place] + letters[place + 1 :]
+        if length == 1 and (not letters[place] or letters[place] in others):
+            letters[place] = next((one for one in "NTZC" if one not in others), "")
+    axes = "".join(letters)
+    return axes if len(set(axes)) == len(shape) and {*"YX"} <= {*axes} else None
+
+
+def calibrated(steps: Iterable[tuple[str, Any, str]], axes: str | None) -> tuple[Spacing, ...]:
+    """The spacing of those axes that exist, and whose step is known."""
+    known = (one for one in steps if one[0] in (axes or "") and 0 < abs(one[1] or 0) < math.inf)
+    return tuple(Spacing(axis, abs(float(step)), unit) for axis, step, unit in known)
+
+
+def arranged(source: Source, axes: str) -> Source:
+    """The source in these axes. They must include all that it has with a length over 1."""
+    shape = tuple(map(source.spec.length, axes))
+    spec = replace(source.spec, axes=axes, shape=shape, sorted_frames=True)
+    if (axes, shape) == (source.spec.axes, source.spec.shape):
+        return source
+    return source.with_(sorted_frames=True).frames(0, spec, source.metadata)
+
+
+def slabs(shape: Sequence[int], units: Sequence[int] | None = None) -> Iterator[Box]:
+    """Boxes of about a chunk's values that cover an array in C order, cut at multiples of units."""
+    size = list(map(int, np.minimum(units or 1, shape)))
+    for axis in reversed(range(len(shape))):
+        size[axis] = min(shape[axis], size[axis] * max(limits.CHUNK_VALUES // math.prod(size), 1))
+        if size[axis] < shape[axis]:
+            break
+    runs = (
+        [slice(start, min(start + step, length)) for start in range(0, length, step)]
+        for length, step in zip(shape, size, strict=True)
+    )
+    return itertools.product(*runs)
+
+
+def write_values(file: BinaryIO, source: Source, dtype: np.dtype[Any]) -> None:
+    """In C order, with nothing around them."""
+    for box in slabs(source.spec.shape):
+        file.write(np.ascontiguousarray(source.array[box], dtype).reshape(-1).view(np.uint8).data)
+
+
+def require_bytes(size: int, needed: int) -> None:
+    if needed > size:
+        raise EOFError("it is truncated")
+
+
+def to_stored(values: Array, scale: float, zero: float, dtype: np.dtype[Any]) -> Array:
+    """Physical values as a file stores them. NaN becomes 0 in integers."""
+    stored: Array = (values.astype(float) - zero) / scale
+    if dtype.kind == "f":
+        return stored.astype(dtype)
+    ends = np.iinfo(dtype)
+    rounded: Array = np.rint(np.nan_to_num(stored)).clip(ends.min, ends.max).astype(dtype)
+    return rounded

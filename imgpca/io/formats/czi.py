@@ -1,0 +1,60 @@
+"""ZEISS's CZI through its own pylibCZIrw. Each scene is a section, with its tiles put together."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+from pylibCZIrw import czi
+
+from imgpca.arrays import Array
+from imgpca.errors import InputError
+from imgpca.image.picture import Picture
+from imgpca.io.opening import Request
+from imgpca.io.planes import Place, plane_pictures
+from imgpca.locations import Location
+
+TYPES = {"Gray8": "u1", "Gray16": "u2", "Gray32Float": "f4"}
+TYPES |= {"Bgr24": "u1", "Bgr48": "u2", "Bgr96Float": "f4"}
+
+
+def open_sections(location: Location, request: Request) -> list[Picture]:
+    if not isinstance(location, Path):
+        raise InputError("CZI cannot be read from a buffer; give its path")
+    with czi.open_czi(str(location)) as file:
+        bounds, kinds = dict(file.total_bounding_box), set(file.pixel_types.values())
+        scenes: dict[Any, Any] = dict(file.scenes_bounding_rectangle_no_pyramid)
+        scenes = scenes or {None: file.total_bounding_rectangle_no_pyramid}
+        xml = ElementTree.fromstring(file.raw_metadata or "<none/>")
+    if len(kinds) > 1:
+        raise InputError("the channels of the CZI file differ in type; export them one by one")
+    kind, starts = kinds.pop(), {a: ends[0] for a, ends in bounds.items() if a not in "YX"}
+    sizes = {axis: bounds[axis][1] - start for axis, start in starts.items()}
+    sizes["S"] = 3 if kind.startswith("Bgr") else 1
+    distances = xml.iterfind("Metadata/Scaling/Items/Distance")
+    steps = [(one.get("Id", "?"), _number(one, "Value") * 1e6, "µm") for one in distances]
+    steps.append(("T", _number(xml, ".//Dimensions/T/Positions/Interval/Increment"), "s"))
+    channels = xml.iterfind("Metadata/Information/Image/Dimensions/Channels/Channel")
+    names, pictures = [one.get("Name", "") for one in channels], []
+    for scene, area in sorted(scenes.items()):
+        own, read = (
+            sizes | {"Y": area.h, "X": area.w},
+            partial(_read, location, scene, area, starts),
+        )
+        pictures += plane_pictures("CZI", own, TYPES[kind], read, request.max_pixels, steps, names)
+    return pictures
+
+
+def _number(element: ElementTree.Element, path: str) -> float:
+    return float(element.findtext(path) or 0)
+
+
+def _read(
+    path: Path, scene: int | None, area: Any, starts: Place, places: Iterable[Place]
+) -> Iterator[Array]:
+    with czi.open_czi(str(path)) as file:
+        for place in places:
+            at = {axis: start + place.get(axis, 0) for axis, start in starts.items()}
+            plane = file.read(area, at, scene)
+            yield plane[..., 0] if plane.shape[-1] == 1 else plane[..., ::-1]

@@ -1,0 +1,60 @@
+"""DICOM through pydicom, read a frame at a time. The values are as stored."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pydicom
+from pydicom.pixels.processing import apply_color_lut
+from pydicom.pixels.utils import iter_pixels
+
+from imgpca import limits
+from imgpca.arrays import Array
+from imgpca.errors import InputError
+from imgpca.image.picture import Picture
+from imgpca.io.opening import Request
+from imgpca.io.planes import Place, plane_pictures
+from imgpca.locations import Location, reading
+
+
+def open_sections(location: Location, request: Request) -> list[Picture]:
+    with reading(location) as file:
+        header = pydicom.dcmread(file, stop_before_pixels=True)
+    if "Rows" not in header:
+        raise InputError("the DICOM file holds no image; give one that does")
+    limits.check_pixels(header.Rows * header.Columns, request.max_pixels)
+    axis, frames = "T" if "FrameTime" in header else "Z", int(header.get("NumberOfFrames") or 1)
+    read = partial(_read, location, header, axis)
+    (last,) = read([{axis: frames - 1}])  # which also shows that the file is whole
+    sizes = {axis: frames, **dict(zip("YXS", last.shape, strict=False))}
+    measures = _shared(header, "PixelMeasuresSequence")
+    down, across = measures.get("PixelSpacing") or header.get("ImagerPixelSpacing") or (0, 0)
+    depth = measures.get("SpacingBetweenSlices") or measures.get("SliceThickness")
+    steps = [("Y", down, "mm"), ("X", across, "mm"), ("Z", depth, "mm")]
+    steps.append(("T", header.get("FrameTime"), "ms"))
+    units, omitted = _shared(header, "PixelValueTransformationSequence"), []
+    slope, intercept = units.get("RescaleSlope") or 1, units.get("RescaleIntercept") or 0
+    if (slope, intercept) != (1, 0):
+        omitted.append(f"rescaling (a value means {slope:g} * value {intercept:+g})")
+    if header.get("PhotometricInterpretation") == "MONOCHROME1":
+        omitted.append("inverted display, in which the least value is white")
+    limit = request.max_pixels
+    return plane_pictures("DICOM", sizes, last.dtype, read, limit, steps, omitted=tuple(omitted))
+
+
+def _shared(header: Any, sequence: str) -> Any:
+    """An enhanced file has in a group for all its frames what others have at the top."""
+    for name in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
+        if found := (header.get(name) or [{}])[0].get(sequence):
+            return found[0]
+    return header
+
+
+def _read(location: Location, header: Any, axis: str, places: Iterable[Place]) -> Iterator[Array]:
+    has_palette = header.get("PhotometricInterpretation") == "PALETTE COLOR"
+    is_deflated = header.file_meta.TransferSyntaxUID.is_deflated
+    with reading(location) as file:
+        source = pydicom.dcmread(file) if is_deflated else file
+        for frame in iter_pixels(source, indices=[place.get(axis, 0) for place in places]):
+            yield np.asarray(apply_color_lut(frame, header) if has_palette else frame)

@@ -1,0 +1,185 @@
+"""HDF5 through h5py. The header is a copy of the file in which the images have no values."""
+
+import io
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, BinaryIO
+
+import h5py
+import numpy as np
+
+from imgpca.arrays import Array
+from imgpca.image.picture import Header, Metadata, Picture
+from imgpca.image.source import Source
+from imgpca.image.spec import Box
+from imgpca.io import datasets
+from imgpca.io.capabilities import Capabilities
+from imgpca.io.opening import Request
+from imgpca.locations import Location
+
+CAPABILITIES = Capabilities(None, ("nodata",), sections=True, is_viewed=False)
+SKELETON, FILL_VALUE, HISTORY = "skeleton", "_FillValue", "history"
+
+
+def _opened(location: Location) -> Any:
+    return h5py.File(io.BytesIO(location) if isinstance(location, bytes) else location, "r")
+
+
+def _items(file: Any) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    file.visititems(found.__setitem__)
+    return found
+
+
+def open_sections(location: Location, request: Request) -> list[Picture]:
+    with _opened(location) as file:
+        arrays = {name: one for name, one in _items(file).items() if isinstance(one, h5py.Dataset)}
+        shapes = {
+            n: a.shape for n, a in arrays.items() if datasets.is_image_shape(a.shape, a.dtype)
+        }
+        names = datasets.choose(shapes, request.dataset)
+        others = {n: a.id.get_storage_size() for n, a in arrays.items() if n not in names}
+        kept, omitted = datasets.carried(others)
+        pictures: list[Picture] = []
+        for name in names:
+            stored, axes = arrays[name], _axes_of(arrays[name])
+            copied = None if pictures else (names, others.keys() - kept)
+            header = Header(axes or "", stored.shape, partial(_parts, location, name, copied))
+            array = datasets.RegionArray(stored.shape, stored.dtype, partial(_read, location, name))
+            metadata = Metadata(format="HDF5", header=header, omitted=omitted)
+            pictures.append(datasets.measurement(array, axes, metadata, _nodata_of(stored)))
+    return pictures
+
+
+def _axes_of(dataset: Any) -> str | None:
+    """By the labels of its dimensions, or by the names of their scales, as in NetCDF."""
+    names = [
+        one.label or (one[0].name.rpartition("/")[2] if len(one) else "") for one in dataset.dims
+    ]
+    return (
+        "YX" if dataset.ndim == 2 and not all(names) else datasets.named_axes(names, dataset.shape)
+    )
+
+
+def _nodata_of(dataset: Any) -> float | None:
+    with suppress(TypeError, ValueError, KeyError):
+        return float(np.asarray(dataset.attrs[FILL_VALUE]).item())
+    return None
+
+
+def _read(location: Location, name: str, box: Box) -> Array:
+    with _opened(location) as file:
+        return np.asarray(file[name][box])
+
+
+def _parts(
+    location: Location, name: str, copied: tuple[Collection[str], Collection[str]] | None
+) -> dict[str, bytes]:
+    """`copied` has the datasets to leave empty and those to leave out, for the first section."""
+    if copied is None:
+        return {datasets.DATASET: name.encode()}
+    with _opened(location) as old, h5py.File(buffer := io.BytesIO(), "w") as new:
+        _copy_group(old, new, *copied, {old["/"]: "/"})
+        for path, item in {"/": old, **_items(old)}.items():
+            if path in new:
+                _copy_references(item, new[path])
+    return {datasets.DATASET: name.encode(), SKELETON: buffer.getvalue()}
+
+
+def _copy_group(
+    old: Any, new: Any, empty: Collection[str], absent: Collection[str], seen: dict[Any, str]
+) -> None:
+    """All but the attributes, which may refer to what has not been copied yet."""
+    for name in old:
+        link, path = old.get(name, getlink=True), f"{new.name}/{name}".lstrip("/")
+        if not isinstance(link, h5py.HardLink):
+            new[name] = link
+        elif (item := old[name]) in seen:
+            new[name] = new[seen[item]]
+        elif path not in absent:
+            seen[item] = "/" + path
+            if isinstance(item, h5py.Group):
+                _copy_group(item, new.create_group(name), empty, absent, seen)
+            elif path in empty:
+                _create_like(new, name, item, item.shape, item.dtype)
+            else:
+                old.copy(item, new, name, without_attrs=True)
+
+
+def _create_like(group: Any, name: str, like: Any, shape: Any, dtype: np.dtype[Any]) -> Any:
+    """With its chunks and compression, but no filter that loses values."""
+    settings: dict[str, Any] = {"fillvalue": like.fillvalue if dtype == like.dtype else None}
+    if like.chunks and shape == like.shape:
+        is_plain = like.compression in (None, "lzf", "gzip")
+        settings["compression"] = like.compression if is_plain else "gzip"
+        settings["compression_opts"] = like.compression_opts if is_plain else None
+        kept = ("chunks", "maxshape", "shuffle", "fletcher32")
+        settings |= {setting: getattr(like, setting) for setting in kept}
+    return group.create_dataset(name, shape, dtype, track_times=False, **settings)
+
+
+def _copy_references(old: Any, new: Any) -> None:
+    """An item's attributes and scales, with each reference leading to the copy of its target."""
+
+    def moved(value: Any) -> Any:
+        if isinstance(value, h5py.Reference):
+            name = old.file[value].name if value else None
+            return new.file[name].ref if name and name in new.file else h5py.Reference()
+        if isinstance(value, np.ndarray | np.void) and value.dtype.hasobject:
+            value = np.array(value)
+            for field in value.dtype.names or ():
+                value[field] = moved(value[field])
+            for place in () if value.dtype.names else np.ndindex(value.shape):
+                value[place] = moved(value[place])
+        return value
+
+    for name in old.attrs:
+        new.attrs.create(name, moved(old.attrs[name]), dtype=old.attrs.get_id(name).dtype.base)
+    if isinstance(old, h5py.Dataset) and old.id.get_type().detect_class(h5py.h5t.REFERENCE):
+        new[...] = moved(old[...])
+
+
+def write(file: BinaryIO, sources: Sequence[Source]) -> list[str]:
+    headers = [source.metadata.header for source in sources]
+    skeleton = next((one.parts[SKELETON] for one in headers if one and SKELETON in one.parts), b"")
+    file.write(skeleton)
+    with h5py.File(file, "r+" if skeleton else "w") as new:
+        for number, source in enumerate(sources):
+            name = datasets.dataset_of(source.metadata) or f"image{number or ''}"
+            dataset = _dataset_for(new, name, source)
+            for box in datasets.slabs(source.spec.shape, dataset.chunks):
+                dataset[box] = source.array[box]
+            if (nodata := source.spec.nodata) not in (None, _nodata_of(dataset)):
+                dataset.attrs[FILL_VALUE] = np.array(nodata).astype(dataset.dtype)
+        if lines := [line for source in sources for line in source.metadata.history]:
+            earlier = new.attrs.get(HISTORY, "")
+            earlier = earlier.decode(errors="replace") if isinstance(earlier, bytes) else earlier
+            key = HISTORY if isinstance(earlier, str) else f"imgpca_{HISTORY}"
+            new.attrs[key] = "\n".join([earlier, *lines] if key == HISTORY else lines).strip()
+    return []
+
+
+def _dataset_for(file: Any, name: str, source: Source) -> Any:
+    spec = source.spec
+    if name not in file:
+        dataset = file.create_dataset(name, spec.shape, spec.dtype, track_times=False)
+        for dimension, axis in zip(dataset.dims, spec.axes, strict=True):
+            dimension.label = axis.lower()
+        return dataset
+    old = file[name]
+    if old.external or old.is_virtual:  # writing to it would change other files
+        raise ValueError(f"the values of {name} lie outside the file")
+    if (old.shape, old.dtype.name) == (spec.shape, spec.dtype.name):
+        return old
+    scales = [list(dimension.values()) for dimension in old.dims]
+    for dimension, own in zip(old.dims, scales, strict=True):
+        for scale in own:
+            dimension.detach_scale(scale)
+    del file[name]
+    new = _create_like(file, name, old, spec.shape, spec.dtype)
+    _copy_references(old, new)
+    for dimension, own in zip(new.dims, scales, strict=True) if old.shape == new.shape else ():
+        for scale in own:
+            dimension.attach_scale(scale)
+    return new

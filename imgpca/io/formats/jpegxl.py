@@ -1,0 +1,206 @@
+"""JPEG XL through imagecodecs, which tells and takes nothing of the header (ISO/IEC 18181-1)."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+import imagecodecs
+import numpy as np
+
+from imgpca import limits
+from imgpca.errors import InputError
+from imgpca.image.picture import EXIF_PREFIX, Metadata, Picture
+from imgpca.image.source import Source
+from imgpca.io.capabilities import Capabilities
+from imgpca.io.exif import orientation_of, turned_source, with_orientation_reset
+from imgpca.io.formats import photos
+from imgpca.io.formats.boxes import box, read_boxes
+from imgpca.io.formats.heif import colour_space, colour_space_block
+from imgpca.io.opening import Request
+from imgpca.locations import Location, read_bytes
+from imgpca.runtime.threads import allowed_threads
+
+CAPABILITIES = Capabilities(
+    None, ("exif", "xmp", "max_value"), ("cICP",), white_in_bits=True, has_quality=True
+)
+OPENING = box(b"JXL ", b"\r\n\x87\n") + box(b"ftyp", b"jxl \0\0\0\0jxl ")
+RATIOS = ((1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1))
+# A number is one of four choices, each an offset and a count of bits.
+SIDE, ENUM = ((1, 9), (1, 13), (1, 18), (1, 30)), ((0, 0), (1, 0), (2, 4), (18, 6))
+PREVIEW_SIDES = ((1, 6), (65, 8), (321, 10), (1345, 12)), ((16, 0), (32, 0), (1, 5), (33, 9))
+RGB, GRAY, D65, ALPHA, SRGB = 0, 1, 1, 0, bytes([1, 13])
+PRIMARIES, TRANSFERS = {1: 1, 9: 9, 11: 12}, (1, 8, 13, 16, 17, 18)  # with their code points
+HEADER_BYTES = 2**16
+
+
+class _ImageHeader:
+    """`space` is None for a profile or for colours that have no code points."""
+
+    def __init__(self, stream: bytes) -> None:
+        self._bits, self.position = int.from_bytes(stream[:HEADER_BYTES], "little"), 16
+        self.height, self.width = self._size()
+        self.depth, self.lossy, self.premultiplied = 8, True, False
+        self.extras: list[int] = []
+        self.space: bytes | None = SRGB
+        if not self._take(1):
+            self._read_metadata()
+
+    def _take(self, count: int) -> int:
+        self.position += count
+        return self._bits >> self.position - count & (1 << count) - 1
+
+    def _number(self, *choices: tuple[int, int]) -> int:
+        offset, count = choices[self._take(2)]
+        return offset + self._take(count)
+
+    def _size(self) -> tuple[int, int]:
+        is_small = self._take(1)
+        height = 8 * self._take(5) + 8 if is_small else self._number(*SIDE)
+        if ratio := self._take(3):
+            return height, height * RATIOS[ratio - 1][0] // RATIOS[ratio - 1][1]
+        return height, 8 * self._take(5) + 8 if is_small else self._number(*SIDE)
+
+    def _depth(self) -> int:
+        if not self._take(1):
+            return self._number((8, 0), (10, 0), (12, 0), (1, 6))
+        self._number((32, 0), (16, 0), (24, 0), (1, 6)), self._take(4)
+        return 32
+
+    def _read_metadata(self) -> None:
+        if self._take(1):
+            self._take(3)  # the orientation, which the decoder applies
+            if self._take(1):
+                self._size()
+            if self._take(1):
+                self._number(*(sides := PREVIEW_SIDES[self._take(1)]))
+                if not self._take(3):
+                    self._number(*sides)
+            if self._take(1):
+                raise InputError("animated JPEG XL is not read; save it as PNG or TIFF")
+        self.depth, _ = self._depth(), self._take(1)
+        for _ in range(self._number((0, 0), (1, 0), (2, 4), (1, 12))):
+            self.extras.append(ALPHA if self._take(1) else self._extra_channel())
+        self.lossy, self.space_start = bool(self._take(1)), self.position
+        self.space = SRGB if self._take(1) else self._colour_space()
+
+    def _extra_channel(self) -> int:
+        kind, _ = self._number(*ENUM), self._depth()
+        self._number((0, 0), (3, 0), (4, 0), (1, 3))
+        self._take(8 * self._number((0, 0), (0, 4), (16, 5), (48, 10)))
+        if kind == ALPHA:
+            self.premultiplied = bool(self._take(1))
+        elif kind == 2:  # a spot colour
+            self._take(64)
+        elif kind == 5:  # a colour of a mosaic
+            self._number((1, 0), (0, 2), (3, 4), (19, 8))
+        return kind
+
+    def _colour_space(self) -> bytes | None:
+        has_profile, model = self._take(1), self._number(*ENUM)
+        if has_profile or model not in (RGB, GRAY) or self._number(*ENUM) != D65:
+            return None
+        primaries = PRIMARIES.get(self._number(*ENUM)) if model == RGB else 1
+        if not primaries or self._take(1) or (transfer := self._number(*ENUM)) not in TRANSFERS:
+            return None
+        self._number(*ENUM)  # the rendering intent
+        return bytes([primaries, transfer])
+
+
+def _contents(data: bytes) -> dict[bytes, bytes]:
+    """The first box of each name, with the codestream put together as "jxlc"."""
+    if not data.startswith(OPENING[:8]):
+        return {b"jxlc": data}
+    found: dict[bytes, bytes] = {}
+    for name, content in read_boxes(data):
+        if name == b"jxlp":
+            found[b"jxlc"] = found.get(b"jxlc", b"") + content[4:]
+        elif name == b"brob":
+            found.setdefault(content[:4], bytes(imagecodecs.brotli_decode(content[4:])))
+        else:
+            found.setdefault(name, content)
+    return found
+
+
+def _count(header: _ImageHeader) -> int:
+    return limits.count_pixels((1, header.height, header.width, 3 + len(header.extras)))
+
+
+def count_pixels(path: Path) -> int:
+    return _count(_ImageHeader(_contents(path.read_bytes())[b"jxlc"]))
+
+
+def open_sections(location: Location, request: Request) -> list[Picture]:
+    boxes = _contents(read_bytes(location))
+    header, exif = _ImageHeader(boxes[b"jxlc"]), boxes.get(b"Exif")
+    limits.check_pixels(_count(header), request.max_pixels)
+    if header.extras not in ([], [ALPHA]):
+        raise InputError("JPEG XL with channels beside colour and alpha is not read; save a TIFF")
+    pixels = imagecodecs.jpegxl_decode(boxes[b"jxlc"], numthreads=allowed_threads())
+    omitted = {"colour profile": header.space is None, "gain map": b"jhgm" in boxes}
+    metadata = Metadata(
+        format="JPEG XL",
+        lossy=header.lossy or b"jbrd" in boxes,
+        premultiplied=header.premultiplied,
+        max_value=2**header.depth - 1 if header.depth < 8 * pixels.itemsize else None,
+        exif=exif and EXIF_PREFIX + exif[4 + int.from_bytes(exif[:4]) :],
+        xmp=boxes.get(b"xml "),
+        blocks=colour_space_block(*header.space) if header.space else (),
+        omitted=tuple(name for name, has in omitted.items() if has),
+    )
+    return photos.as_sections(np.atleast_3d(pixels)[None], with_orientation_reset(metadata))
+
+
+def obstacle(source: Source) -> str | None:
+    (frames, _, _, channels), dtype = source.spec.nyxc, source.spec.dtype.name
+    if dtype not in ("uint8", "uint16", "float16", "float32") or channels not in (1, 3):
+        return f"{channels} {dtype} channel(s)"
+    return "a stack of frames" if frames > 1 else None
+
+
+def write(file: BinaryIO, sources: Sequence[Source], quality: int | None = None) -> list[str]:
+    (source,) = sources
+    if orientation_of(source.metadata) != 1:  # viewers go by the codestream's own
+        source = turned_source(source, with_orientation_reset(source.metadata))
+    metadata, pixels = source.metadata, source.whole().to_block()[0]
+    space, white = colour_space(metadata) or SRGB, metadata.max_value
+    is_plain = pixels.dtype == np.uint8 and space == SRGB and white is None
+    level = (quality or (photos.QUALITY if metadata.lossy else 100)) if is_plain else 100
+    encoded = imagecodecs.jpegxl_encode(
+        np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("=")),
+        level,
+        lossless=level == 100,
+        bitspersample=white and white.bit_length(),
+        numthreads=allowed_threads(),
+    )
+    boxes, notes = _contents(bytes(encoded)), []
+    stream = boxes[b"jxlc"]
+    if space[0] not in PRIMARIES.values() or space[1] not in TRANSFERS:
+        notes.append("JPEG XL cannot hold this colour space, which is left out")
+    elif level == 100:
+        stream = _relabelled(stream, space, source.spec.nyxc[3] == 1)
+    if quality not in (None, level):
+        notes.append(
+            "only 8-bit sRGB is written as JPEG XL with loss, so the quality has no effect"
+        )
+    file.write(OPENING + (box(b"jxll", boxes[b"jxll"]) if b"jxll" in boxes else b""))
+    if metadata.exif:
+        file.write(box(b"Exif", bytes(4) + metadata.exif.removeprefix(EXIF_PREFIX)))
+    file.write((box(b"xml ", metadata.xmp) if metadata.xmp else b"") + box(b"jxlc", stream))
+    return notes
+
+
+def _relabelled(stream: bytes, space: bytes, is_gray: bool) -> bytes:
+    """An exact codestream in another colour space. Three bits and a padding end its header."""
+    header = _ImageHeader(stream)
+    primaries = [code for code, point in PRIMARIES.items() if point == space[0] and not is_gray]
+
+    def enum(value: int) -> str:
+        return f"{value:02b}"[::-1] if value < 2 else "01" + f"{value - 2:04b}"[::-1]
+
+    codes = [GRAY if is_gray else RGB, D65, *primaries]
+    transfer = enum(space[1]) if space[1] < 18 else "11000000"
+    end = (header.position + 10) // 8
+    old = "".join(f"{byte:08b}"[::-1] for byte in stream[:end])
+    bits = old[: header.space_start] + "00" + "".join(map(enum, codes)) + "0" + transfer + enum(1)
+    bits += old[header.position : header.position + 3]
+    return int(bits[::-1], 2).to_bytes(-(-len(bits) // 8), "little") + stream[end:]

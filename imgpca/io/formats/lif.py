@@ -1,0 +1,49 @@
+"""Leica's LIF through liffile. Each image, and each tile of a mosaic, is a section."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import liffile
+import numpy as np
+
+from imgpca.arrays import Array
+from imgpca.errors import InputError
+from imgpca.image.picture import Picture
+from imgpca.io.opening import Request
+from imgpca.io.planes import Place, plane_pictures
+from imgpca.locations import Location, reading
+
+
+def open_sections(location: Location, request: Request) -> list[Picture]:
+    pictures, others = [], []
+    with reading(location) as stream, liffile.LifFile(stream) as file:
+        for number, image in enumerate(file.images):
+            sizes = dict(image.sizes)
+            if image.is_flim or [axis for axis in sizes if axis != "S"][-2:] != ["Y", "X"]:
+                others.append(image.name)
+                continue
+            gaps = {axis: np.diff(places[:2]).sum() for axis, places in image.coords.items()}
+            steps = [(axis, gaps.get(axis, 0) * 1e6, "µm") for axis in "ZYX"]
+            steps.append(("T", gaps.get("T"), "s"))
+            channels = image.xml_element.iterfind("Data/Image/ImageDescription/Channels/*")
+            names = [
+                one.get("NameOfMeasuredQuantity") or one.get("LUTName", "") for one in channels
+            ]
+            read, limit = partial(_read, location, number), request.max_pixels
+            pictures += plane_pictures("LIF", sizes, image.dtype, read, limit, steps, names)
+    if not pictures:
+        raise InputError("the LIF file holds no image in X and Y; export it from LAS X as TIFF")
+    if others:
+        metadata = pictures[0].metadata
+        omitted = (*metadata.omitted, f"images that are not in X and Y ({', '.join(others)})")
+        pictures[0] = replace(pictures[0], metadata=replace(metadata, omitted=omitted))
+    return pictures
+
+
+def _read(location: Location, number: int, places: Iterable[Place]) -> Iterator[Array]:
+    with reading(location) as stream, liffile.LifFile(stream) as file:
+        image: Any = file.images[number]
+        for place in places:
+            yield image.frame(**place)

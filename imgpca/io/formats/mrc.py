@@ -1,0 +1,108 @@
+"""MRC through mrcfile, whose header and extended header are kept."""
+
+import io
+import math
+import tempfile
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import mrcfile
+import numpy as np
+from mrcfile import utils
+from mrcfile.mrcinterpreter import MrcInterpreter
+
+from imgpca.image.picture import Header, Metadata, Picture
+from imgpca.image.source import DiskArray, Source
+from imgpca.io import datasets
+from imgpca.io.capabilities import Capabilities
+from imgpca.io.opening import Request
+from imgpca.locations import Location, reading
+
+CAPABILITIES = Capabilities(None, is_viewed=False)
+TYPES = ("int8", "uint8", "int16", "uint16", "float16", "float32")  # uint8 is stored as uint16
+HEADER_BYTES, LABEL_BYTES, LABELS = 1024, 80, 10
+IMOD_STAMP, IMOD_FIELDS = 1146047817, slice(152, 160)  # its stamp, and flags of which 1 is "signed"
+
+
+def _parsed(file: BinaryIO) -> Any:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # such as of the machine stamp of an older program
+        return MrcInterpreter(file, permissive=True, header_only=True).header.copy()
+
+
+def _stored_type(header: Any) -> np.dtype[Any]:
+    order = header.mode.dtype.byteorder
+    stamp, flags = np.frombuffer(header.tobytes()[IMOD_FIELDS], np.dtype("i4").newbyteorder(order))
+    is_unsigned = header.mode == 0 and stamp == IMOD_STAMP and not flags & 1
+    return np.dtype("u1" if is_unsigned else utils.data_dtype_from_header(header))
+
+
+def open_sections(location: Location, request: Request) -> list[Picture]:
+    with reading(location) as file:
+        header = _parsed(file)
+        file.seek(0)
+        opening, size = file.read(offset := HEADER_BYTES + int(header.nsymbt)), file.seek(0, 2)
+    shape, dtype = utils.data_shape_from_header(header), _stored_type(header)
+    datasets.require_bytes(size, offset + math.prod(shape) * dtype.itemsize)
+    axes = "NYX" if len(shape) == 3 and header.ispg == 0 else "NZYX"[-len(shape) :]
+    cell = zip(header.cella.item(), (header.mx, header.my, header.mz), strict=True)
+    steps = dict(enumerate((length / max(count, 1) for length, count in cell), 1))
+    order = zip("XYZ", (header.mapc, header.mapr, header.maps), strict=True)
+    metadata = Metadata(
+        format="MRC",
+        header=Header(axes, shape, {"header": opening}),
+        spacing=datasets.calibrated(((axis, steps.get(int(n)), "Å") for axis, n in order), axes),
+    )
+    array = datasets.RegionArray(
+        shape, dtype, DiskArray(location, shape, dtype, offset).__getitem__
+    )
+    return [datasets.measurement(array, axes, metadata)]
+
+
+def obstacle(source: Source) -> str | None:
+    if source.spec.dtype.name not in TYPES:
+        return f"{source.spec.dtype.name} values"
+    return "several channels" if source.spec.length("C") > 1 else None
+
+
+def _new_opening(is_stack: bool) -> bytes:
+    with tempfile.TemporaryDirectory() as folder, mrcfile.new(Path(folder, "new.mrc")) as new:
+        new.header.ispg, new.header.nlabl, new.header.label = int(not is_stack), 0, b""
+        return bytes(new.header.tobytes())
+
+
+def write(file: BinaryIO, sources: Sequence[Source]) -> list[str]:
+    (source,) = sources
+    spec, stated = source.spec, source.metadata.header
+    source = datasets.arranged(source, spec.frame_axes + "YX")
+    opening = stated.parts["header"] if stated else _new_opening("Z" not in spec.axes)
+    header, (frames, height, width, _) = _parsed(io.BytesIO(opening)), spec.nyxc
+    if not stated:
+        header.mx, header.my, header.mz = width, height, frames if header.ispg else 1
+    header.nx, header.ny, header.nz = width, height, frames
+    if _stored_type(header).name != spec.dtype.name:
+        header.mode = utils.mode_from_dtype(spec.dtype)
+    file.seek(len(opening))
+    datasets.write_values(file, source, _stored_type(header))
+    header.dmin, header.dmax, header.dmean, header.rms = _statistics(source)
+    for line in source.metadata.history:
+        if 0 <= header.nlabl < LABELS:
+            header.label[header.nlabl] = line.encode()[:LABEL_BYTES]
+            header.nlabl += 1
+    file.seek(0)
+    file.write(header.tobytes() + opening[HEADER_BYTES:])
+    return []
+
+
+def _statistics(source: Source) -> tuple[float, ...]:
+    rows = []
+    for box in datasets.slabs(source.spec.shape):
+        slab = np.asarray(source.array[box], float)
+        if (slab := slab[np.isfinite(slab)]).size:
+            rows.append((slab.min(), slab.max(), slab.mean(), slab.var(), slab.size))
+    lows, highs, means, variances, counts = np.transpose(rows or [(0, 0, 0, 0, 1)])
+    mean = np.average(means, weights=counts)
+    spread = np.average(variances + (means - mean) ** 2, weights=counts) ** 0.5
+    return lows.min(), highs.max(), mean, spread

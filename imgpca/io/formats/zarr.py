@@ -1,0 +1,228 @@
+"""Zarr 2 and 3 and OME-Zarr, through zarr. The header is every file but the images' chunks."""
+
+import json
+import posixpath
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import zarr
+
+from imgpca.image.picture import Header, Metadata, Picture
+from imgpca.image.source import Source
+from imgpca.io import datasets
+from imgpca.io.capabilities import Capabilities
+from imgpca.io.opening import Request
+from imgpca.io.pyramids import reduced
+from imgpca.locations import is_contained
+
+CAPABILITIES = Capabilities(None, ("nodata", "spacing"), sections=True, is_viewed=False)
+DESCRIPTIONS = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
+FILE, LEVELS = "file:", "levels"  # parts of a header
+CHUNK_SIDE = 512
+UNITS = {"µm": "micrometer", "um": "micrometer", "micron": "micrometer", "nm": "nanometer"}
+UNITS |= {"mm": "millimeter", "Å": "angstrom", "s": "second", "sec": "second", "ms": "millisecond"}
+SYMBOLS = {name: symbol for symbol, name in reversed(UNITS.items())}
+KINDS = {"T": "time", "C": "channel"}
+
+
+def _open(folder: Path, name: str = "", mode: Any = "r") -> Any:
+    """Consolidated metadata may be out of date."""
+    path = folder / name
+    if not (path / ".zarray").exists() and "array" not in _node_type(path):
+        return zarr.open_group(path, mode=mode, use_consolidated=False)
+    return zarr.open_array(path, mode=mode)
+
+
+def _node_type(path: Path) -> str:
+    described = path / "zarr.json"
+    return str(json.loads(described.read_bytes())["node_type"]) if described.exists() else ""
+
+
+def _nodes(folder: Path) -> dict[str, Any]:
+    root = _open(folder)
+    return {"": root, **(dict(root.members(None)) if isinstance(root, zarr.Group) else {})}
+
+
+def _ome(node: Any) -> dict[str, Any]:
+    return dict(node.attrs.get("ome", node.attrs))
+
+
+def open_sections(folder: Path, request: Request) -> list[Picture]:
+    nodes = _nodes(folder)
+    pyramids = {
+        name: [posixpath.join(name, one["path"]) for one in ome["multiscales"][0]["datasets"]]
+        for name, node in sorted(nodes.items())
+        if "multiscales" in (ome := _ome(node))
+    }
+    labels = {n for n in pyramids if "image-label" in _ome(nodes[n]) or "labels" in n.split("/")}
+    images = pyramids or {
+        name: [name]
+        for name, node in sorted(nodes.items())
+        if isinstance(node, zarr.Array) and datasets.is_image_shape(node.shape, node.dtype)
+    }
+    names = [name for name in pyramids if name not in labels] if request.dataset is None else []
+    shapes = {name: nodes[levels[0]].shape for name, levels in images.items()}
+    names = names or datasets.choose(shapes, request.dataset)
+    sizes = _other_files(folder, {level for name in names for level in images[name]})
+    kept, omitted = datasets.carried(sizes)
+    pictures: list[Picture] = []
+    for name in names:
+        stored, ome = _open(folder, images[name][0]), _ome(nodes[name])
+        axes, steps = _axes_and_steps(stored, ome)
+        own = {datasets.DATASET: name.encode(), LEVELS: json.dumps(images[name]).encode()}
+        parts = partial(_parts, folder, own, set() if pictures else kept)
+        channels = ome.get("omero", {}).get("channels", ())
+        metadata = Metadata(
+            format="Zarr",
+            header=Header(axes or "", stored.shape, parts),
+            spacing=datasets.calibrated(steps, axes),
+            channel_names=tuple(str(channel.get("label", "")) for channel in channels),
+            labels=name in labels,
+            omitted=omitted,
+        )
+        array = datasets.RegionArray(stored.shape, stored.dtype, stored.__getitem__)
+        pictures.append(datasets.measurement(array, axes, metadata, _nodata_of(stored)))
+    return pictures
+
+
+def _other_files(folder: Path, arrays: set[str]) -> dict[str, int]:
+    """The size of each file that is no chunk of these arrays."""
+    sizes, pending = {}, [""]
+    while pending:
+        for path in (folder / (parent := pending.pop())).iterdir():
+            name = posixpath.join(parent, path.name)
+            if path.name in DESCRIPTIONS or (parent not in arrays and path.is_file()):
+                sizes[name] = path.stat().st_size
+            elif parent not in arrays and path.is_dir() and not path.is_symlink():
+                pending.append(name)
+    return sizes
+
+
+def _parts(folder: Path, own: dict[str, bytes], files: set[str]) -> dict[str, bytes]:
+    return own | {FILE + name: (folder / name).read_bytes() for name in sorted(files)}
+
+
+def _axes_and_steps(array: Any, ome: dict[str, Any]) -> tuple[str | None, list[Any]]:
+    if "multiscales" not in ome:
+        names = getattr(array.metadata, "dimension_names", None)
+        axes = datasets.named_axes(names or array.attrs.get("_ARRAY_DIMENSIONS", ()), array.shape)
+        return axes or ("YX" if array.ndim == 2 else None), []
+    scales = ome["multiscales"][0]
+    stated = [
+        one if isinstance(one, dict) else {"name": one} for one in scales.get("axes", "tczyx")
+    ]
+    kinds = {kind: letter for letter, kind in KINDS.items()}
+    axes = datasets.named_axes(
+        [kinds.get(a.get("type", ""), a["name"]) for a in stated], array.shape
+    )
+    moves = scales["datasets"][0].get("coordinateTransformations", ())
+    steps = next((one["scale"] for one in moves if "scale" in one), ())
+    units = [SYMBOLS.get(unit := one.get("unit", ""), unit) for one in stated]
+    return axes, [one for one in zip(axes or "", steps, units, strict=False) if one[2]]
+
+
+def _nodata_of(array: Any) -> float | None:
+    is_of_xarray = "_ARRAY_DIMENSIONS" in array.attrs and array.fill_value is not None
+    value = array.attrs.get("_FillValue", float(array.fill_value) if is_of_xarray else None)
+    value = array.attrs.get("nodata", value)
+    return float(value) if isinstance(value, int | float) else None
+
+
+def write(folder: Path, sources: Sequence[Source]) -> list[str]:
+    for number, source in enumerate(sources):
+        if (header := source.metadata.header) is None:
+            if len(sources) > 1:
+                zarr.open_group(folder, mode="a")
+            source, levels = _create(folder / (str(number) if len(sources) > 1 else ""), source)
+        else:
+            for name, content in header.parts.items():
+                if name.startswith(FILE):
+                    path = _inside(folder, name.removeprefix(FILE))
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    path.write_bytes(content)
+            levels = [_inside(folder, name) for name in json.loads(header.parts[LEVELS])]
+        for level, path in enumerate(levels):
+            array = _fitting(path, source, is_first=not level)
+            values = reduced(source, array.shape) if level else source.array
+            for box in datasets.slabs(array.shape, array.shards or array.chunks):
+                array[box] = values[box]
+    root = _open(folder, mode="r+")
+    if lines := [line for source in sources for line in source.metadata.history]:
+        root.attrs["imgpca_history"] = [*root.attrs.get("imgpca_history", ()), *lines]
+    stated = json.loads(_described(sources)).get("consolidated_metadata")
+    if stated or (folder / ".zmetadata").exists():
+        zarr.consolidate_metadata(str(folder))
+    return []
+
+
+def _described(sources: Sequence[Source]) -> bytes:
+    header = sources[0].metadata.header
+    return header.parts.get(FILE + "zarr.json", b"{}") if header else b"{}"
+
+
+def _inside(folder: Path, name: str) -> Path:
+    if name and not is_contained(name):
+        raise ValueError(f"the name {name!r} leads out of its folder")
+    return folder / name
+
+
+def _fitting(path: Path, source: Source, is_first: bool) -> Any:
+    """The array that the header has there, with the type and the nodata of the source."""
+    array, spec = _open(path, mode="r+"), source.spec
+    if is_first and array.shape != spec.shape:
+        raise ValueError("the pixels no longer have the shape of its header")
+    if array.dtype.name != spec.dtype.name:
+        is_new = array.metadata.zarr_format == 3
+        encoding = array.metadata.chunk_key_encoding if is_new else None
+        array = zarr.create_array(
+            path,
+            shape=array.shape,
+            dtype=spec.dtype,
+            chunks=array.chunks,
+            shards=array.shards,
+            fill_value=spec.nodata or 0,
+            attributes=dict(array.attrs),
+            zarr_format=array.metadata.zarr_format,
+            dimension_names=array.metadata.dimension_names if is_new else None,
+            chunk_key_encoding=encoding
+            or {"name": "v2", "separator": array.metadata.dimension_separator},
+            overwrite=True,
+        )
+    if spec.nodata not in (None, _nodata_of(array)) and spec.nodata == spec.nodata:
+        array.attrs["nodata"] = spec.nodata
+    return array
+
+
+def _create(folder: Path, source: Source) -> tuple[Source, list[Path]]:
+    """OME-Zarr 0.5, or a plain array for frames of which nothing is known."""
+    axes = "".join(sorted(source.spec.axes, key="NTCZYX".index))
+    source = datasets.arranged(source, axes)
+    shape, metadata = source.spec.shape, source.metadata
+    chunks = tuple(
+        min(n, CHUNK_SIDE if axis in "YX" else 1) for axis, n in zip(axes, shape, strict=True)
+    )
+    create = partial(zarr.create_array, dtype=source.spec.dtype, dimension_names=[*axes.lower()])
+    if "N" in axes:
+        frames = min(shape[0], CHUNK_SIDE**2 // (chunks[-2] * chunks[-1]))
+        create(folder, shape=shape, chunks=(frames, *chunks[1:]))
+        return source, [folder]
+    spacing = {one.axis: one for one in metadata.spacing if one.unit in UNITS}
+    levels: list[dict[str, Any]] = []
+    group = zarr.open_group(folder, mode="a")
+    for level in range(((max(shape[-2:]) - 1) // CHUNK_SIDE).bit_length() + 1):
+        factors = [2**level if axis in "YX" else 1 for axis in axes]
+        sizes = tuple(-(-n // factor) for n, factor in zip(shape, factors, strict=True))
+        create(folder / str(level), shape=sizes, chunks=chunks)
+        steps = [spacing[axis].step if axis in spacing else 1.0 for axis in axes]
+        scale = {"type": "scale", "scale": [a * b for a, b in zip(steps, factors, strict=True)]}
+        levels.append({"path": str(level), "coordinateTransformations": [scale]})
+    described = [
+        {"name": axis.lower(), "type": KINDS.get(axis, "space")}
+        | ({"unit": UNITS[spacing[axis].unit]} if axis in spacing else {})
+        for axis in axes
+    ]
+    ome: Any = {"version": "0.5", "multiscales": [{"axes": described, "datasets": levels}]}
+    group.attrs["ome"] = ome
+    return source, [folder / level["path"] for level in levels]

@@ -1,0 +1,58 @@
+"""Files of microscopes and scanners, which give a plane at a time along any named axes."""
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from imgpca import limits
+from imgpca.arrays import Array
+from imgpca.image.picture import Metadata, Picture
+from imgpca.image.spec import Box
+from imgpca.io.datasets import RegionArray, calibrated
+
+Place = dict[str, int]
+# Gives a YX or YXS plane for each place, and may keep the file open meanwhile.
+ReadPlanes = Callable[[Iterable[Place]], Iterable[Array]]
+
+
+def plane_pictures(
+    format: str,
+    sizes: Mapping[str, int],
+    dtype: DTypeLike,
+    read: ReadPlanes,
+    max_pixels: int,
+    steps: Iterable[tuple[str, Any, str]] = (),
+    channel_names: Sequence[str] = (),
+    omitted: tuple[str, ...] = (),
+) -> list[Picture]:
+    """A TZCYX picture for each position along any other axes. S is the colours of a pixel."""
+    limits.check_pixels(sizes["Y"] * sizes["X"], max_pixels)
+    colour = sizes.get("S", 1) == 3
+    inner = "YXS" if sizes.get("S", 1) > 1 else "YX"
+    outer = [axis for axis in ("TZ" if "S" in inner else "TZC") if sizes.get(axis, 1) > 1]
+    others = [axis for axis in sizes if axis not in {*outer, *"YXS"}]
+    shape = [sizes[axis] for axis in (*outer, *inner)]
+    axes = "".join(outer) + inner.replace("S", "C")
+    metadata = Metadata(
+        format=format,
+        spacing=calibrated(steps, axes),
+        channel_names=() if colour or not all(channel_names) else tuple(channel_names),
+        omitted=(f"{format} metadata, but for the axes, spacing and names of channels", *omitted),
+    )
+    pictures = []
+    for position in np.ndindex(*(sizes[axis] for axis in others)):
+        fixed = dict(zip(others, position, strict=True))
+        array: Any = RegionArray(shape, dtype, partial(_read_box, read, fixed, outer))
+        pictures.append(Picture(array, axes, False, None, colour, metadata))
+    return pictures
+
+
+def _read_box(read: ReadPlanes, fixed: Place, outer: Sequence[str], box: Box) -> Array:
+    runs = (range(run.start, run.stop) for run in box[: len(outer)])
+    places = (fixed | dict(zip(outer, at, strict=True)) for at in itertools.product(*runs))
+    parts = [np.array(plane[box[len(outer) :]]) for plane in read(places)]
+    return np.reshape(parts, [run.stop - run.start for run in box])
