@@ -147,10 +147,10 @@ def test_a_line_in_one_spectrum_stays(rng, photo):
 
 
 def test_chunks_of_a_long_stack_leave_no_seams(gray, monkeypatch):
-    clean = pan(gray, 48, speed=1)
+    clean = pan(gray, 64, speed=1)
     noisy, options = with_noise(clean, 20), {"axes": "TYX", "sigma": 20, "effort": "fast"}
     whole = imgpca.denoise(noisy, **options)
-    monkeypatch.setattr(limits, "CHUNK_VALUES", 16 * 64 * 64)
+    monkeypatch.setattr(limits, "CHUNK_VALUES", 32 * 64 * 64)
     parts = imgpca.denoise(noisy, **options)
     assert not np.array_equal(parts, whole)
     assert (

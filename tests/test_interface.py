@@ -100,4 +100,6 @@ def test_a_type_checker_is_told_the_keywords_of_denoise():
     hints = inspect.get_annotations(imgpca.denoise)
     told = denoising.DenoiseKeywords.__annotations__
     assert told == {name: hints[name] for name in hints.keys() - {"image", "out", "return"}}
-    assert denoising.ReportKeywords.__annotations__.keys() == vars(DenoiseOptions()).keys()
+    assert denoising.ReportKeywords.__annotations__.keys() == vars(DenoiseOptions()).keys() - {
+        "dataset"
+    }

@@ -11,7 +11,7 @@ import pytest
 import imgpca
 from imgpca import FormatError, Metadata
 from imgpca.codec.metadata import FIELDS, Member, read_members, write_members
-from imgpca.image.picture import TiffLayout, TiffTag
+from imgpca.image.picture import Header, TiffLayout, TiffTag
 
 EVERYTHING = Metadata(
     format="TIFF",
@@ -28,16 +28,33 @@ EVERYTHING = Metadata(
     plays=3,
     blocks=(("tEXt", b"a\0b"), ("poster", b"")),
     tiff_layout=TiffLayout(
-        "ZYXS", (2, 4, 5, 2), "uint8", "YXS", 1, (2,), (1, 0), (16, 32), True, True, 2
+        "ZYXS",
+        (2, 4, 5, 2),
+        "uint8",
+        "YXS",
+        1,
+        (2,),
+        (1, 0),
+        (16, 32),
+        True,
+        True,
+        2,
+        ((2, 3),),
+        True,
     ),
     tiff_tags=(TiffTag(1, 270, 2, b"text"),),
+    channel_names=("DAPI", ""),
+    labels=True,
+    bad_bands=(0, 200),
+    header=Header("YX", (4, 5), {"cards": b"SIMPLE"}),
+    sidecars=(("{stem}.prj", b""),),
 )
 
 
 def test_every_field_is_stored_and_reset():
     stored = {name for name, _ in FIELDS.values()}
-    assert {field.name for field in fields(Metadata)} - stored == {"omitted"}
-    members = [Member("猫\udcff.tif", 2, EVERYTHING), Member("b", 1, Metadata())]
+    assert {field.name for field in fields(Metadata)} - stored == {"omitted", "jpeg_coding"}
+    members = [Member("猫\udcff.tif", 2, EVERYTHING, True), Member("b", 1, Metadata())]
     assert read_members(write_members(members), 3) == members
 
 

@@ -18,6 +18,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import imgpca
 from imgpca.io import datasets
+from tools.make_golden import GOLDEN
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 QUICK = "--sigma", 20, "--effort", "fast"
@@ -212,7 +213,7 @@ def test_hdf5_keeps_all_else_that_it_holds(cli, h5py, clean, noisy, flags):
         file.attrs["main"], file["thumbnail"] = file["scan"].ref, noisy[0, :8, :8]
     assert imgpca.open("a.h5").axes == "TYX"
     back, denoised = both_ways(cli, "a.h5")
-    cli("denoise", "a.h5", *QUICK, "--overwrite", *flags)
+    assert not cli("denoise", "a.h5", *QUICK, "--overwrite", *flags).err
     with h5py.File(back) as exact, h5py.File(denoised) as file:
         assert_array_equal(exact["scan/data"], noisy)
         image = file["soft/data"]
@@ -367,3 +368,12 @@ def test_slabs_cover_an_array_once(small_chunks, units):
         counts[box] += 1
         assert counts[box].size <= 2**14 and not np.any(np.mod([s.start for s in box], units or 1))
     assert (counts == 1).all()
+
+
+def test_stored_headers_and_sidecars_come_back(cli):
+    assert cli("decompress", GOLDEN / "header.ipca", GOLDEN / "map.ipca").code == 0
+    header = fits.getheader("decompressed/header.fits")
+    assert (header["OBJECT"], str(header["HISTORY"])) == ("M 1", "flat-fielded")
+    with rasterio.open("decompressed/map.tif") as file:
+        assert (file.transform.a, file.overviews(1)) == (10, [2])
+        assert file.tags(ns="IMAGE_STRUCTURE")["LAYOUT"] == "COG"

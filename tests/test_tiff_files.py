@@ -1,5 +1,6 @@
 """A TIFF comes back with its pages, its calibration and its place on the map."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -159,7 +160,9 @@ def test_ome_calibration_of_several_images(cli, rng):
             about = {"axes": axes, "PhysicalSizeX": 0.13, "PhysicalSizeXUnit": "µm"}
             tiff.write(rng.integers(0, 999, shape, np.uint16), metadata=about)
     for path in assert_pages_survive(cli, "a.ome.tif"):
-        assert tifffile.tiffcomment(path) == tifffile.tiffcomment("a.ome.tif")
+        assert tifffile.tiffcomment(path) == re.sub(
+            ' UUID="[^"]*"', "", tifffile.tiffcomment("a.ome.tif")
+        )
     with pytest.warns(imgpca.LossWarning, match="no longer fit the OME calibration"):
         imgpca.write("b.tif", first := imgpca.read_sections("a.ome.tif")[0])
     assert_array_equal(imgpca.read("b.tif"), first.pixels)

@@ -8,12 +8,14 @@ Files that are there already stay as they are: every later release must open the
 import hashlib
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 
 import imgpca
+from imgpca.image.picture import Header, TiffLayout
 
 ROOT = Path(__file__).parents[1]
 GOLDEN = ROOT / "tests" / "golden"
@@ -25,7 +27,7 @@ def digest(pixels: np.ndarray) -> str:
 
 
 def files(model: imgpca.Model) -> Iterator[tuple[str, bytes]]:
-    def packed(image: np.ndarray, **options: object) -> bytes:
+    def packed(image: np.ndarray | imgpca.Picture, **options: object) -> bytes:
         return imgpca.compress(image, **options).data
 
     def sample(name: str) -> np.ndarray:
@@ -81,6 +83,18 @@ def files(model: imgpca.Model) -> Iterator[tuple[str, bytes]]:
         with patch("imgpca.codec.tiles.USUAL_AREA", 64**2):
             yield "grid", packed(np.stack([gray, gray[::-1]]), psnr=24, axes="TYX")
         yield "parts", packed(np.tile(digits, (2, 1, 1)), psnr=25, axes="NYX")
+    cards = "".join(card.ljust(80) for card in (f"{'SIMPLE  =':<29}T", "OBJECT  = 'M 1'", "END"))
+    header = Header("YX", small.shape[:2], {"dataset": b"PRIMARY", "cards": cards.encode()})
+    about = imgpca.Metadata(format="FITS", header=header, history=("flat-fielded",))
+    yield "header", packed(imgpca.Picture(small[..., 0], metadata=about), max_error=0)
+    layout = TiffLayout("YX", small.shape[:2], "uint8", "YX", 1, tile=(16, 16))
+    about = imgpca.Metadata(
+        format="TIFF",
+        tiff_layout=replace(layout, overviews=((12, 16),), cloud_optimised=True),
+        labels=True,
+        sidecars=(("{stem}.{world}", b"10\n0\n0\n-10\n5\n5\n"),),
+    )
+    yield "map", packed(imgpca.Picture(small[..., 0] // 64, metadata=about))
 
 
 def main() -> None:

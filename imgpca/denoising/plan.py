@@ -54,7 +54,7 @@ from imgpca.pipeline.run import map_chunks, run, sample
 HALO = 64  # a multiple of the coarsest scale, and more than any patch reaches
 CUBE_CHUNKS = 4  # a cube's chunk holds this many times the values, or it would be mostly halo
 RUN_FRAMES, RUN_VOLUMES = 128, 8  # in a chunk of frames that may be related
-RUN_SIDE, RUN_HALO, FRAME_HALO, VOLUME_HALO = 64, 16, 4, 1
+RUN_SIDE, RUN_HALO, FRAME_HALO, VOLUME_HALO = 64, 16, 8, 1
 MAX_PATCH_DEPTH = 8  # in pixels, where the file says how far its slices are apart
 MEAN_CELLS = 16, 64  # over which adaptive PCA keeps the mean, and one PCA
 FITTING_SHARE = 0.3  # of the time

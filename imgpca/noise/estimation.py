@@ -151,7 +151,7 @@ def _is_clipping_certain(
 def _has_whole_blocks(pixels: Array, missing: Mask | None) -> bool:
     """Whether the network's blocks find room in the frames, and between the gaps."""
     if min(pixels.shape[1:3]) < SIDE or missing is None:
-        return min(pixels.shape[1:3]) >= SIDE
+        return bool(min(pixels.shape[1:3]) >= SIDE)
     shares = cut_grid(missing.mean(axis=-1) > 0.5).mean(axis=(-2, -1))
     return bool((shares <= MAX_GAPS).sum() >= (shares < 1).sum() / 4)
 

@@ -128,7 +128,8 @@ def _read(raw: Any, cards: Any, box: Box) -> Array:
     if dtype.kind != "f":
         values += np.array(int(zero)).astype(dtype)  # which wraps around
         return values
-    values = values * scale + zero
+    values *= scale
+    values += zero
     if stored.dtype.kind != "f" and "BLANK" in cards:
         values[stored == cards["BLANK"]] = np.nan
     return values

@@ -81,9 +81,9 @@ def _parts(
         return {datasets.DATASET: name.encode()}
     with _opened(location) as old, h5py.File(buffer := io.BytesIO(), "w") as new:
         _copy_group(old, new, *copied, {old["/"]: "/"})
-        for path, item in {"/": old, **_items(old)}.items():
+        for path, item in {"/": old["/"], **_items(old)}.items():
             if path in new:
-                _copy_references(item, new[path])
+                _copy_attributes(item, new[path])
     return {datasets.DATASET: name.encode(), SKELETON: buffer.getvalue()}
 
 
@@ -119,8 +119,8 @@ def _create_like(group: Any, name: str, like: Any, shape: Any, dtype: np.dtype[A
     return group.create_dataset(name, shape, dtype, track_times=False, **settings)
 
 
-def _copy_references(old: Any, new: Any) -> None:
-    """An item's attributes and scales, with each reference leading to the copy of its target."""
+def _copy_attributes(old: Any, new: Any) -> None:
+    """Each reference, there or among its values, then leads to the copy of its target."""
 
     def moved(value: Any) -> Any:
         if isinstance(value, h5py.Reference):
@@ -135,7 +135,13 @@ def _copy_references(old: Any, new: Any) -> None:
         return value
 
     for name in old.attrs:
-        new.attrs.create(name, moved(old.attrs[name]), dtype=old.attrs.get_id(name).dtype.base)
+        stored = old.attrs.get_id(name)
+        if stored.dtype.hasobject or stored.shape is None:
+            new.attrs.create(name, moved(old.attrs[name]), dtype=stored.dtype.base)
+        else:  # h5py would pad texts in its own way, by which no library knows a scale
+            kind, value = stored.get_type().copy(), np.empty(stored.shape, stored.dtype)
+            stored.read(value, kind)
+            h5py.h5a.create(new.id, stored.name, kind, stored.get_space()).write(value, kind)
     if isinstance(old, h5py.Dataset) and old.id.get_type().detect_class(h5py.h5t.REFERENCE):
         new[...] = moved(old[...])
 
@@ -178,7 +184,7 @@ def _dataset_for(file: Any, name: str, source: Source) -> Any:
             dimension.detach_scale(scale)
     del file[name]
     new = _create_like(file, name, old, spec.shape, spec.dtype)
-    _copy_references(old, new)
+    _copy_attributes(old, new)
     for dimension, own in zip(new.dims, scales, strict=True) if old.shape == new.shape else ():
         for scale in own:
             dimension.attach_scale(scale)
