@@ -167,7 +167,7 @@ def test_sizes_take_units(cli, folders, text, size):
         ("compress clean/a.png -k 193", 1, "k from 1 to 192"),
         ("denoise nowhere", 2, "does not exist"),
         ("denoise clean/a.png b.png", 2, "put -o before"),
-        ("denoise clean/a.png -o b.jp2", 2, "wrong extension"),
+        ("denoise clean/a.png -o b.exr", 2, "wrong extension"),
         ("denoise clean/a.png -o b.png --format tif", 2, "contradicts b.png"),
         ("denoise clean --noise 10", 2, "a level as --sigma"),
         ("denoise clean/a.png --axes NYXC", 1, "--axes 'NYXC' does not fit"),

@@ -24,9 +24,9 @@ def open_sections(location: Location, request: Request) -> list[Picture]:
             if image.is_flim or [axis for axis in sizes if axis != "S"][-2:] != ["Y", "X"]:
                 others.append(image.name)
                 continue
-            gaps = {axis: np.diff(places[:2]).sum() for axis, places in image.coords.items()}
-            steps = [(axis, gaps.get(axis, 0) * 1e6, "µm") for axis in "ZYX"]
-            steps.append(("T", gaps.get("T"), "s"))
+            gaps = {axis: np.diff(image.coords.get(axis, ())[:2]).sum() for axis in "TZYX"}
+            steps = [(axis, gaps[axis] * 1e6, "µm") for axis in "ZYX"]
+            steps.append(("T", gaps["T"], "s"))
             channels = image.xml_element.iterfind("Data/Image/ImageDescription/Channels/*")
             names = [
                 one.get("NameOfMeasuredQuantity") or one.get("LUTName", "") for one in channels

@@ -188,7 +188,8 @@ def _with_true_layout(
         [],
     )
     if dialect in ("ImageJ", "OME"):
-        if layout and _fits(spec, Pages(replace(layout, dtype=spec.dtype.name))):
+        retyped = layout and replace(layout, dtype=spec.dtype.name)
+        if retyped and retyped != layout and _fits(spec, Pages(retyped)):
             notes.append(f"of the {dialect} calibration, only the spacing is kept for the new type")
         else:
             notes.append(f"the pixels no longer fit the {dialect} calibration, which is left out")
