@@ -9,6 +9,7 @@ import numpy as np
 import pydicom
 import pytest
 import tifffile
+from imagecodecs import jpeg8_encode, jpegls_encode
 from numpy.testing import assert_array_equal
 
 import imgpca
@@ -51,6 +52,16 @@ def test_dicom(cli, planes):
         "mm",
     )
     assert "-1024" in str(notes) and b"Private" not in Path("denoised/a.ome.tif").read_bytes()
+
+
+@pytest.mark.parametrize("syntax", [pydicom.uid.JPEGLSLossless, pydicom.uid.JPEGLosslessSV1])
+def test_dicom_in_lossless_jpeg(cli, planes, syntax):
+    write_dicom("a.dcm", plane := planes[0, 0])
+    scan, is_ls = pydicom.dcmread("a.dcm"), syntax == pydicom.uid.JPEGLSLossless
+    coded = jpegls_encode(plane) if is_ls else jpeg8_encode(plane, lossless=True, bitspersample=12)
+    scan.PixelData, scan.file_meta.TransferSyntaxUID = pydicom.encaps.encapsulate([coded]), syntax
+    scan.save_as("a.dcm")
+    assert_array_equal(imgpca.read("a.dcm").pixels, plane)
 
 
 def test_a_scanner_s_files_need_no_extension(cli, planes):

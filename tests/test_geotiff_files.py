@@ -107,6 +107,12 @@ def test_statistics_go_and_sidecars_follow(cli, bands):
             assert name.endswith("png") or file.tags(1)["SENSOR"] == "ETM"
 
 
+def test_a_sidecar_of_a_replaced_file_gets_a_note(cli, bands):
+    imgpca.write("a.tif", bands[0]), Path("a.prj").write_text("old")
+    with pytest.warns(imgpca.LossWarning, match="a.prj is of the replaced file"):
+        imgpca.write("a.tif", bands[1])
+
+
 def test_the_nodata_of_64_bits_is_written_in_full(tmp_path, bands):
     imgpca.write(
         path := tmp_path / "a.tif", imgpca.Picture(bands[0].astype("i8"), nodata=-(2.0**63))

@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import mrcfile
@@ -11,6 +12,7 @@ import nibabel
 import numpy as np
 import pytest
 import rasterio
+import tifffile
 import zarr
 from astropy.io import fits
 from helpers import psnr, with_noise
@@ -99,6 +101,48 @@ def test_a_fits_cube_has_the_axes_of_its_coordinates_or_asks(cli, noisy):
     fits.writeto("plain.fits", noisy)
     assert "set axes" in cli("denoise", "plain.fits").err
     assert_array_equal(fits.getdata(both_ways(cli, "plain.fits", "--axes", "TYX")[0]), noisy)
+
+
+@pytest.mark.parametrize("name", ["a.fits", "a.nii"])
+def test_values_that_leave_a_file_s_scaling_are_written_as_floats(cli, noisy, name):
+    unit, image = fits.PrimaryHDU(noisy[0].astype("i2")), nibabel.Nifti1Image(noisy[0], np.eye(4))
+    unit.header["BSCALE"] = 2.0
+    unit.writeto("a.fits"), image.header.set_slope_inter(2, 0), image.to_filename("a.nii")
+    picture = imgpca.read(name)
+    for edited in (picture.pixels * factor for factor in (1e-3, 1e3, np.nan)):
+        with pytest.warns(imgpca.LossWarning, match="scaling"):
+            imgpca.write(f"b{name}", replace(picture, pixels=edited))
+        assert_array_equal(imgpca.read(f"b{name}").pixels, edited)
+    cli("denoise", name, *QUICK, "--dtype", picture.dtype)
+    assert (imgpca.read(Path("denoised", name)).pixels % 2).any()
+
+
+@pytest.mark.parametrize("suffix, step", [("zarr", 1.5), ("nii", 0.0015), ("mrc", 15_000)])
+def test_a_converted_stack_keeps_its_axes_and_spacing(cli, noisy, suffix, step):
+    tifffile.imwrite("a.ome.tif", noisy, metadata={"axes": "ZYX", "PhysicalSizeZ": 1.5})
+    cli("denoise", "a.ome.tif", "--sigma", 0, "-o", f"b.{suffix}")
+    cli("compress", "a.ome.tif"), cli("decompress", "compressed", "-o", f"c.{suffix}")
+    for name in "bc":
+        assert imgpca.open(f"{name}.{suffix}").spacing["Z"] == pytest.approx(step)
+
+
+def test_a_zarr_replaces_no_other_folder_and_none_that_holds_its_input(cli, noisy):
+    zarr.open_group("s.zarr", mode="w").create_array("a", data=noisy[0])
+    assert "replace an input" in cli("denoise", "s.zarr/a", "-o", "s.zarr", "--overwrite").err
+    imgpca.write("results/a.png", noisy[0])
+    with pytest.raises(imgpca.InputError, match="other files"):
+        imgpca.write("results", noisy[0], format="zarr")
+    assert Path("results/a.png").exists() and Path("s.zarr/a").exists()
+
+
+def test_hdf5_with_a_user_block_an_order_and_a_large_attribute(cli, h5py, noisy):
+    with h5py.File("a.h5", "w", userblock_size=512, track_order=True) as file:
+        file["z"], file["a"], file.attrs["wavelengths"] = noisy[0], 1, np.arange(20_000.0)
+    assert "user block" in cli("denoise", "a.h5", *QUICK).out
+    with h5py.File("denoised/a.h5") as file, h5py.File("master.h5", "w") as master:
+        assert list(file) == ["z", "a"] and len(file.attrs["wavelengths"]) == 20_000
+        master["entry/data"] = h5py.ExternalLink("a.h5", "z")
+    assert "give a.h5" in cli("denoise", "master.h5").err
 
 
 @pytest.mark.parametrize("dtype", ["i2", ">f4"])
@@ -195,6 +239,15 @@ def test_an_output_does_not_take_the_header_of_its_input(cli, noisy):
     before = Path("a.hdr").read_bytes()
     assert "a.hdr exists" in cli("denoise", "a.img", *QUICK, "-o", "a.dat").err
     assert Path("a.hdr").read_bytes() == before and not Path("a.dat").exists()
+    cli("denoise", "a.img", *QUICK), Path("denoised/a.img").unlink()
+    assert cli("denoise", "a.img", "--sigma", 0).code == 0
+
+
+def test_gdal_finds_every_band_of_a_converted_cube(cli, noisy):
+    write_envi("a.bin", noisy, "bsq")
+    cli("denoise", "a.bin", "--sigma", 0, "-o", "a.tif")
+    with rasterio.open("a.tif") as file:
+        assert_array_equal(file.read(), noisy)
 
 
 @pytest.mark.parametrize("flags", [(), ("--dtype", "float32")])
@@ -314,6 +367,7 @@ def test_a_zarr_of_pickles_is_not_loaded(noisy, tmp_path):
 READERS = {
     "a.fits": fits.getdata,
     "a.mrc": mrcfile.read,
+    "a.map.gz": mrcfile.read,
     "a.nii.gz": lambda name: np.asarray(nibabel.load(name).dataobj).T,
     "a.h5": lambda name: sys.modules["h5py"].File(name)["image"][...],
     "a.zarr": lambda name: zarr.open_group(name, mode="r")["0"][...],

@@ -277,15 +277,14 @@ def _load_for(image: ImageLike, options: DenoiseOptions, out: FileLike | None) -
 
 def _delivered(image: Any, loaded: Loaded, done: Denoised, out: FileLike | None) -> Any:
     """The result in the file `out`, or else in the kind of object that `image` is."""
-    result, history = done.result, done.plan.history
+    result, amend = done.result, done.plan.amended
     if out is not None:
-        written = save_and_warn(out, list(loaded.as_stated(result, history)), stacklevel=4)
+        written = save_and_warn(out, list(loaded.as_stated(result, amend)), stacklevel=4)
         request = Request(result.max_pixels or MAX_PIXELS, dataset=dataset_of(result.metadata))
         return open_images(written, request)[0]
     pixels, stated = result.to_array(), loaded.stated[0]
     if isinstance(image, Picture | LazyImage) or (is_file_like(image) and not members_of(image)):
-        metadata = replace(detached(stated.metadata), history=stated.metadata.history + history)
-        return replace(stated, pixels=pixels, metadata=metadata)
+        return replace(stated, pixels=pixels, metadata=amend(detached(stated.metadata)))
     if isinstance(image, Image.Image):
         return to_pillow(pixels, image)
     if result.spec.masked and hasattr(image, "fill_value"):

@@ -22,8 +22,10 @@ from imgpca.codec.decoder import open_packed
 from imgpca.codec.metadata import Member
 from imgpca.codec.plan import Section, compress_sections
 from imgpca.errors import InputError
+from imgpca.image.picture import detached
 from imgpca.io.capabilities import omission_notes
 from imgpca.io.exif import stripped, stripped_metadata
+from imgpca.io.opening import READ_FAILURE, explained
 from imgpca.io.registry import files_of, format_named
 from imgpca.io.sources import Loaded
 from imgpca.job_options import CompressOptions
@@ -83,7 +85,8 @@ class CompressJob:
 
     def _section(self, images: Loaded, names: list[str]) -> Section:
         source = as_read_gives(images.source, images, self.options)
-        metadata = [stated.metadata for stated in images.stated]
+        with explained(*READ_FAILURE):
+            metadata = [detached(stated.metadata) for stated in images.stated]
         if self.strip_metadata and len(names) == 1:
             metadata = [(source := stripped(source)).metadata]
         elif self.strip_metadata:  # turned upright, the images of a set could differ in size

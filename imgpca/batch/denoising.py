@@ -65,7 +65,7 @@ class DenoiseJob:
                 )
         notes = []
         stated = (
-            images.as_stated(done.result, done.plan.history)
+            images.as_stated(done.result, done.plan.amended)
             for images, (done, _) in zip(inputs, outcomes, strict=True)
         )
         results = map(list, zip(*stated, strict=True))

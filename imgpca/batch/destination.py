@@ -45,7 +45,7 @@ class Destination:
         return self.claim_path(self.out if self.is_file else self.out / name)
 
     def claim_path(self, path: Path) -> Path:
-        if path in self._inputs:
+        if path in self._inputs or (path.is_dir() and self._inputs.has_any_in(path)):
             raise InputError(f"the output {path} would replace an input; choose another with -o")
         if path in self._claimed:
             raise InputError(f"another input also gives {path}; rename one of them")
@@ -113,6 +113,10 @@ class _Places:
     def add(self, path: Path) -> None:
         real = os.path.realpath(path)
         self._spellings.setdefault(self._folded(real), []).append(real)
+
+    def has_any_in(self, folder: Path) -> bool:
+        start = self._folded(os.path.realpath(folder) + os.sep)
+        return any(place.startswith(start) for place in self._spellings)
 
     def __contains__(self, path: Path) -> bool:
         real = os.path.realpath(path)

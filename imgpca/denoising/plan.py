@@ -33,10 +33,12 @@ from imgpca.denoising.sequences import Tuning
 from imgpca.denoising.spectral import denoise_cube
 from imgpca.denoising.stored import capped_by_model, shrink_by_model
 from imgpca.errors import InputError
+from imgpca.image.picture import Header, Metadata
 from imgpca.image.source import Sink, Source
 from imgpca.image.spec import MAX_COLOUR_CHANNELS, Region
 from imgpca.image.stack import Stack
 from imgpca.image.windows import Windows, textbook_mode
+from imgpca.io.datasets import OWN_TYPE
 from imgpca.job_options import DenoiseOptions
 from imgpca.models.fitting import chosen_k, decompose, is_fitted_exactly, summarise, windows_for
 from imgpca.models.model import model_windows
@@ -129,9 +131,13 @@ class Denoiser:
         """Whether there is nothing to remove."""
         return not (self.options.top_k or (self.noise.sigma and self.options.strength))
 
-    @property
-    def history(self) -> tuple[str, ...]:
-        """A line for the output's metadata, unless nothing changes."""
+    def amended(self, metadata: Metadata) -> Metadata:
+        """An input's metadata as its result has it."""
+        if (header := metadata.header) and self.options.dtype:
+            header = Header(header.axes, header.shape, header.parts | {OWN_TYPE: b""})
+        return replace(metadata, header=header, history=metadata.history + self._history())
+
+    def _history(self) -> tuple[str, ...]:
         options, noise = self.options, self.noise
         if self.is_idle and not (options.despike or options.destripe):
             return ()

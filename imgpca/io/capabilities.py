@@ -15,6 +15,7 @@ from imgpca.image.source import Source
 from imgpca.image.stack import Stack
 from imgpca.io.exif import can_be_rewritten, orientation_of, upright, with_only_orientation
 from imgpca.io.registry import Format
+from imgpca.io.tiff_pages import in_own_axes
 from imgpca.io.tiff_tags import contents_of, foreign_colour_space
 from imgpca.pipeline.grid import Grid
 
@@ -61,6 +62,7 @@ class Capabilities(NamedTuple):
     white_in_bits: bool = False  # its white is one less than a power of two
     is_viewed: bool = True  # so that values look dark without their white
     has_quality: bool = False
+    has_axes: bool = False  # so that T and Z are not folded into N
     deep: "Capabilities | None" = None  # in place of these, for 16-bit pixels
 
 
@@ -121,6 +123,7 @@ def _mode_in(modes: Collection[str], source: Source) -> str | None:
 def fit(source: Source, format: Format) -> tuple[Source, list[str]]:
     """The source as the format's writer takes it, and a note on each thing that it loses."""
     can, name = format.load().CAPABILITIES, format.name
+    source = in_own_axes(source) if can.has_axes else source
     spec, metadata = source.spec, source.metadata
     if can.deep and spec.dtype.name == "uint16":
         can, name = can.deep, f"{name} of {metadata.coded_bits} bits"
@@ -128,12 +131,12 @@ def fit(source: Source, format: Format) -> tuple[Source, list[str]]:
     names = [FIELD_NAMES[field] for field in lost]
     names += [BLOCK_NAMES.get(kind, "") for kind, _ in metadata.blocks if kind not in can.blocks]
     if metadata.header and metadata.format != format.name:
-        names.append(f"{metadata.format} header and all else that is in that file")
+        names.append(f"{metadata.format} header, with any coordinates and other data")
         source = source.with_(metadata := replace(metadata, header=None))
     elif metadata.header:
         source = _in_axes_of(metadata.header, source)
     if "tiff_tags" not in can.fields and not metadata.header:
-        names += [one for one in contents_of(metadata) if one not in can.fields]
+        names += contents_of(metadata, "spacing" in can.fields)
     if metadata.channel_names and "channel_names" not in can.fields and not metadata.header:
         names.append("names of the channels")
     if spec.nodata is not None and "nodata" not in can.fields:

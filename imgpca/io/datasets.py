@@ -11,16 +11,19 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from imgpca import limits
-from imgpca.arrays import Array
+from imgpca.arrays import Array, to_dtype
 from imgpca.errors import InputError
 from imgpca.image.picture import Metadata, Picture, Spacing
 from imgpca.image.source import Source
 from imgpca.image.spec import Box
 
 DATASET = "dataset"  # the part of a header that has the array's name in its file
+OWN_TYPE = "own type"  # the part which says that the pixels' type was asked for
 MAX_CARRIED_BYTES = 2**30  # of the other data in a file, which is held in memory
 DOMINANCE = 10  # an array this many times the size of any other is the file's image
 MAX_LISTED = 8
+ROUNDING_SHARE = 0.1  # of the values' spread, which a file's scaling may change them by
+UNSCALED = "the values no longer fit the file's scaling, so they are written as floats"
 AXIS_NAMES = {
     "X": "x lon longitude col column columns width",
     "Y": "y lat latitude row rows height",
@@ -29,6 +32,9 @@ AXIS_NAMES = {
     "C": "c channel channels band bands wavelength",
     "N": "n image frame frames",
 }
+METRES = {"m": 1, "meter": 1, "mm": 1e-3, "nm": 1e-9, "Å": 1e-10}
+METRES |= dict.fromkeys(("µm", "um", "micron", "microns"), 1e-6)
+SECONDS = {"s": 1, "sec": 1, "ms": 1e-3, "msec": 1e-3, "min": 60}
 LETTERS = {name: letter for letter, names in AXIS_NAMES.items() for name in names.split()}
 
 
@@ -109,6 +115,13 @@ def calibrated(steps: Iterable[tuple[str, Any, str]], axes: str | None) -> tuple
     return tuple(Spacing(axis, abs(float(step)), unit) for axis, step, unit in known)
 
 
+def steps_of(source: Source) -> dict[str, float]:
+    """The spacing in metres and seconds, as far as its units are known."""
+    stated = source.metadata.spacing
+    units = {one.axis: SECONDS if one.axis == "T" else METRES for one in stated}
+    return {axis: step * units[axis][unit] for axis, step, unit in stated if unit in units[axis]}
+
+
 def arranged(source: Source, axes: str) -> Source:
     """The source in these axes. They must include all that it has with a length over 1."""
     shape = tuple(map(source.spec.length, axes))
@@ -143,11 +156,15 @@ def require_bytes(size: int, needed: int) -> None:
         raise EOFError("it is truncated")
 
 
-def to_stored(values: Array, scale: float, zero: float, dtype: np.dtype[Any]) -> Array:
-    """Physical values as a file stores them. NaN becomes 0 in integers."""
-    stored: Array = (values.astype(float) - zero) / scale
+def to_stored(values: Array, scale: float, zero: float, dtype: np.dtype[Any]) -> Array | None:
+    """Physical values as a file stores them, with 0 for NaN; None if that would spoil them."""
+    exact: Array = (values.astype(float) - zero) / scale
     if dtype.kind == "f":
-        return stored.astype(dtype)
-    ends = np.iinfo(dtype)
-    rounded: Array = np.rint(np.nan_to_num(stored)).clip(ends.min, ends.max).astype(dtype)
-    return rounded
+        return exact.astype(dtype)
+    known = np.isfinite(exact)
+    stored = to_dtype(np.where(known, exact, 0), dtype)
+    if not known.any():
+        return stored
+    errors, exact = np.abs(stored - exact)[known], exact[known]
+    is_coarse = np.sqrt(np.mean(errors**2)) > ROUNDING_SHARE * exact.std() + 0.01
+    return None if is_coarse or errors.max() > ROUNDING_SHARE * np.ptp(exact) + 0.5 else stored

@@ -92,7 +92,13 @@ FORMATS = [
     Format("PPM", "netpbm", ".pbm .pgm .ppm .pnm", rb"P[1-6]\s"),
     Format("NPY", "npy", ".npy", rb"\x93NUMPY"),
     Format("Zarr", "zarr", ".zarr", rb"zarr\.json|\.z(group|array)", folder=True, extra="zarr"),
-    Format("HDF5", "hdf5", ".h5 .hdf5 .he5 .hdf", rb"\x89HDF\r\n", extra="hdf5"),
+    Format(
+        "HDF5",
+        "hdf5",
+        ".h5 .hdf5 .he5 .hdf",
+        rb"(.{512}|.{1024}|.{2048})?\x89HDF\r\n",
+        extra="hdf5",
+    ),
     *(FITS, FITS.in_gzip(".fits.gz .fit.gz")),
     *(MRC, MRC.in_gzip(".mrc.gz .map.gz")),
     *(NIFTI, NIFTI.in_gzip(".nii.gz")),
@@ -149,10 +155,9 @@ def format_of_content(location: Location) -> Format:
         raise InputError(f"{location} is a folder, not an image; give the files in it")
     start = _start_of(location)
     # Raw values may begin with anything, so a header file beside them comes first.
-    if isinstance(location, Path) and suffix_of(location) in ("", *ENVI.suffixes.split()):
-        headers = find_beside(location, ENVI.header_files).values()
-        if any(re.match(ENVI.signature, _start_of(header)) for header in headers):
-            return ENVI
+    is_raw = isinstance(location, Path) and suffix_of(location) in ("", *ENVI.suffixes.split())
+    if is_raw and _has_envi_header(location):
+        return ENVI
     if is_gzipped := start.startswith(GZIP):
         with suppress(zlib.error):
             start = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(start, START_BYTES)
@@ -162,8 +167,21 @@ def format_of_content(location: Location) -> Format:
             return one
     if re.match(ENVI.signature, start):
         raise InputError("the file is an ENVI header; give the data file beside it")
+    if _has_envi_header(location):
+        return ENVI
+    if start[344:348] == b"ni1\0" or (is_raw and _header_starts(location)):
+        raise InputError("NIfTI and Analyze in two files are not read; save it as one .nii file")
     cause = "the file is no image of a known format" if start else "the file is empty"
     raise InputError(f"{cause}; replace it, or save it as PNG or TIFF")
+
+
+def _header_starts(location: Location) -> list[bytes]:
+    found = find_beside(location, ENVI.header_files) if isinstance(location, Path) else {}
+    return list(map(_start_of, found.values()))
+
+
+def _has_envi_header(location: Location) -> bool:
+    return any(re.match(ENVI.signature, start) for start in _header_starts(location))
 
 
 def _start_of(location: Location) -> bytes:

@@ -14,7 +14,14 @@ from imgpca.image.source import Source
 from imgpca.io.capabilities import fit, omission_notes, require_fit
 from imgpca.io.exif import stripped
 from imgpca.io.opening import explained
-from imgpca.io.registry import TIFF, Format, format_named, format_of_suffix, suffix_of
+from imgpca.io.registry import (
+    TIFF,
+    Format,
+    folder_format,
+    format_named,
+    format_of_suffix,
+    suffix_of,
+)
 from imgpca.io.sidecars import sidecars_for, write_sidecars
 from imgpca.locations import is_path, require_writable, writing
 from imgpca.options import AS_IT_IS, SaveOptions
@@ -40,6 +47,15 @@ def save(
     notes = [note for source in sources for note in omission_notes(source.metadata)]
     if (format.folder or format.header_files) and not is_path(target):
         raise OptionError(f"{format.name} takes several files, which no buffer holds; pass a path")
+    if (
+        format.folder
+        and Path(target).is_dir()
+        and any(Path(target).iterdir())
+        and folder_format(Path(target)) != format
+    ):
+        raise InputError(
+            f"{target} is a folder of other files, which would be lost; choose another"
+        )
     can, settings = module.CAPABILITIES, {}
     if options.quality is not None and can and can.has_quality:
         settings["quality"] = options.quality
@@ -60,8 +76,8 @@ def save(
             notes += module.write(content, sources, **settings)
             if format.gzipped:
                 cast(BinaryIO, file).write(gzip.compress(content.getbuffer(), 6, mtime=0))
-            if sidecars:  # before the file itself, whose presence says that all is done
-                write_sidecars(Path(target), sidecars)
+            if is_path(target):  # before the file itself, whose presence says that all is done
+                notes += write_sidecars(Path(target), sidecars, format)
     return list(dict.fromkeys(notes))
 
 

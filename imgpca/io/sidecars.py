@@ -1,12 +1,13 @@
 """The files that belong to an image and lie beside it, such as a world file or b-values."""
 
+import glob
 import re
 from dataclasses import replace
 from pathlib import Path
 
 from imgpca.errors import InputError
 from imgpca.image.picture import Metadata, Picture
-from imgpca.io.registry import AUXILIARY, Format, beside
+from imgpca.io.registry import AUXILIARY, Format, beside, find_beside, recognised
 from imgpca.runtime.atomic import atomic_file
 
 # What GDAL has cached of the values, in a TIFF's tag or an .aux.xml file.
@@ -44,11 +45,27 @@ def sidecars_for(
     return kept, notes
 
 
-def write_sidecars(path: Path, contents: dict[str, bytes]) -> None:
+def write_sidecars(path: Path, contents: dict[str, bytes], format: Format) -> list[str]:
+    """Returns a note on each that the replaced file has left behind."""
     named = {beside(path, pattern): content for pattern, content in contents.items()}
     for own, content in named.items():
-        if not path.exists() and own.exists() and own.read_bytes() != content:
-            raise InputError(f"{own} exists and may belong to another image; choose another name")
+        if own.exists() and own.read_bytes() != content and (other := _namesake(own, path)):
+            raise InputError(f"{own} exists and belongs to {other.name}; choose another name")
     for own, content in named.items():
         with atomic_file(own) as file:
             file.write(content)
+    older = find_beside(path, format.sidecars).values() if path.exists() else ()
+    return [
+        f"{own.name} is of the replaced file; delete it if it no longer holds"
+        for own in older
+        if not any(map(own.samefile, named))
+    ]
+
+
+def _namesake(sidecar: Path, path: Path) -> Path | None:
+    """Another image than `path` that would take this sidecar for its own."""
+    for other in sidecar.parent.glob(glob.escape(sidecar.name.partition(".")[0]) + "*"):
+        format = recognised(other) if other != path else None
+        if format and sidecar in find_beside(other, format.sidecars + format.header_files).values():
+            return other
+    return None

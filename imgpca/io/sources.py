@@ -182,14 +182,16 @@ class Loaded(NamedTuple):
                 yield whole.frames(start, replace(spec, dtype=whole.spec.dtype), stated.metadata)
             start += spec.nyxc[0]
 
-    def as_stated(self, result: Source, history: tuple[str, ...] = ()) -> Iterator[Source]:
+    def as_stated(
+        self, result: Source, amend: Callable[[Metadata], Metadata] = replace
+    ) -> Iterator[Source]:
         """Each image's part of a result, with the axes and the alpha that the image stated."""
         for stated, part in zip(self.stated, self.split(result), strict=True):
             if stated.axes and (stated.axes, stated.alpha) != (part.spec.axes, part.spec.alpha):
                 picture = replace(stated, pixels=part.array, nodata=part.spec.nodata)
                 options = ImageOptions(max_pixels=part.max_pixels or limits.MAX_PIXELS)
                 part = Source.of(picture, options)
-            yield part.with_(replace(part.metadata, history=part.metadata.history + history))
+            yield part.with_(amend(part.metadata))
 
 
 def load_set(

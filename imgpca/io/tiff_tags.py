@@ -83,14 +83,16 @@ def is_personal(tag: TiffTag) -> bool:
     return tag.code in CAPTIONS or (tag.code == DESCRIPTION and not dialect_of(tag.value))
 
 
-def contents_of(metadata: Metadata) -> list[str]:
+def contents_of(metadata: Metadata, holds_spacing: bool) -> list[str]:
     """What the tags hold that another format would lose, in a user's words."""
     values = first_values(metadata.tiff_tags)
     names = ["georeferencing"] if any(code in values for code in GEO) else []
     dialect = dialect_of(values.get(DESCRIPTION, b""))
     if dialect in ("ImageJ", "OME"):
-        names.append(f"{dialect} calibration")
-    elif metadata.spacing:
+        names.append(
+            f"{dialect} {'metadata beside the spacing' if holds_spacing else 'calibration'}"
+        )
+    elif metadata.spacing and not holds_spacing:
         names.append("spacing")
     elif not dialect and values.get(DESCRIPTION):
         names.append("description")

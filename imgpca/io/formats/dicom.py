@@ -4,8 +4,11 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
+import imagecodecs
 import numpy as np
 import pydicom
+from pydicom import uid
+from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.processing import apply_color_lut
 from pydicom.pixels.utils import iter_pixels
 
@@ -16,6 +19,30 @@ from imgpca.image.picture import Picture
 from imgpca.io.opening import Request
 from imgpca.io.planes import Place, plane_pictures
 from imgpca.locations import Location, reading
+
+# pydicom takes a module with these three names as a decoder. It has none of its own for these.
+DECODER_DEPENDENCIES = dict.fromkeys(
+    [*uid.JPEGLSTransferSyntaxes, uid.JPEGLossless, uid.JPEGLosslessSV1, uid.JPEGExtended12Bit],
+    ("imagecodecs",),
+)
+
+
+def is_available(syntax: str) -> bool:
+    return syntax in DECODER_DEPENDENCIES
+
+
+def decode_frame(data: bytes, runner: Any) -> bytes:
+    is_ls = runner.transfer_syntax in uid.JPEGLSTransferSyntaxes
+    values = imagecodecs.jpegls_decode(data) if is_ls else imagecodecs.jpeg8_decode(data)
+    runner.set_option("planar_configuration", 0)
+    if not is_ls and runner.samples_per_pixel == 3:
+        runner.set_option("photometric_interpretation", "RGB")
+    return values.astype(f"<u{runner.bits_allocated // 8}").tobytes()
+
+
+for _syntax in DECODER_DEPENDENCIES:
+    if "imgpca" not in get_decoder(_syntax).available_plugins:
+        get_decoder(_syntax).add_plugin("imgpca", (__name__, "decode_frame"))
 
 
 def open_sections(location: Location, request: Request) -> list[Picture]:

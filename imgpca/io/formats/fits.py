@@ -20,7 +20,7 @@ from imgpca.io.capabilities import Capabilities
 from imgpca.io.opening import Request
 from imgpca.locations import Location, reading
 
-CAPABILITIES = Capabilities(None, ("nodata",), sections=True, is_viewed=False)
+CAPABILITIES = Capabilities(None, ("nodata",), sections=True, is_viewed=False, has_axes=True)
 BLOCK_BYTES = 2880
 STORED_TYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
 SHIFTED_TYPES = {(8, -128): "i1", (16, 2**15): "u2", (32, 2**31): "u4", (64, 2**63): "u8"}
@@ -158,17 +158,17 @@ def write(file: BinaryIO, sources: Sequence[Source]) -> list[str]:
         units |= {(int(name[4:]), 0): one for name, one in parts.items() if name[:4] == "HDU "}
         units[int(parts.get("number", 0)), place + 1] = source
     ordered = [units[key] for key in sorted(units)]
-    first = ordered[0]
+    first, notes = ordered[0], list[str]()
     if first[:6] != b"SIMPLE" if isinstance(first, bytes) else min(units)[0]:
         ordered.insert(0, fits.PrimaryHDU().header.tostring().encode())
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", AstropyWarning)
         for number, unit in enumerate(ordered):
-            file.write(unit if isinstance(unit, bytes) else _encoded(unit, not number))
-    return []
+            file.write(unit if isinstance(unit, bytes) else _encoded(unit, not number, notes))
+    return notes
 
 
-def _encoded(source: Source, is_first: bool) -> memoryview:
+def _encoded(source: Source, is_first: bool, notes: list[str]) -> memoryview:
     parts = source.metadata.header.parts if source.metadata.header else {}
     if not parts:
         source = datasets.arranged(source, "".join(sorted(source.spec.axes, key="NTZCYX".index)))
@@ -179,8 +179,13 @@ def _encoded(source: Source, is_first: bool) -> memoryview:
     _renew(cards, values if nodata is None else values[values != nodata], source.metadata.history)
     scaling = {key: cards[key] for key in SCALING if key in cards}
     is_scaled = (scaling.get("BSCALE", 1), scaling.get("BZERO", 0)) != (1, 0)
-    if is_scaled and values.dtype.kind == "f" and _physical_type(cards)[0] == values.dtype:
-        values = _rescaled(values, cards, scaling)
+    stored = None
+    is_physical = values.dtype.kind == "f" and _physical_type(cards)[0] == values.dtype
+    if is_scaled and is_physical and datasets.OWN_TYPE not in parts:
+        stored = _rescaled(values, cards, scaling)
+        notes += [datasets.UNSCALED] if stored is None else []
+    if stored is not None:
+        values = stored
     else:
         scaling = {}
         for key in SCALING:
@@ -209,10 +214,13 @@ def _renew(cards: Any, values: Array, history: Sequence[str]) -> None:
         cards.add_history(line)
 
 
-def _rescaled(values: Array, cards: Any, scaling: dict[str, Any]) -> Array:
+def _rescaled(values: Array, cards: Any, scaling: dict[str, Any]) -> Array | None:
     dtype = np.dtype(STORED_TYPES[cards["BITPIX"]])
     stored = datasets.to_stored(values, scaling.get("BSCALE", 1), scaling.get("BZERO", 0), dtype)
-    if (blank := scaling.get("BLANK")) is not None and dtype.kind != "f":
-        stored[stored == blank] = blank + (-1 if blank > 0 else 1)
-        stored[np.isnan(values)] = blank
+    if stored is None or dtype.kind == "f":
+        return stored
+    if (blank := scaling.get("BLANK")) is None:
+        return stored if np.isfinite(values).all() else None
+    stored[stored == blank] = blank + (-1 if blank > 0 else 1)
+    stored[~np.isfinite(values)] = blank
     return stored

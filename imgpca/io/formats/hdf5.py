@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 
 from imgpca.arrays import Array
+from imgpca.errors import InputError
 from imgpca.image.picture import Header, Metadata, Picture
 from imgpca.image.source import Source
 from imgpca.image.spec import Box
@@ -18,7 +19,8 @@ from imgpca.io.capabilities import Capabilities
 from imgpca.io.opening import Request
 from imgpca.locations import Location
 
-CAPABILITIES = Capabilities(None, ("nodata",), sections=True, is_viewed=False)
+CAPABILITIES = Capabilities(None, ("nodata",), sections=True, is_viewed=False, has_axes=True)
+VERSIONS = "v108", "latest"  # the first has no room for a large attribute
 SKELETON, FILL_VALUE, HISTORY = "skeleton", "_FillValue", "history"
 
 
@@ -38,9 +40,14 @@ def open_sections(location: Location, request: Request) -> list[Picture]:
         shapes = {
             n: a.shape for n, a in arrays.items() if datasets.is_image_shape(a.shape, a.dtype)
         }
+        if not shapes and (
+            linked := file.visititems_links(lambda _, one: getattr(one, "filename", None))
+        ):
+            raise InputError(f"the file only links to its data; give {linked} and the like instead")
         names = datasets.choose(shapes, request.dataset)
         others = {n: a.id.get_storage_size() for n, a in arrays.items() if n not in names}
         kept, omitted = datasets.carried(others)
+        omitted += ("user block",) if file.userblock_size else ()
         pictures: list[Picture] = []
         for name in names:
             stored, axes = arrays[name], _axes_of(arrays[name])
@@ -79,12 +86,21 @@ def _parts(
     """`copied` has the datasets to leave empty and those to leave out, for the first section."""
     if copied is None:
         return {datasets.DATASET: name.encode()}
-    with _opened(location) as old, h5py.File(buffer := io.BytesIO(), "w") as new:
+    with (
+        _opened(location) as old,
+        h5py.File(
+            buffer := io.BytesIO(), "w", libver=VERSIONS, track_order=_is_ordered(old["/"])
+        ) as new,
+    ):
         _copy_group(old, new, *copied, {old["/"]: "/"})
         for path, item in {"/": old["/"], **_items(old)}.items():
             if path in new:
                 _copy_attributes(item, new[path])
     return {datasets.DATASET: name.encode(), SKELETON: buffer.getvalue()}
+
+
+def _is_ordered(item: Any) -> bool:
+    return bool(item.id.get_create_plist().get_attr_creation_order())
 
 
 def _copy_group(
@@ -100,7 +116,9 @@ def _copy_group(
         elif path not in absent:
             seen[item] = "/" + path
             if isinstance(item, h5py.Group):
-                _copy_group(item, new.create_group(name), empty, absent, seen)
+                _copy_group(
+                    item, new.create_group(name, track_order=_is_ordered(item)), empty, absent, seen
+                )
             elif path in empty:
                 _create_like(new, name, item, item.shape, item.dtype)
             else:
@@ -116,7 +134,9 @@ def _create_like(group: Any, name: str, like: Any, shape: Any, dtype: np.dtype[A
         settings["compression_opts"] = like.compression_opts if is_plain else None
         kept = ("chunks", "maxshape", "shuffle", "fletcher32")
         settings |= {setting: getattr(like, setting) for setting in kept}
-    return group.create_dataset(name, shape, dtype, track_times=False, **settings)
+    return group.create_dataset(
+        name, shape, dtype, track_times=False, track_order=_is_ordered(like), **settings
+    )
 
 
 def _copy_attributes(old: Any, new: Any) -> None:
@@ -150,7 +170,7 @@ def write(file: BinaryIO, sources: Sequence[Source]) -> list[str]:
     headers = [source.metadata.header for source in sources]
     skeleton = next((one.parts[SKELETON] for one in headers if one and SKELETON in one.parts), b"")
     file.write(skeleton)
-    with h5py.File(file, "r+" if skeleton else "w") as new:
+    with h5py.File(file, "r+" if skeleton else "w", libver=VERSIONS) as new:
         for number, source in enumerate(sources):
             name = datasets.dataset_of(source.metadata) or f"image{number or ''}"
             dataset = _dataset_for(new, name, source)

@@ -20,16 +20,21 @@ from imgpca.io.capabilities import Capabilities
 from imgpca.io.opening import Request
 from imgpca.locations import Location, reading
 
-CAPABILITIES = Capabilities(None, is_viewed=False)
+CAPABILITIES = Capabilities(None, ("spacing",), is_viewed=False, has_axes=True)
 TYPES = ("int8", "uint8", "int16", "uint16", "float16", "float32")  # uint8 is stored as uint16
+ANGSTROM = 1e-10
 HEADER_BYTES, LABEL_BYTES, LABELS = 1024, 80, 10
 IMOD_STAMP, IMOD_FIELDS = 1146047817, slice(152, 160)  # its stamp, and flags of which 1 is "signed"
 
 
 def _parsed(file: BinaryIO) -> Any:
+    start = file.read(HEADER_BYTES)
+    # The interpreter gets a read-only copy, since it writes to a stream when it is collected.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # such as of the machine stamp of an older program
-        return MrcInterpreter(file, permissive=True, header_only=True).header.copy()
+        return MrcInterpreter(
+            io.BufferedReader(io.BytesIO(start)), permissive=True, header_only=True
+        ).header.copy()
 
 
 def _stored_type(header: Any) -> np.dtype[Any]:
@@ -81,6 +86,10 @@ def write(file: BinaryIO, sources: Sequence[Source]) -> list[str]:
     header, (frames, height, width, _) = _parsed(io.BytesIO(opening)), spec.nyxc
     if not stated:
         header.mx, header.my, header.mz = width, height, frames if header.ispg else 1
+        steps, counts = datasets.steps_of(source), (header.mx, header.my, header.mz)
+        header.cella = tuple(
+            steps.get(a, 0) / ANGSTROM * n for a, n in zip("XYZ", counts, strict=True)
+        )
     header.nx, header.ny, header.nz = width, height, frames
     if _stored_type(header).name != spec.dtype.name:
         header.mode = utils.mode_from_dtype(spec.dtype)

@@ -20,10 +20,8 @@ from imgpca.io.capabilities import Capabilities
 from imgpca.io.opening import Request
 from imgpca.locations import Location, reading
 
-CAPABILITIES = Capabilities(None, ("spacing",), is_viewed=False)
+CAPABILITIES = Capabilities(None, ("spacing",), is_viewed=False, has_axes=True)
 LABEL_INTENTS = (1002, 1003)
-MILLIMETRES = {"m": 1e3, "meter": 1e3, "mm": 1, "µm": 1e-3, "um": 1e-3, "micron": 1e-3, "nm": 1e-6}
-SECONDS = {"s": 1, "sec": 1, "ms": 1e-3, "msec": 1e-3, "min": 60}
 
 
 def _parsed(file: BinaryIO) -> tuple[Any, Any]:
@@ -76,33 +74,36 @@ def obstacle(source: Source) -> str | None:
 
 
 def write(file: BinaryIO, sources: Sequence[Source]) -> list[str]:
-    (source,) = sources
+    (source,), notes = sources, []
     if stated := source.metadata.header:
         header, kind = _parsed(io.BytesIO(stated.parts["header"]))
         values, (slope, intercept) = source.to_array(), header.get_slope_inter()
-        if values.dtype != _physical_type(header):
-            header.set_data_dtype(values.dtype)
-            slope, intercept = 1, 0
+        stored: Array | None = values
+        if values.dtype != _physical_type(header) or datasets.OWN_TYPE in stated.parts:
+            stored = None
         elif (slope, intercept) not in ((None, None), (1, 0)):
-            values = datasets.to_stored(values, slope, intercept or 0, header.get_data_dtype())
+            stored = datasets.to_stored(values, slope, intercept or 0, header.get_data_dtype())
+            if stored is None or (stored.dtype.kind != "f" and not np.isfinite(values).all()):
+                stored, notes = None, [datasets.UNSCALED]
+        if stored is None:
+            header.set_data_dtype(values.dtype)
+            stored, slope, intercept = values, 1, 0
         header.set_data_offset(0)  # so that nibabel makes room for the history
-        image = kind(values, None, header)
+        image = kind(stored, None, header)
         image.header.set_slope_inter(slope or 1, intercept or 0)  # or nibabel would choose its own
     else:
         image = _new_image(source)
     for line in source.metadata.history:
         image.header.extensions.append(Nifti1Extension("comment", line.encode()))
     image.to_stream(file)
-    return []
+    return notes
 
 
 def _new_image(source: Source) -> Any:
     spec = source.spec
     axes = "XYZTC".replace("T" if "Z" in spec.axes else "Z", "N") if "N" in spec.axes else "XYZTC"
     axes = axes[: max(map(axes.index, spec.axes)) + 1]
-    units = {axis: SECONDS if axis == "T" else MILLIMETRES for axis in "XYZT"}
-    stated = (one for one in source.metadata.spacing if one.unit in units.get(one.axis, ()))
-    steps = {axis: step * units[axis][unit] for axis, step, unit in stated}
+    steps = {a: step * (1 if a == "T" else 1e3) for a, step in datasets.steps_of(source).items()}
     zooms = [steps.get(axis, 1.0) for axis in axes]
     kind: Any = nibabel.Nifti1Image if max(spec.shape) < 2**15 else nibabel.Nifti2Image
     values = datasets.arranged(source, axes).to_array()

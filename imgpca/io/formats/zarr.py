@@ -17,7 +17,9 @@ from imgpca.io.opening import Request
 from imgpca.io.pyramids import reduced
 from imgpca.locations import is_contained
 
-CAPABILITIES = Capabilities(None, ("nodata", "spacing"), sections=True, is_viewed=False)
+CAPABILITIES = Capabilities(
+    None, ("nodata", "spacing"), sections=True, is_viewed=False, has_axes=True
+)
 DESCRIPTIONS = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
 FILE, LEVELS = "file:", "levels"  # parts of a header
 CHUNK_SIDE = 512

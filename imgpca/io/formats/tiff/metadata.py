@@ -26,8 +26,8 @@ from imgpca.io.directories import (
     read_directory,
 )
 from imgpca.io.exif import EXIF_ERRORS, TURNS, exif_directory
-from imgpca.io.formats.tiff.layout import Pages
 from imgpca.io.formats.tiff.series import OME_PIXELS, PageRun
+from imgpca.io.tiff_pages import Pages
 from imgpca.io.tiff_tags import ASCII, EXIF_IFD, GPS_IFD, ORIENTATION, SHORT
 
 CREDITS = (271, 272, 315, 33432)  # make, model, artist, copyright

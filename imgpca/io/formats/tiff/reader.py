@@ -21,10 +21,10 @@ from imgpca.image.source import DiskArray, FrameArray
 from imgpca.image.spec import Region, Spec
 from imgpca.io import tiff_tags as tags
 from imgpca.io.formats.tiff.cog import is_cloud_optimised
-from imgpca.io.formats.tiff.layout import Pages
 from imgpca.io.formats.tiff.metadata import read_exif, read_spacing
 from imgpca.io.formats.tiff.series import PageRun, find_runs, require_segments
 from imgpca.io.opening import Request
+from imgpca.io.tiff_pages import Pages
 from imgpca.locations import Location
 from imgpca.pipeline.grid import ChunkCache, Grid, GridChunk
 from imgpca.runtime.caching import cached_property

@@ -23,7 +23,6 @@ from imgpca.io.capabilities import EMBEDDED, Capabilities
 from imgpca.io.directories import LONG
 from imgpca.io.exif import orientation_of
 from imgpca.io.formats.tiff import cog
-from imgpca.io.formats.tiff.layout import Pages
 from imgpca.io.formats.tiff.metadata import (
     Entry,
     append_directories,
@@ -34,6 +33,7 @@ from imgpca.io.formats.tiff.metadata import (
 from imgpca.io.pyramids import reduced
 from imgpca.io.registry import format_named
 from imgpca.io.sidecars import STATISTICS
+from imgpca.io.tiff_pages import Pages
 from imgpca.runtime.threads import allowed_threads
 
 CLASSIC_BYTES = 4_000_000_000  # leaves room under 2**32 for tags, and for deflate's worst case
@@ -241,7 +241,7 @@ def _plain_layout(spec: Spec, metadata: Metadata) -> TiffLayout:
         inner, page_axes = "YX", "YX"
     elif not channels_lead:
         inner, page_axes = "YXS", "YXS"
-    elif shown > 1 or spec.alpha:
+    elif shown > 1 or spec.alpha or metadata.format == "ENVI":  # GDAL has no bands on pages
         inner, page_axes = "CYX", "SYX"
     else:
         outer = "".join(axis for axis in spec.axes if axis not in "YX")

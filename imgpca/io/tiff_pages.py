@@ -1,15 +1,17 @@
 """Between the pages of a TIFF and frames with channels."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
-from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from imgpca.arrays import Array
 from imgpca.image.picture import TiffLayout
+from imgpca.image.source import Source
 from imgpca.runtime.caching import cached_property
 
 CHANNEL_AXES = "CS"
+ALPHAS, MIN_IS_WHITE = ((1,), (2,)), 0  # as extra samples, and as a photometric interpretation
 
 
 class Pages:
@@ -68,7 +70,7 @@ class Pages:
     @property
     def has_alpha(self) -> bool:
         last = self.layout.extra_samples[-1:]
-        declared = last in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
+        declared = last in ALPHAS
         return self.layout.masked or (declared and self.pages_in_a_frame == 1 and self.samples > 1)
 
     def to_samples(self, page: Array) -> Array:
@@ -85,8 +87,18 @@ class Pages:
             return samples
         white = 1 if samples.dtype == bool else max_value or np.iinfo(samples.dtype).max
         bits = np.zeros(self.samples, samples.dtype)
-        if self.layout.photometric == PHOTOMETRIC.MINISWHITE:
+        if self.layout.photometric == MIN_IS_WHITE:
             bits[0] = white
         else:
             bits[1:3] = white // 2 + 1
         return samples ^ bits[which]
+
+
+def in_own_axes(source: Source) -> Source:
+    """`read` and the commands count a TIFF's frames as N, but its layout still has T and Z."""
+    if source.metadata.tiff_layout is None or source.spec != source.spec.folded():
+        return source
+    axes, shape = Pages(source.metadata.tiff_layout).own_axes_and_shape
+    own = replace(source.spec, axes=axes, shape=shape)
+    is_same = own != source.spec and own.folded() == source.spec
+    return source.frames(0, own, source.metadata) if is_same else source
