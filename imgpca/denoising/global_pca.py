@@ -13,7 +13,7 @@ from imgpca.noise.stabilisation import restore, stabilise
 from imgpca.pca.decomposition import Decomposition
 from imgpca.pca.rank import find_noise_floor, shrinkage_gains
 
-CLEARLY_LIFTED = 1.03
+ESTIMATE_BIAS, STANDARD_ERRORS = 0.01, 3  # by which the estimate of sigma may be too low
 
 
 class Filter(NamedTuple):
@@ -41,7 +41,8 @@ def shrinking_filter(
     """
     most, level = fit.n_samples - 1, 1.0
     # Faint signal under the noise edge lifts the floor, which is otherwise the more precise.
-    if measure_level and (floor := find_noise_floor(fit)).sigma < CLEARLY_LIFTED:
+    doubt = ESTIMATE_BIAS + STANDARD_ERRORS / (fit.n_samples * len(fit.mean)) ** 0.5
+    if measure_level and (floor := find_noise_floor(fit)).sigma < 1 + doubt:
         level = floor.sigma
         most = floor.k if strength >= 1 else most
     gains = np.trim_zeros(shrinkage_gains(fit, level * strength)[:most], "b")
