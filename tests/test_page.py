@@ -28,7 +28,7 @@ def page(tmp_path_factory, pair):
     """A report of 1,000 images, opened with no network."""
     from playwright.sync_api import sync_playwright
 
-    report = Report(tmp_path_factory.mktemp("page") / "report.html", "compress")
+    report = Report(tmp_path_factory.mktemp("page") / "report.html", "compress", {})
     done = {"output": None, "status": "ok", "error": None}
     done["preview"] = make_preview(*pair, Previews.of(range(1000)).side)
     for number in range(999):
