@@ -202,7 +202,7 @@ def main() -> None:
     for kind in KINDS:
         own = [one for one in outcomes if one.kind == kind]
         shortfalls = np.quantile([one.shortfall for one in own], [0.5, 0.9, 1])
-        cells = (f"{figure:.2f}" for figure in (*shortfalls, min(one.gain for one in own)))
+        cells = (f"{figure:z.2f}" for figure in (*shortfalls, min(one.gain for one in own)))
         print("|", " | ".join([kind.replace("_", " "), *cells]), "|")
     for name, sign in (("lose", -1), ("gain", 1)):
         own = [one.has_note for one in outcomes if sign * one.gain > 1]
