@@ -10,7 +10,7 @@ import numpy as np
 from imgpca import limits
 from imgpca.arrays import Floats
 from imgpca.codec.plan import Section, compress_sections, fit_windows
-from imgpca.denoising.plan import with_noise
+from imgpca.denoising.running import with_noise
 from imgpca.errors import InputError, OptionError
 from imgpca.image.source import Sink, Source, require_same_shape
 from imgpca.image.stack import Stack

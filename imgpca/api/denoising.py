@@ -11,14 +11,9 @@ from PIL import Image
 from imgpca.api.files import save_and_warn
 from imgpca.arrays import Array
 from imgpca.denoising.noise_choice import estimate_stack_noise
-from imgpca.denoising.plan import (
-    Denoised,
-    blank_result,
-    denoise_lazily,
-    denoise_source,
-    in_time_order,
-)
+from imgpca.denoising.plan import blank_result
 from imgpca.denoising.report import DenoiseReport, denoise_and_report
+from imgpca.denoising.running import Denoised, denoise_lazily, denoise_source, in_time_order
 from imgpca.errors import LossWarning
 from imgpca.image.picture import Picture, detached, to_pillow
 from imgpca.io.capabilities import require_fit

@@ -7,7 +7,7 @@ import numpy as np
 from imgpca import limits
 from imgpca.denoising.artefacts import find_spikes, find_stripes, with_fills_as_gaps
 from imgpca.denoising.noise_choice import faintest_detail
-from imgpca.denoising.plan import Denoised
+from imgpca.denoising.running import Denoised
 from imgpca.image.stack import Stack
 from imgpca.models.fitting import APPROXIMATE
 from imgpca.noise.features import RING_SIZES, SIDE, cut_grid, ring_energies

@@ -1,15 +1,12 @@
-"""Settle for a whole input how it is to be denoised, and then denoise it chunk by chunk."""
+"""The plan: what is settled for a whole input, and what that does to one chunk."""
 
 import math
-from copy import copy
 from dataclasses import dataclass, replace
-from functools import partial, reduce
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from imgpca import __version__, limits
+from imgpca import __version__
 from imgpca.arrays import Array, either, to_dtype
 from imgpca.denoising.adaptive import denoise_adaptive
 from imgpca.denoising.artefacts import (
@@ -19,6 +16,7 @@ from imgpca.denoising.artefacts import (
     without_stripes,
 )
 from imgpca.denoising.brightness import FEW_COUNTS, dither_few_counts, restore_means
+from imgpca.denoising.chunking import grid_of_frames, grid_of_runs
 from imgpca.denoising.global_pca import Filter, shrinking_filter
 from imgpca.denoising.noise_choice import (
     at_strength,
@@ -34,7 +32,7 @@ from imgpca.denoising.spectral import denoise_cube
 from imgpca.denoising.stored import capped_by_model, shrink_by_model
 from imgpca.errors import InputError
 from imgpca.image.picture import Header, Metadata
-from imgpca.image.source import Sink, Source
+from imgpca.image.source import Source
 from imgpca.image.spec import MAX_COLOUR_CHANNELS, Region
 from imgpca.image.stack import Stack
 from imgpca.image.windows import Windows, textbook_mode
@@ -51,15 +49,9 @@ from imgpca.pca.rank import asked_k, find_noise_floor
 from imgpca.pca.streaming import StreamedFit
 from imgpca.pipeline.grid import Grid, GridChunk
 from imgpca.pipeline.metrics import Errors, magnitude, require_moderate, value_moments
-from imgpca.pipeline.run import map_chunks, run, sample
 
-HALO = 64  # a multiple of the coarsest scale, and more than any patch reaches
-CUBE_CHUNKS = 4  # a cube's chunk holds this many times the values, or it would be mostly halo
-RUN_FRAMES, RUN_VOLUMES = 128, 8  # in a chunk of frames that may be related
-RUN_SIDE, RUN_HALO, FRAME_HALO, VOLUME_HALO = 64, 16, 8, 1
 MAX_PATCH_DEPTH = 8  # in pixels, where the file says how far its slices are apart
 MEAN_CELLS = 16, 64  # over which adaptive PCA keeps the mean, and one PCA
-FITTING_SHARE = 0.3  # of the time
 NO_NOISE = NoiseModel.white(0)
 
 
@@ -151,30 +143,9 @@ class Denoiser:
         return (f"denoised by imgpca {__version__}: {', '.join(facts)}",)
 
     def grid(self) -> Grid:
-        """Whole rows or frames where those are the samples; otherwise squares with a halo."""
-        _, height, width, channels = self.shape
-        if self.mode in ("rows", "image"):
-            rows = height if self.mode == "image" else 1
-            return Grid.bands(self.shape, max(limits.CHUNK_VALUES, rows * width * channels))
         if self.across_frames and self.shape[0] > 1:
-            return self._grid_of_runs()
-        side = math.isqrt(CUBE_CHUNKS * limits.CHUNK_VALUES // channels)
-        side = max(min(side, limits.CHUNK_SIDE), 2 * HALO)
-        frames = limits.CHUNK_VALUES // (min(height, side) * min(width, side) * channels)
-        return Grid.cut(self.shape, (frames, side, side), HALO, HALO)
-
-    def _grid_of_runs(self) -> Grid:
-        """Long and narrow, since a still scene gains with each frame. Volumes stay whole."""
-        (frames, height, width, channels), unit = self.shape, self.slices
-        pixels = limits.CHUNK_VALUES * (CUBE_CHUNKS if self.mode == "spectral" else 1) // channels
-        most = min(RUN_FRAMES, pixels // RUN_SIDE**2)
-        length = min(frames, max(most // unit, RUN_VOLUMES if unit > 1 else 1) * unit)
-        side = min(max(math.isqrt(pixels // length), RUN_SIDE), limits.CHUNK_SIDE)
-        length = max(length, pixels // (min(height, side) * min(width, side)))
-        halo = HALO if side >= 8 * HALO else RUN_HALO
-        cuts = Grid.cut((frames // unit, height, width), (length // unit, side, side), halo).edges
-        frame_halo = min(FRAME_HALO, length // 4) if unit == 1 else VOLUME_HALO * unit
-        return Grid(([cut * unit for cut in cuts[0]], *cuts[1:]), halo, frame_halo)
+            return grid_of_runs(self.shape, self.mode, self.slices)
+        return grid_of_frames(self.shape, self.mode)
 
     def windows(self, shape: tuple[int, ...]) -> Windows:
         size = self.options.model.sample_shape[0] if self.options.model else self.options.patch_size
@@ -365,70 +336,3 @@ def blank_result(source: Source, options: DenoiseOptions) -> Source:
     if needs_integer and to_dtype(np.nan_to_num([nodata]), dtype) != nodata:
         raise InputError(f"{dtype} cannot hold the nodata value {nodata:g}; give another dtype")
     return Source.blank(replace(source.spec, dtype=dtype), source.metadata)
-
-
-class Denoised(NamedTuple):
-    """`noisy` is the source with any noise that was to be added."""
-
-    noisy: Source
-    result: Source
-    plan: Denoiser
-    figures: list[Any]
-
-
-def denoise_source(
-    source: Source, options: DenoiseOptions, scratch: Path | None = None, measures: bool = False
-) -> Denoised:
-    """A large result waits in the `scratch` folder, if there is one."""
-    noisy = given = in_time_order(source)
-    plan = replace(Denoiser.of(given, options), measures=measures)
-    if options.add_noise is not None:
-        noisy = with_noise(given, options.add_noise, options.seed, scratch)
-    grid, plan = plan.grid(), plan.settled(sample(noisy))
-    sink = Sink(given, scratch, dtype=plan.dtype)
-    if plan.needs_fit and not plan.is_idle:
-        streamed = plan.new_fit()
-        for summary in map_chunks(plan.summarise, grid, noisy, share=FITTING_SHARE):
-            streamed.add(summary)
-        plan = plan.fitted(streamed)
-    figures = run(plan, grid, noisy, sink)
-    noisy = source if noisy is given else noisy.with_(sorted_frames=False)
-    return Denoised(noisy, sink.with_(sorted_frames=False), plan, figures)
-
-
-def denoise_lazily(source: Source, options: DenoiseOptions) -> Any:
-    """The steps of `denoise_source` as a Dask array, for a source that is one."""
-    from imgpca.pipeline.dask import Graph
-
-    start = Denoiser.of(source, options)
-    graph = Graph(in_time_order(source), start.grid(), options.workers)
-    plan = graph.call(start.settled, graph.sample())
-    if start.needs_fit:
-        summaries = graph.map_chunks(Denoiser.summarise, plan)
-        add = partial(graph.call, StreamedFit.plus)
-        plan = graph.call(_fitted, plan, reduce(add, summaries, graph.call(Denoiser.new_fit, plan)))
-    return graph.run(plan, start.dtype)
-
-
-def _fitted(plan: Denoiser, streamed: StreamedFit) -> Denoiser:
-    return plan if plan.is_idle else plan.fitted(copy(streamed))
-
-
-def in_time_order(source: Source) -> Source:
-    """With the frames counted as N, T, Z, so that the array's order of axes does not matter."""
-    return source.with_(sorted_frames=True) if source.spec.frame_axes[1:] else source
-
-
-def with_noise(source: Source, sigma: float, seed: int, scratch: Path | None = None) -> Source:
-    """The source with white noise that is neither rounded nor clipped, as papers add it."""
-    sink = Sink(source, scratch, dtype=np.result_type(source.spec.dtype, np.float32))
-    grid = Grid.bands(source.spec.nyxc, limits.CHUNK_VALUES)
-    run(partial(_add_noise, sigma, seed, sink.spec.dtype), grid, source, sink, share=0.05)
-    return sink
-
-
-def _add_noise(
-    sigma: float, seed: int, dtype: np.dtype[Any], chunk: GridChunk, stack: Stack
-) -> tuple[Stack, None]:
-    noise = sigma * np.random.default_rng([seed, chunk.number]).standard_normal(stack.pixels.shape)
-    return stack.astype(dtype).with_pixels((stack.pixels + noise).astype(dtype)), None

@@ -14,7 +14,7 @@ from imgpca.denoising.checks import check_result
 from imgpca.denoising.nonlocal_pca.matching import Stacking, find_group, new_search
 from imgpca.denoising.nonlocal_pca.passes import stack_planes
 from imgpca.denoising.nonlocal_pca.schedules import Kept, Pass
-from imgpca.denoising.plan import Denoised, denoise_source
+from imgpca.denoising.running import Denoised, denoise_source
 from imgpca.errors import OptionError
 from imgpca.image.source import Source, require_same_shape
 from imgpca.image.spec import Region
