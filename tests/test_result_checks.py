@@ -10,6 +10,7 @@ from skimage import data
 
 import imgpca
 from imgpca.denoising import checks
+from imgpca.image.stack import Stack
 
 
 @pytest.mark.parametrize("dtype", [None, "float32"])
@@ -113,3 +114,11 @@ def test_the_command_has_the_options_the_notes_and_the_figure(cli, rng, gray):
     assert record["mean_shift"] == pytest.approx(result.mean() - counts.mean(), abs=1e-3)
     with Image.open(record["figure"]) as figure:
         assert figure.width > gray.shape[1]
+
+
+def test_the_floor_ratio_is_that_of_the_blocks_variances(rng):
+    noise, model = rng.normal(size=(1, 320, 320, 1)), imgpca.NoiseModel.white(1)
+    assert 1 < checks.floor_ratio(Stack(noise), model) < 1.3
+    noise[:, 48:] *= 3
+    assert checks.floor_ratio(Stack(noise), model) == pytest.approx(9, rel=0.15)
+    assert checks.floor_ratio(Stack(noise[:, :8]), model) == 1

@@ -20,7 +20,8 @@ GRAIN_LEFT = 0.8  # of the RMS that was removed
 MIN_SPIKES, MIN_SPIKE_SHARE = 4, 2e-5
 STRIPE_SHARE = 0.25  # of the noise's sigma
 FAINT_SHARE = 1 / 250  # of the range
-FLOOR_RINGS, FLOOR_QUANTILES, FLOOR_RATIO = slice(3, 6), (0.05, 0.35), 3
+FLOOR_RINGS, FLOOR_QUANTILES = slice(3, 6), (0.05, 0.35)
+FLOOR_RATIO = 2.5  # from tools/tune_floor_ratio.py
 
 NOTHING_REMOVED = (
     "no noise was found, so none was removed; if there is some, give --sigma, or --strength 2"
@@ -68,9 +69,10 @@ def check_result(done: Denoised, removed_rms: float, mean_shift: float) -> Itera
         values = result.filled.flat[:: result.pixels.size // 4096 | 1].astype(float)
         span = np.ptp(np.quantile(values, [0.001, 0.999]))
         is_blind = options.sigma is None and options.noise is None
+        may_harm = is_blind and removed_rms > FAINT_SHARE * span
         if faintest_detail(result) > max(GRAIN_LEFT * removed_rms, VISIBLE_SHARE * span):
             yield NOISE_LEFT
-        elif is_blind and removed_rms > FAINT_SHARE * span and _lacks_noise_floor(noisy, noise):
+        elif may_harm and floor_ratio(noisy, noise) > FLOOR_RATIO:
             yield NO_PLAIN_AREA
     if abs(mean_shift) > VISIBLE_SHARE * max(abs(noisy.filled.mean(dtype=float)), removed_rms):
         yield UNCLIPPED_MEAN if noise.clip != UNCLIPPED and not grows(noise) else ROUNDED_MEAN
@@ -89,10 +91,13 @@ def check_result(done: Denoised, removed_rms: float, mean_shift: float) -> Itera
             yield STRIPES
 
 
-def _lacks_noise_floor(stack: Stack, noise: NoiseModel) -> bool:
-    """Where noise shows by itself, the quietest blocks agree. Those of texture do not."""
+def floor_ratio(stack: Stack, noise: NoiseModel) -> float:
+    """The energy of quiet blocks over that of the quietest, or 1 if there are none to compare.
+
+    Where noise shows by itself, they agree. Those of texture do not.
+    """
     if min(stack.pixels.shape[1:3]) < SIDE or noise.level_map or noise.frame_levels:
-        return False
+        return 1.0
     pixels = stack.filled / (noise.sigma or 1)
     luma = pixels.mean(axis=-1)
     rings = ring_energies((luma - luma.mean()).astype(np.float32))[..., FLOOR_RINGS]
@@ -102,7 +107,7 @@ def _lacks_noise_floor(stack: Stack, noise: NoiseModel) -> bool:
     if stack.missing is not None:
         usable &= ~cut_grid(stack.missing.sum(axis=-1)).any(axis=(-2, -1))
     if not usable.any():
-        return False
+        return 1.0
     energies = (rings @ RING_SIZES[FLOOR_RINGS])[usable] / expected[usable]
     quietest, quiet = np.quantile(energies, FLOOR_QUANTILES)
-    return bool(quiet > FLOOR_RATIO * quietest)
+    return float(quiet / max(quietest, np.finfo(np.float32).tiny))
