@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -34,6 +36,10 @@ class Scenes:
 
     def __init__(self, photos: Sequence[Image.Image]) -> None:
         self._photos = photos
+
+    @classmethod
+    def from_folder(cls, folder: Path) -> Self:
+        return cls([Image.open(path).convert("RGB") for path in sorted(folder.rglob("*.png"))])
 
     def any(self, rng: Rng, side: int, max_zoom: float = 1.5) -> np.ndarray:
         kind = rng.choice(6, p=[0.6, 0.1, 0.1, 0.06, 0.11, 0.03])

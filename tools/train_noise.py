@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from imgpca.noise import network
 from imgpca.noise.features import RING_MASKS, block_features, quantum, ring_energies
@@ -47,7 +46,7 @@ def example(seed: int, scenes: Scenes) -> dict[str, np.ndarray]:
 
 
 def simulate(photos: Path, cases: Path, shards: range) -> None:
-    scenes = Scenes([Image.open(path).convert("RGB") for path in sorted(photos.rglob("*.png"))])
+    scenes = Scenes.from_folder(photos)
     cases.mkdir(exist_ok=True)
     for shard in shards:
         rows = [example(shard * SHARD_CASES + number, scenes) for number in range(SHARD_CASES)]

@@ -10,7 +10,6 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 import imgpca
 from imgpca.denoising.checks import FAINT_SHARE, floor_ratio
@@ -37,8 +36,7 @@ def main() -> None:
     parser.add_argument("photos", type=Path)
     parser.add_argument("--cases", type=int, default=3000)
     arguments = parser.parse_args()
-    paths = sorted(arguments.photos.rglob("*.png"))
-    scenes = Scenes([Image.open(path).convert("RGB") for path in paths])
+    scenes = Scenes.from_folder(arguments.photos)
     gains, ratios = np.transpose([gain_and_ratio(seed, scenes) for seed in range(arguments.cases)])
     harmed, helped = ratios[gains < -1], ratios[gains > 1]
     caught, alarmed = ((group[:, None] > RATIOS).mean(axis=0) for group in (harmed, helped))

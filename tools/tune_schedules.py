@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from imgpca import NoiseModel
 from imgpca.denoising.nonlocal_pca.pyramid import denoise_planes
@@ -26,7 +25,7 @@ FACTORS = {"ridge": 1.3, "nearness": 2.5, "feedback": 1.15, "blend": 1.1, "pilot
 
 
 def simulate(photos: Path, kind: str, count: int) -> list[Case]:
-    scenes = Scenes([Image.open(path).convert("RGB") for path in sorted(photos.rglob("*.png"))])
+    scenes = Scenes.from_folder(photos)
     cases = []
     for number in range(count):
         rng = np.random.default_rng(number)
