@@ -10,11 +10,11 @@ from PIL import Image
 
 from imgpca.api.files import save_and_warn
 from imgpca.arrays import Array
-from imgpca.denoising.noise_choice import estimate_stack_noise
-from imgpca.denoising.plan import blank_result
+from imgpca.denoising.plan import blank_result, blind_noise
 from imgpca.denoising.report import DenoiseReport, denoise_and_report
 from imgpca.denoising.running import Denoised, denoise_lazily, denoise_source, in_time_order
 from imgpca.errors import LossWarning
+from imgpca.image.mosaic import sensor_of
 from imgpca.image.picture import Picture, detached, to_pillow
 from imgpca.io.capabilities import require_fit
 from imgpca.io.datasets import dataset_of
@@ -257,7 +257,8 @@ def estimate_noise(
     with thread_budget(None):
         source = in_time_order(load(image, options).source)
         seen = sample(source)
-        return estimate_stack_noise(seen, whole=seen.pixels.shape == source.spec.nyxc)
+        sensor = sensor_of(source.metadata, source.spec.nyxc[3])
+        return blind_noise(seen, seen.pixels.shape == source.spec.nyxc, sensor)
 
 
 def _load_for(image: ImageLike, options: DenoiseOptions, out: FileLike | None) -> Loaded:

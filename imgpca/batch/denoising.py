@@ -19,7 +19,9 @@ from imgpca.denoising.report import denoise_and_report
 from imgpca.errors import InputError
 from imgpca.io.capabilities import require_fit
 from imgpca.io.registry import (
+    CAMERA_RAW,
     CONVERTED_SUFFIX,
+    DNG,
     PACKED,
     TIFF,
     Format,
@@ -45,8 +47,10 @@ class DenoiseJob:
     names_format: bool  # whether an output's name says which format it is to have
 
     def output_name(self, file: InputFile) -> Path:
-        """The input's own; but a format that can only be read gives an OME-TIFF."""
+        """The input's own; but a format that can only be read gives a DNG or an OME-TIFF."""
         own = image_formats().get(suffix_of(file.path)) or recognised(file.path) or TIFF
+        if own is CAMERA_RAW and not self.suffix:
+            return converted_name(file.mirrored, DNG.suffix, file.has_raw_namesake)
         suffix = self.suffix or (None if own.writable else CONVERTED_SUFFIX)
         return converted_name(file.mirrored, suffix, file.has_namesake) if suffix else file.mirrored
 
@@ -104,4 +108,4 @@ class DenoiseJob:
             return format_of_suffix(suffix_of(output))
         if (format := format_of_content(file.path)) is PACKED:
             raise InputError("an .ipca file has no image format to keep; give one with --format")
-        return format if format.writable else TIFF
+        return format if format.writable else DNG if format is CAMERA_RAW else TIFF

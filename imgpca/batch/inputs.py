@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
 from imgpca.batch.records import describe_passed_over
 from imgpca.errors import InputError, OptionError
 from imgpca.io.registry import (
+    CAMERA_RAW,
+    DNG,
     PACKED,
     image_formats,
     is_folder_of_files,
@@ -24,6 +27,7 @@ class InputFile(NamedTuple):
     folder: Path | None
     has_namesake: bool = False  # another file differs only in its extension
     given: Path | None = None  # where `path` has been made absolute for a worker
+    has_raw_namesake: bool = False  # and that file is a raw file too
 
     def under(self, root: Path) -> "InputFile":
         folder = self.folder and root / self.folder
@@ -62,7 +66,13 @@ def find_inputs(
         )
     once = list({(one.path.absolute(), one.mirrored): one for one in files}.values())
     namesakes = find_namesakes([file.mirrored for file in once])
-    return [one._replace(has_namesake=found) for one, found in zip(once, namesakes, strict=True)]
+    raw_suffixes = f"{DNG.suffixes} {CAMERA_RAW.suffixes}".split()
+    raws = [file.mirrored for file in once if suffix_of(file.path) in raw_suffixes]
+    twins = set(compress(raws, find_namesakes(raws)))
+    return [
+        one._replace(has_namesake=found, has_raw_namesake=one.mirrored in twins)
+        for one, found in zip(once, namesakes, strict=True)
+    ]
 
 
 def group_inputs(files: Sequence[InputFile], together: bool) -> list[list[InputFile]]:

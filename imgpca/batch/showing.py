@@ -13,10 +13,12 @@ from imgpca.arrays import Floats
 from imgpca.batch.inputs import group_name
 from imgpca.batch.records import PREVIEW, Record, fields_of
 from imgpca.batch.tasks import Task
+from imgpca.image.mosaic import is_raw
 from imgpca.image.picture import Metadata
 from imgpca.image.source import Source
 from imgpca.image.stack import Stack
 from imgpca.io.exif import orientation_of, turned
+from imgpca.io.registry import DNG
 from imgpca.io.sources import Loaded
 from imgpca.noise.model import NoiseModel
 from imgpca.pipeline.metrics import compare_sources
@@ -59,7 +61,8 @@ def records_by_file(
     olds, news = images.split(before), images.split(after)
     for side, record, old, new in zip(task.preview_sides, records, olds, news, strict=False):
         if side:
-            record[PREVIEW] = make_preview(*_upright(old, new, new.metadata), side, new.spec.nyxc)
+            old, new, metadata = _viewable(old, new, new.metadata)
+            record[PREVIEW] = make_preview(*_upright(old, new, metadata), side, new.spec.nyxc)
     return records
 
 
@@ -77,11 +80,24 @@ def draw_figure(
     from imgpca.batch.figures import save_figure
 
     along = before.spec.sequence_axis or ("N" if record.get("across_frames") else None)
-    old, new = _upright(before, after, images.stated[0].metadata, along)
-    is_whole = old.pixels.size == math.prod(before.spec.nyxc)
+    frames, stated = before.spec.nyxc[0], images.stated[0].metadata
+    before, after, metadata = _viewable(before, after, stated)
+    if metadata is not stated:  # the noise is that of the raw values
+        noise = along = None
+    old, new = _upright(before, after, metadata, along)
+    is_whole = old.pixels.size == frames * math.prod(before.spec.nyxc[1:])
     shown = old, new, record, variances, noise, is_whole, along
     save_figure(task.figure, group_name(task.group), *shown)
     return str(task.figure)
+
+
+def _viewable(before: Source, after: Source, metadata: Metadata) -> tuple[Source, Source, Metadata]:
+    """Raw values as developed pictures; of a set, the first. Any others stay as they are."""
+    if not is_raw(metadata, (1, *before.spec.nyxc[1:])):
+        return before, after, metadata
+    firsts = (one.frames(0, one.spec.with_frames(None), metadata) for one in (before, after))
+    old, new = (DNG.load().developed(one, 16) for one in firsts)
+    return old, new, new.metadata
 
 
 def _upright(

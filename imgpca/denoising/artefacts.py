@@ -39,10 +39,11 @@ def with_fills_as_gaps(stack: Stack) -> Stack:
     return Stack(stack.pixels, colour=stack.colour, mask=gaps)
 
 
-def find_noiseless(pixels: Array, noise: NoiseModel) -> Mask | None:
+def find_noiseless(pixels: Array, noise: NoiseModel, has_floor: bool = True) -> Mask | None:
     """The values that cannot hold this noise: constant areas, and those under the dark level.
 
     They are borders, labels, detector gaps and saturated areas, which filtering would shift.
+    A camera's values have no floor, since its read noise reaches far under that level.
     """
     gains, darks = photon_scale(noise, pixels.shape[3])
     step, picks = quantum(pixels), pixels[:, :: SMALL_AREA_SIDE**2 // 2]
@@ -60,7 +61,7 @@ def find_noiseless(pixels: Array, noise: NoiseModel) -> Mask | None:
                 values = np.repeat(band[small, None], len(gains), axis=1)
                 small[small] = variance_at(noise, values)[:, channel] > 2 * max(step, gain) ** 2
                 kept = either(kept, small)
-        if gain:
+        if gain and has_floor:
             kept = either(kept, band < dark + IMPOSSIBLE_PHOTONS * gain)
         if kept is not None and kept.any():
             found = np.zeros(pixels.shape, bool) if found is None else found

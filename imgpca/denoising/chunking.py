@@ -11,13 +11,13 @@ RUN_FRAMES, RUN_VOLUMES = 128, 8  # in a chunk of frames that may be related
 RUN_SIDE, RUN_HALO, FRAME_HALO, VOLUME_HALO = 64, 16, 8, 1
 
 
-def grid_of_frames(shape: tuple[int, ...], mode: str) -> Grid:
+def grid_of_frames(shape: tuple[int, ...], mode: str, is_mosaic: bool = False) -> Grid:
     """Whole rows or frames where those are the samples; otherwise squares with a halo."""
     _, height, width, channels = shape
     if mode in ("rows", "image"):
         rows = height if mode == "image" else 1
         return Grid.bands(shape, max(limits.CHUNK_VALUES, rows * width * channels))
-    side = math.isqrt(CUBE_CHUNKS * limits.CHUNK_VALUES // channels)
+    side = math.isqrt((1 if is_mosaic else CUBE_CHUNKS) * limits.CHUNK_VALUES // channels)
     side = max(min(side, limits.CHUNK_SIDE), 2 * HALO)
     frames = limits.CHUNK_VALUES // (min(height, side) * min(width, side) * channels)
     return Grid.cut(shape, (frames, side, side), HALO, HALO)

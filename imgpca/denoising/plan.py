@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from imgpca import __version__
-from imgpca.arrays import Array, either, to_dtype
+from imgpca.arrays import Array, Mask, either, to_dtype
 from imgpca.denoising.adaptive import denoise_adaptive
 from imgpca.denoising.artefacts import (
     find_noiseless,
@@ -31,6 +31,7 @@ from imgpca.denoising.sequences import Tuning
 from imgpca.denoising.spectral import denoise_cube
 from imgpca.denoising.stored import capped_by_model, shrink_by_model
 from imgpca.errors import InputError
+from imgpca.image.mosaic import Sensor, sensor_of
 from imgpca.image.picture import Header, Metadata
 from imgpca.image.source import Source
 from imgpca.image.spec import MAX_COLOUR_CHANNELS, Region
@@ -42,7 +43,8 @@ from imgpca.models.fitting import chosen_k, decompose, is_fitted_exactly, summar
 from imgpca.models.model import model_windows
 from imgpca.noise.clipping import clip_within
 from imgpca.noise.level_map import Placement
-from imgpca.noise.model import NoiseModel, grows
+from imgpca.noise.model import NoiseModel, grows, is_uneven
+from imgpca.noise.sensor import estimate_sensor_noise
 from imgpca.noise.stabilisation import stabilise
 from imgpca.pca.moments import Moments
 from imgpca.pca.rank import asked_k, find_noise_floor
@@ -52,6 +54,7 @@ from imgpca.pipeline.metrics import Errors, magnitude, require_moderate, value_m
 
 MAX_PATCH_DEPTH = 8  # in pixels, where the file says how far its slices are apart
 MEAN_CELLS = 16, 64  # over which adaptive PCA keeps the mean, and one PCA
+SPIKE_DROP = 0.9  # of saturation; taking out a stripe lowers a value by less
 NO_NOISE = NoiseModel.white(0)
 
 
@@ -80,6 +83,7 @@ class Denoiser:
     max_depth: int
     premultiplied: bool
     bad_bands: tuple[int, ...]
+    sensor: Sensor | None  # of a raw file
     measures: bool = False  # whether chunks give their figures
     gray: bool = False  # three channels are copies
     colour: bool = False
@@ -93,7 +97,7 @@ class Denoiser:
         shape, metadata = source.spec.nyxc, source.metadata
         if metadata.labels:
             options = DenoiseOptions(sigma=0, dtype=options.dtype)
-        mode = options.mode
+        mode, sensor = options.mode, sensor_of(metadata, shape[3])
         if options.model is not None:
             mode = options.model.mode
             model_windows(options.model, shape)
@@ -101,13 +105,13 @@ class Denoiser:
             mode = textbook_mode(mode, shape)
             windows_for(mode, shape, options, overlap=True)
         elif mode == "auto":
-            mode = "spectral" if shape[3] > MAX_COLOUR_CHANNELS else "adaptive"
+            mode = "spectral" if shape[3] > MAX_COLOUR_CHANNELS and not sensor else "adaptive"
         white, exact = metadata.max_value, is_fitted_exactly(source)
         dtype, length = blank_result(source, options).spec.dtype, source.spec.length
         slices = length("Z") if length("T") > 1 else 1
         bad_bands = tuple(band for band in metadata.bad_bands if band < shape[3])
         stated = _max_depth(source), metadata.premultiplied and source.spec.alpha, bad_bands
-        return cls(options, mode, shape, dtype, white, exact, slices, *stated)
+        return cls(options, mode, shape, dtype, white, exact, slices, *stated, sensor)
 
     @property
     def across_frames(self) -> bool:
@@ -145,7 +149,7 @@ class Denoiser:
     def grid(self) -> Grid:
         if self.across_frames and self.shape[0] > 1:
             return grid_of_runs(self.shape, self.mode, self.slices)
-        return grid_of_frames(self.shape, self.mode)
+        return grid_of_frames(self.shape, self.mode, bool(self.sensor and self.sensor.is_mosaic))
 
     def windows(self, shape: tuple[int, ...]) -> Windows:
         size = self.options.model.sample_shape[0] if self.options.model else self.options.patch_size
@@ -170,7 +174,7 @@ class Denoiser:
         if noise is None:
             if options.despike or options.destripe:
                 sample, _ = self._cleaned(sample)
-            noise = estimate_stack_noise(sample, whole=sample.pixels.shape == shape)
+            noise = blind_noise(sample, sample.pixels.shape == shape, self.sensor)
             noise = at_strength(noise, sample, options.strength)
             # Rows and whole images show their noise best in their own spectrum, as signal may
             # look white.
@@ -280,16 +284,31 @@ class Denoiser:
             stack = _as_floats(stack)
         placement = Placement(corner, self.shape[:3])
         frames = self.across_frames, self.slices, self.max_depth
-        tuning = Tuning(options.effort, options.strength, placement, *frames)
+        # Only a model that was given can be of these kinds, and it describes separate bands.
+        period = (
+            self.sensor.period if self.sensor and not (noise.correlated or is_uneven(noise)) else 1
+        )
+        tuning = Tuning(options.effort, options.strength, placement, *frames, period)
         pixels, kept = self._filtered(stack, noise, tuning)
+        clipped = self._clipped(given, stack)
         if options.top_k:
-            return pixels, kept, 0.0
-        unchanged = either(find_noiseless(given.filled, noise), stack.missing)
+            return _with_given(pixels, given, clipped), kept, 0.0
+        noiseless = find_noiseless(given.filled, noise, has_floor=self.sensor is None)
+        unchanged = either(either(noiseless, stack.missing), clipped)
         if is_curved:
             noisy = stack.filled if unchanged is None else np.where(unchanged, pixels, stack.filled)
             restore_means(pixels, noisy, noise, MEAN_CELLS[self.mode != "adaptive"])
         dithered = dither_few_counts(pixels, noise, corner) if dithers else 0.0
         return _with_given(pixels, given, unchanged, spared), kept, dithered
+
+    def _clipped(self, given: Stack, cleaned: Stack) -> Mask | None:
+        """A sensor's saturated values. Any lower, a developer would show them as a false colour."""
+        if self.sensor is None:
+            return None
+        # Hot pixels are saturated too, and stay replaced.
+        is_kept = cleaned.pixels > SPIKE_DROP * self.sensor.saturation
+        clipped: Mask = (given.pixels >= self.sensor.saturation) & is_kept
+        return clipped
 
     def _filtered(
         self, stack: Stack, noise: NoiseModel, tuning: Tuning
@@ -305,6 +324,13 @@ class Denoiser:
         if self.mode == "spectral" and not options.top_k:
             return denoise_cube(stack, chosen.fit, chosen.gains, noise, tuning)
         return chosen._replace(stabiliser=chosen.stabiliser and noise).apply(stack, windows), None
+
+
+def blind_noise(sample: Stack, whole: bool, sensor: Sensor | None) -> NoiseModel:
+    """The noise that a sample shows, which may be the `whole` input."""
+    if sensor and sensor.is_mosaic:
+        return estimate_sensor_noise(sample.filled, sample.missing, sensor)
+    return estimate_stack_noise(sample, whole)
 
 
 def _max_depth(source: Source) -> int:

@@ -30,10 +30,13 @@ class Tuning(NamedTuple):
     across_frames: bool = False
     slices: int = 1
     max_depth: int = 99  # of a patch, in frames
+    period: int = 1  # of the mosaic whose planes the channels are
 
     def passes(self, shape: tuple[int, ...]) -> list[Pass]:
         """For CYX planes, or for ones with frames."""
         schedule = SCHEDULES[self.effort]
+        if len(shape) == 3 and self.period == 2:
+            return list(schedule.bayer)
         if len(shape) == 3:
             return list(schedule.colour if shape[0] == 3 else schedule.gray)
         return [one._replace(depth=min(one.depth, self.max_depth)) for one in schedule.sequence]

@@ -10,6 +10,7 @@ import numpy as np
 from imgpca import limits
 from imgpca.arrays import Array
 from imgpca.errors import InputError
+from imgpca.image.mosaic import is_raw
 from imgpca.image.picture import Header, Metadata
 from imgpca.image.source import Source
 from imgpca.image.stack import Stack
@@ -66,11 +67,17 @@ class Capabilities(NamedTuple):
     deep: "Capabilities | None" = None  # in place of these, for 16-bit pixels
 
 
+def is_developed(source: Source, can: Capabilities | None) -> bool:
+    """Whether these are raw values, and the format is one to look at."""
+    return bool(can and can.is_viewed and is_raw(source.metadata, source.spec.nyxc))
+
+
 def obstacle(sources: Sequence[Source], format: Format) -> str | None:
     """What of the pixels the format cannot hold; None if they fit."""
     can: Capabilities | None = format.load().CAPABILITIES
     if can and len(sources) > 1 and not can.sections:
         return f"{len(sources)} sections of different sizes or types"
+    sources = [source for source in sources if not is_developed(source, can)]
     if can is None or can.modes is None:
         has_own_limits = hasattr(module := format.load(), "obstacle")
         return next(filter(None, map(module.obstacle, sources)), None) if has_own_limits else None

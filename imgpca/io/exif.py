@@ -10,10 +10,11 @@ from PIL import Image
 from PIL.ExifTags import Base
 
 from imgpca.arrays import Array
-from imgpca.image.picture import EXIF_PREFIX, Metadata
+from imgpca.image.mosaic import PERSONAL_TAGS
+from imgpca.image.picture import EXIF_PREFIX, Header, Metadata
 from imgpca.image.source import Source
 from imgpca.image.stack import Stack
-from imgpca.io.directories import Directory, Field, read_directory
+from imgpca.io.directories import Directory, Field, directory_bytes, read_directory
 from imgpca.io.tiff_tags import is_personal
 
 # What Pillow raises for EXIF data that it cannot parse or write again.
@@ -51,6 +52,10 @@ def exif_directory(data: bytes) -> Directory:
     order = {b"II": "<", b"MM": ">"}[data[:2]]
     (start,) = struct.unpack_from(order + "I", data, 4)
     return read_directory(io.BytesIO(data), start, order, False, None)
+
+
+def exif_bytes(directory: Directory) -> bytes:
+    return EXIF_PREFIX + b"II*\0\x08\0\0\0" + directory_bytes(directory, 8)
 
 
 def with_orientation_reset(metadata: Metadata) -> Metadata:
@@ -123,8 +128,11 @@ def upright(source: Source) -> Source:
 
 def stripped_metadata(metadata: Metadata) -> Metadata:
     """Without who took the picture, where and when. Of EXIF, only an orientation is left."""
+    if (header := metadata.header) and metadata.format == "DNG":
+        header = Header(header.axes, header.shape, header.parts | {PERSONAL_TAGS: b""})
     return replace(
         with_only_orientation(metadata),
+        header=header,
         xmp=None,
         blocks=tuple(block for block in metadata.blocks if block[0] in APPEARANCE_BLOCKS),
         tiff_tags=tuple(tag for tag in metadata.tiff_tags if not is_personal(tag)),
@@ -132,6 +140,7 @@ def stripped_metadata(metadata: Metadata) -> Metadata:
 
 
 def stripped(source: Source) -> Source:
-    """With the pixels turned upright, but for a TIFF's, to which its other tags refer."""
+    """With the pixels turned upright, but for a TIFF's or a raw file's, to which its tags refer."""
     source = source.with_(stripped_metadata(source.metadata))
-    return source if source.metadata.tiff_layout else upright(source)
+    has_tags = source.metadata.tiff_layout or source.metadata.format == "DNG"
+    return source if has_tags else upright(source)

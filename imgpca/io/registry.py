@@ -76,10 +76,21 @@ ENVI = Format(
     sidecars=(AUXILIARY,),
     header_files=("{name}.hdr", "{stem}.hdr"),
 )
+# Most raw files begin as a TIFF does, and `_raw_format` tells those apart.
+DNG = Format("DNG", "raw", ".dng", rb"(?!)", extra="raw")
+CAMERA_RAW = Format(
+    "Camera raw",
+    "raw",
+    ".cr2 .cr3 .nef .nrw .arw .sr2 .raf .orf .rw2 .rwl .pef .srw",
+    rb"II\*\0....CR\x02|....ftypcrx |FUJIFILMCCD-RAW|IIR[OS]|MMOR|IIU\0",
+    writable=False,
+    extra="raw",
+)
 FORMATS = [
     DICOM,  # whose preamble may be that of a TIFF
     PNG,
     Format("JPEG", "jpeg", ".jpg .jpeg .jpe .jfif .mpo", rb"\xff\xd8\xff", sidecars=WORLD_FILES),
+    *(DNG, CAMERA_RAW),
     TIFF,
     Format("WEBP", "webp", ".webp", rb"RIFF....WEBP"),
     Format("AVIF", "avif", ".avif", rb"....ftyp(avi[fs]|m[is]f1(....){1,8}avi[fs])"),
@@ -164,7 +175,7 @@ def format_of_content(location: Location) -> Format:
     for one in FORMATS:
         is_candidate = not (one.folder or one.header_files) and one.gzipped == is_gzipped
         if is_candidate and re.match(one.signature, start, re.DOTALL):
-            return one
+            return (_raw_format(location) or TIFF) if one is TIFF else one
     if re.match(ENVI.signature, start):
         raise InputError("the file is an ENVI header; give the data file beside it")
     if _has_envi_header(location):
@@ -173,6 +184,20 @@ def format_of_content(location: Location) -> Format:
         raise InputError("NIfTI and Analyze in two files are not read; save it as one .nii file")
     cause = "the file is no image of a known format" if start else "the file is empty"
     raise InputError(f"{cause}; replace it, or save it as PNG or TIFF")
+
+
+def _raw_format(location: Location) -> Format | None:
+    """For a file that begins as a TIFF. Read as one, a raw file would give its thumbnail."""
+    from imgpca.io.tiff_tags import raw_signs
+
+    named = image_formats().get(suffix_of(location)) if isinstance(location, Path) else None
+    with reading(location) as file:
+        has_raw_image, is_dng, names_camera = raw_signs(file)
+    if is_dng and has_raw_image:
+        return DNG
+    if has_raw_image and names_camera and named is not TIFF:
+        return CAMERA_RAW
+    return named if named in (DNG, CAMERA_RAW) else None  # whose reader will say what is wrong
 
 
 def _header_starts(location: Location) -> list[bytes]:

@@ -4,6 +4,7 @@ import gzip
 import io
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
@@ -11,10 +12,11 @@ import numpy as np
 
 from imgpca.errors import InputError, OptionError
 from imgpca.image.source import Source
-from imgpca.io.capabilities import fit, omission_notes, require_fit
+from imgpca.io.capabilities import fit, is_developed, omission_notes, require_fit
 from imgpca.io.exif import stripped
 from imgpca.io.opening import explained
 from imgpca.io.registry import (
+    DNG,
     TIFF,
     Format,
     folder_format,
@@ -65,6 +67,13 @@ def save(
         sidecars: dict[str, bytes] = {}
         if can is not None:
             sidecars, lost_files = sidecars_for(sources[0].metadata, format, is_path(target))
+            if any(is_developed(source, can) for source in sources):
+                raw = DNG.load()
+                # AVIF and HEIF take 16 bits only from a file that had 10 or 12.
+                is_deep = (can.modes is None or "RGB;16" in can.modes) and not can.coded_bits
+                develop = partial(raw.developed, bits=16 if is_deep else 8)
+                sources = [develop(one) if is_developed(one, can) else one for one in sources]
+                notes.append(raw.DEVELOPED)
             sources = [_unmasked(source) if source.spec.masked else source for source in sources]
             require_fit(sources, format)
             sources, lost = zip(*(fit(source, format) for source in sources), strict=True)

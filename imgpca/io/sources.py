@@ -13,6 +13,7 @@ from PIL import Image
 from imgpca import limits
 from imgpca.arrays import Array
 from imgpca.errors import ImgpcaError, InputError
+from imgpca.image.mosaic import shared_sensor
 from imgpca.image.picture import Metadata, Picture, from_pillow
 from imgpca.image.source import ImageSet, Source
 from imgpca.image.spec import Spec
@@ -219,7 +220,8 @@ def load_set(
     reopen = lru_cache(1)(lambda number: member(number).source)
     images = ImageSet(specs, names, held.__getitem__ if held else reopen)
     whites = {one.metadata.max_value for one in stated}
-    shared = Metadata(
+    shared = replace(
+        shared_sensor([one.metadata for one in stated], images.spec.nyxc[3]),
         max_value=whites.pop() if len(whites) == 1 else None,
         premultiplied=all(one.metadata.premultiplied for one in stated),
         labels=any(one.metadata.labels for one in stated),
@@ -241,7 +243,8 @@ def _list_source(images: Sequence[Any], options: ImageOptions) -> Source:
     if may_be_bands and options.axes and len(options.axes) == ndim + 1:
         each = replace(options, axes=options.axes[1:])
     joined = load_set(lambda number: as_picture(images[number], each), names, each).source
-    picture = replace(joined.to_picture(), metadata=Metadata(labels=joined.metadata.labels))
+    shared = replace(joined.metadata, max_value=None, premultiplied=False, bad_bands=())
+    picture = replace(joined.to_picture(), metadata=shared)
     is_of_set = options.axes and len(options.axes) == len(picture.shape)
     axes, place = options.axes if is_of_set else None, options.channel_axis if are_planes else None
     return Source.of(picture, replace(options, axes=axes, channel_axis=place))

@@ -2,16 +2,20 @@
 
 import struct
 from collections.abc import Iterable
-from typing import Any
+from contextlib import suppress
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from imgpca.image.picture import Metadata, TiffTag, valid_dpi
+from imgpca.io.directories import SIZES, Directory, Field, read_directory
 
 SUBFILE_TYPE, DESCRIPTION, ORIENTATION, COLOUR_MAP = 254, 270, 274, 320
 X_RESOLUTION, Y_RESOLUTION, RESOLUTION_UNIT, SOFTWARE = 282, 283, 296, 305
 XMP, ICC_PROFILE, NODATA, EXIF_IFD, GPS_IFD = 700, 34675, 42113, 34665, 34853
 GDAL_METADATA, HISTORY, BLACK_AND_WHITE = 42112, 37395, 532
+PHOTOMETRIC, MAKE, SUB_IFDS, DNG_VERSION = 262, 271, 330, 50706
+CFA, LINEAR_RAW = 32803, 34892  # the photometrics of raw values
 ASCII, SHORT = 2, 3
 PER_INCH = {2: 1.0, 3: 2.54}  # for each resolution unit
 
@@ -47,6 +51,23 @@ def raw_tag(tag: Any, page: int = 0) -> TiffTag:
     value = items.astype(f"<u{width}").tobytes()
     value = value.rstrip(b"\0") if tag.dtype == ASCII else value
     return TiffTag(page, tag.code, int(tag.dtype), value)
+
+
+def raw_signs(file: BinaryIO) -> tuple[bool, bool, bool]:
+    """Whether a TIFF holds a sensor's values, has a DNG's version, and names a camera."""
+    first, kinds = Directory(), []
+    with suppress(ValueError, OverflowError, OSError, struct.error):
+        mark, version, start = struct.unpack("2s2s4s", file.read(8))
+        order, big = "<" if mark == b"II" else ">", b"+" in version
+        offsets = struct.unpack(order + "IQ"[big], file.read(8) if big else start)
+        codes = frozenset((PHOTOMETRIC, MAKE, SUB_IFDS, DNG_VERSION))
+        first = read_directory(file, offsets[0], order, big, codes)
+        if isinstance(inner := first.get(SUB_IFDS), Field):
+            offsets += tuple(np.frombuffer(inner.value, f"<u{SIZES[inner.type][0]}")[:8].tolist())
+        for offset in offsets:
+            kinds.append(read_directory(file, offset, order, big, codes).get(PHOTOMETRIC))
+    found = {int.from_bytes(one.value, "little") for one in kinds if isinstance(one, Field)}
+    return bool(found & {CFA, LINEAR_RAW}), DNG_VERSION in first, MAKE in first
 
 
 def first_values(tags: Iterable[TiffTag]) -> dict[int, bytes]:

@@ -95,7 +95,7 @@ def fit_level(blocks: Blocks, channel: int, clip: tuple[float, float]) -> LevelF
     deviations = np.sqrt(points.variances)
     sigmas = np.geomspace(deviations.min(), 2 * deviations.max(), 64)
     whites = np.array([observed_variance(points.means, sigma, clip) for sigma in sigmas])
-    misfits = _misfits(whites, points)
+    misfits = misfits_of(whites, points)
     unsaturated = points.means + 2 * deviations < clip[1]
     if unsaturated.sum() < len(unsaturated) / 2:  # single photons are themselves the largest value
         unsaturated[:] = points.means.max() - clip[0] < deviations.min()
@@ -113,7 +113,7 @@ def _rests_on_darkest(curve: Curve, whites: Floats, points: Points, usable: Mask
         return False
     others = Points(*(column[rest] for column in points))
     expected = np.polyval(curve, others.means).clip(points.variances.min())[None]
-    return bool(_misfits(whites[:, rest], others).min() < _misfits(expected, others)[0])
+    return bool(misfits_of(whites[:, rest], others).min() < misfits_of(expected, others)[0])
 
 
 def quiet_value(fit: LevelFit) -> tuple[float, float] | None:
@@ -193,12 +193,12 @@ def _best_curve(points: Points) -> tuple[Curve | None, float]:
     if not sound.any():
         return None, np.inf
     terms, expected, doubts = terms[sound], expected[sound], doubts[sound]
-    misfits = _misfits(np.maximum(expected, floor), points)
+    misfits = misfits_of(np.maximum(expected, floor), points)
     misfits = misfits * 1.4**doubts + FREE_TERM * doubts
     return Curve(*terms[misfits.argmin()].tolist()), float(misfits.min())
 
 
-def _misfits(expected: Floats, points: Points) -> Floats:
+def misfits_of(expected: Floats, points: Points) -> Floats:
     """A robust loss for each row. Texture only adds variance, so points above cost less."""
     errors = np.log(points.variances / expected)
     losses = np.where(errors > 0, np.minimum(errors, 1), np.minimum(-1.5 * errors, 2))

@@ -95,10 +95,9 @@ class StabilisedPlanes:
 
     def __init__(self, pixels: Array, noise: NoiseModel) -> None:
         self._noise, self._stable = noise, stabilise(pixels, noise)
-        self._rotation = (
-            opponent_rotation(*terms_of(noise, 3)) if pixels.shape[-1] == 3 else np.eye(1)
-        )
-        samples = self._stable.reshape(-1, pixels.shape[-1])
+        count = pixels.shape[-1]
+        self._rotation = opponent_rotation(*terms_of(noise, 3)) if count == 3 else np.eye(count)
+        samples = self._stable.reshape(-1, count)
         centred = samples - _typical(samples)
         centred = np.clip(centred, -FARTHEST, FARTHEST, out=centred)
         planes = np.dot(self._rotation, centred.T).astype(np.float32)

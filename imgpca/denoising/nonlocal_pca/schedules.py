@@ -45,6 +45,7 @@ class Kept(NamedTuple):
 class Schedule(NamedTuple):
     gray: tuple[Pass, ...]
     colour: tuple[Pass, ...]
+    bayer: tuple[Pass, ...]  # for the four planes of a mosaic, whose pixels are twice as wide
     sequence: tuple[Pass, ...]  # across frames, for each channel
 
 
@@ -71,6 +72,7 @@ SCHEDULES = {
     "fast": Schedule(
         gray=(_quick_threshold(10, 16, 10, 8), _across_pixels(8, 32, 8, 8, ridge=0.35)),
         colour=(_quick_threshold(10, 16, 10, 16), _across_pixels(8, 32, 8, 8, ridge=0.35)),
+        bayer=(_quick_threshold(7, 16, 7, 8), _across_colours(4, 32, 4, 6, ridge=0.35)),
         sequence=(
             _quick_threshold(10, 16, 10, 4, depth=2, reach=5, ridge=1.5, nearness=0.03),
             _deep_pixels(8, 32, 8, 2, depth=3, reach=5, ridge=0.3, pilot_mean=0.48, blend=1.2),
@@ -89,6 +91,7 @@ SCHEDULES = {
             _across_colours(5, 64, 5, 16, ridge=0.325, feedback=0.75, blend=1.36),
             _across_patches(7, 32, 7, 24, ridge=0.64, feedback=0.4, blend=0.86),
         ),
+        bayer=(_threshold(4, 32, 4, 12, joint=True), _across_colours(4, 64, 4, 12, ridge=0.325)),
         sequence=_SEQUENCE,
     ),
     "best": Schedule(
@@ -110,6 +113,7 @@ SCHEDULES = {
             _across_colours(4, 64, 3, 24, ridge=0.18, feedback=0.4, blend=1.45),
             _across_patches(5, 32, 4, 32, ridge=0.28, feedback=0.0, blend=0.85),
         ),
+        bayer=(_threshold(4, 32, 4, 12, joint=True), _across_colours(4, 64, 4, 12, ridge=0.325)),
         sequence=tuple(one._replace(step=one.step // 2 + 1) for one in _SEQUENCE),
     ),
 }

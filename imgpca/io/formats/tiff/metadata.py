@@ -15,7 +15,7 @@ from typing import Any, BinaryIO, cast
 import tifffile
 from PIL.ExifTags import Base
 
-from imgpca.image.picture import EXIF_PREFIX, Metadata, Spacing
+from imgpca.image.picture import Metadata, Spacing
 from imgpca.io.directories import (
     LONG,
     LONG8,
@@ -25,7 +25,7 @@ from imgpca.io.directories import (
     directory_bytes,
     read_directory,
 )
-from imgpca.io.exif import EXIF_ERRORS, TURNS, exif_directory
+from imgpca.io.exif import EXIF_ERRORS, TURNS, exif_bytes, exif_directory
 from imgpca.io.formats.tiff.series import OME_PIXELS, PageRun
 from imgpca.io.tiff_pages import Pages
 from imgpca.io.tiff_tags import ASCII, EXIF_IFD, GPS_IFD, ORIENTATION, SHORT
@@ -33,7 +33,6 @@ from imgpca.io.tiff_tags import ASCII, EXIF_IFD, GPS_IFD, ORIENTATION, SHORT
 CREDITS = (271, 272, 315, 33432)  # make, model, artist, copyright
 CIRCUMSTANCES = (305, 306)  # software and date, which alone make no EXIF data
 DIRECTORIES = (EXIF_IFD, GPS_IFD)
-EXIF_START = EXIF_PREFIX + b"II*\0\x08\0\0\0"
 MAKER_NOTE = "camera's maker note"
 MOVABLE_NOTES = (b"Nikon\0\2", b"OLYMPUS\0", b"OM SYSTEM", b"FUJIFILM", b"Apple iOS", b"PENTAX \0")
 OME_FILE = re.compile(rb"<((?:\w+:)?UUID)\b[^<>]*>\s*([^<>\s]*)\s*</\1>")
@@ -53,15 +52,15 @@ def read_exif(tiff: Any, page: Any) -> tuple[bytes | None, list[str]]:
         try:
             place = page.offset, tiff.byteorder, tiff.is_bigtiff
             directory = read_directory(tiff.filehandle, *place, codes)
-            omitted += [MAKER_NOTE] if _drop_maker_note(directory) else []
+            omitted += [MAKER_NOTE] if drop_maker_note(directory) else []
         except EXIF_ERRORS:
             omitted.append("damaged EXIF data")
     if (orientation := page.tags.valueof(ORIENTATION, 1)) in TURNS.keys() - {1}:
         directory[ORIENTATION] = Field(SHORT, int(orientation).to_bytes(2, "little"))
-    return EXIF_START + directory_bytes(directory, 8) if directory else None, omitted
+    return exif_bytes(directory) if directory else None, omitted
 
 
-def _drop_maker_note(directory: Directory) -> bool:
+def drop_maker_note(directory: Directory) -> bool:
     """Remove one that cannot move, since its offsets count from the start of the data."""
     exif = directory.get(EXIF_IFD)
     if isinstance(exif, dict) and isinstance(note := exif.get(Base.MakerNote), Field):
@@ -84,7 +83,7 @@ def page_entries(data: bytes, bigtiff: bool) -> list[Entry]:
 def append_directories(file: BinaryIO, data_by_page: dict[int, bytes]) -> list[str]:
     """Add the directories to a finished file, and turn their stand-ins into pointers."""
     pages = {page: exif_directory(data) for page, data in data_by_page.items()}
-    has_lost = sum(map(_drop_maker_note, pages.values()))
+    has_lost = sum(map(drop_maker_note, pages.values()))
     wanted = [(page, code) for page in pages for code in DIRECTORIES if code in pages[page]]
     if not wanted:
         return []

@@ -1,0 +1,53 @@
+"""Put a DNG together from pixels and their header. tifffile writes no EXIF directories."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import BinaryIO
+
+import numpy as np
+
+from imgpca.arrays import Array, to_dtype
+from imgpca.image.mosaic import DNG_TAGS, to_mosaic
+from imgpca.image.source import Source
+from imgpca.io.directories import LONG, Directory, directory_bytes
+from imgpca.io.exif import exif_directory
+from imgpca.io.formats.raw.tags import (
+    BORDER,
+    Tag,
+    active_area,
+    border_mask,
+    field_of,
+    fields_of,
+    period_of,
+    stored_shape,
+)
+from imgpca.io.tiff_tags import SHORT
+
+START_BYTES = 8
+
+
+def stored_image(source: Source) -> tuple[Directory, Array]:
+    """The tags that a developer needs, and the whole sensor's YXC values."""
+    assert source.metadata.header is not None
+    parts, pixels = source.metadata.header.parts, source.whole().pixels[0]
+    tags = exif_directory(parts[DNG_TAGS])
+    values, period = np.empty(stored_shape(tags), np.uint16), period_of(tags)
+    border = np.frombuffer(parts[BORDER], "u1").reshape(2, -1).T.copy().view("<u2")
+    values[border_mask(tags)] = border.reshape(-1, values.shape[2])
+    active = values[active_area(tags)]
+    pixels = to_mosaic(pixels, period)[..., None] if period > 1 else pixels
+    active[:] = to_dtype(pixels[: len(active), : active.shape[1]], values.dtype)
+    tags |= fields_of(SHORT, {Tag.BITS: [16] * values.shape[2], Tag.PLANAR: 1})
+    tags[Tag.SUBFILE_TYPE] = field_of(LONG, 0)
+    return tags, values
+
+
+def offsets_of(blocks: Sequence[bytes]) -> list[int]:
+    """Where `write_tiff` puts each block of coded pixels."""
+    return list(accumulate(map(len, blocks[:-1]), initial=START_BYTES))
+
+
+def write_tiff(file: BinaryIO, tags: Directory, blocks: Sequence[bytes]) -> None:
+    end = START_BYTES + sum(map(len, blocks))
+    file.write(b"II*\0" + (end + end % 2).to_bytes(4, "little"))
+    file.writelines([*blocks, bytes(end % 2), directory_bytes(tags, end + end % 2)])

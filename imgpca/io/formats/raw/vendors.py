@@ -1,0 +1,138 @@
+"""What a maker's own raw file says, as the tags of a DNG."""
+
+import re
+import struct
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from imgpca.arrays import Array
+from imgpca.errors import InputError
+from imgpca.image.picture import EXIF_PREFIX
+from imgpca.io.directories import LONG, Directory, Field
+from imgpca.io.exif import EXIF_ERRORS, exif_directory
+from imgpca.io.formats.raw.tags import (
+    BYTE,
+    RATIONAL,
+    SIGNED_RATIONAL,
+    UNDEFINED,
+    Tag,
+    bytes_of,
+    field_of,
+)
+from imgpca.io.formats.tiff.metadata import CIRCUMSTANCES, CREDITS, DIRECTORIES
+from imgpca.io.tiff_tags import ASCII, CFA, DESCRIPTION, EXIF_IFD, GPS_IFD, LINEAR_RAW, SHORT, XMP
+
+EXIF_CODES = (DESCRIPTION, Tag.ORIENTATION, *CREDITS, *CIRCUMSTANCES, *DIRECTORIES)
+ORIENTATIONS = (1, 2, 4, 3, 5, 8, 6, 7)  # for each of LibRaw's flips
+D65 = 21
+HEAD_BYTES = 2**20  # in which a file has its metadata
+HOT_SHARE, PILE_SHARE, PILE_WIDTH, MIN_PILE_LEVEL = 1e-5, 2e-4, 0.005, 0.75
+
+
+def refusal(kind: str) -> InputError:
+    return InputError(f"{kind} is not read; develop it to a 16-bit TIFF, and give that")
+
+
+def saturation_of(values: Array, white: int) -> int:
+    """Where the sensor clips, which is often short of the nominal `white`: values pile up there."""
+    counts = np.cumsum(np.bincount(values.ravel())[::-1])
+    hot = max(HOT_SHARE * values.size, 4)
+    top, pile = len(counts) - 1 - np.searchsorted(counts, [hot, hot * PILE_SHARE / HOT_SHARE])
+    is_piled = pile >= (1 - PILE_WIDTH) * top and MIN_PILE_LEVEL * white < pile < white
+    return int(pile) if is_piled else white
+
+
+def as_dng_tags(raw: Any, data: bytes) -> Directory:
+    """From LibRaw's view of the file, and the EXIF data in its bytes."""
+    sizes, colours = raw.sizes, raw.num_colors
+    top, left, height, width = sizes.top_margin, sizes.left_margin, sizes.height, sizes.width
+    if raw.raw_pattern is None:
+        raise refusal("a raw file without a mosaic, such as a small raw,")
+    period = len(raw.raw_pattern)
+    # LibRaw counts the sides of a sensor with diagonal rows as they are once it is turned.
+    if colours > 3 or period not in (1, 2, 6) or raw.raw_image_visible.shape != (height, width):
+        raise refusal("this sensor's layout")
+    if colours == 3 and not raw.rgb_xyz_matrix.any():
+        raise InputError(
+            "LibRaw does not know this camera's colours; upgrade rawpy, or convert the file to DNG"
+        )
+    cell = [raw.raw_color(top + y, left + x) for y, x in np.ndindex(period, period)]
+    cell = cell if colours == 3 else [0]
+    tags = _exif_tags(data)
+    name = b" ".join(bytes_of(tags, code).strip(b"\0 ") for code in (Tag.MAKE, Tag.MODEL))
+    tags[Tag.UNIQUE_MODEL] = Field(ASCII, _unique_model(name) + b"\0")
+    stated: dict[int, tuple[int, Any]] = {
+        Tag.VERSION: (BYTE, (1, 4, 0, 0)),
+        Tag.BACKWARD_VERSION: (BYTE, (1, 1, 0, 0)),
+        Tag.HEIGHT: (LONG, sizes.raw_height),
+        Tag.WIDTH: (LONG, sizes.raw_width),
+        Tag.SAMPLES: (SHORT, 1),
+        Tag.PHOTOMETRIC: (SHORT, CFA if colours == 3 else LINEAR_RAW),
+        Tag.ORIENTATION: (SHORT, ORIENTATIONS[sizes.flip]),
+        Tag.ACTIVE_AREA: (LONG, (top, left, top + height, left + width)),
+        Tag.SCALE: (RATIONAL, (sizes.pixel_aspect, 1)),
+        Tag.BLACK_SHAPE: (SHORT, (period, period)),
+        Tag.BLACK: (LONG, np.take(raw.black_level_per_channel, cell)),
+        Tag.WHITE: (LONG, saturation_of(raw.raw_image_visible, raw.white_level)),
+    }
+    x, y = sizes.crop_left_margin - left, sizes.crop_top_margin - top
+    if 0 <= x < x + sizes.crop_width <= width and 0 <= y < y + sizes.crop_height <= height:
+        stated[Tag.CROP_ORIGIN] = LONG, (x, y)
+        stated[Tag.CROP_SIZE] = LONG, (sizes.crop_width, sizes.crop_height)
+    if colours == 3:
+        gains = np.array(raw.camera_whitebalance[:3])
+        gains = gains if gains.min() > 0 else np.array(raw.daylight_whitebalance[:3])
+        stated[Tag.CFA_SHAPE] = SHORT, (period, period)
+        stated[Tag.CFA_PATTERN] = BYTE, [b"RGB".index(raw.color_desc[index]) for index in cell]
+        stated[Tag.COLOUR_MATRIX] = SIGNED_RATIONAL, raw.rgb_xyz_matrix[:3]
+        stated[Tag.ILLUMINANT] = SHORT, D65
+        stated[Tag.NEUTRAL] = RATIONAL, gains[1] / gains
+    return tags | {code: field_of(*value) for code, value in stated.items()}
+
+
+def _unique_model(name: bytes) -> bytes:
+    """Such as "NIKON D70" for the make and model "NIKON CORPORATION NIKON D70"."""
+    return re.sub(rb"^(\w+) .*?\b(?=\1)", b"", name).strip() or b"unknown"
+
+
+def first_directory(data: bytes) -> Directory:
+    """Of data that is laid out as a TIFF is; empty for any other."""
+    with suppress(*EXIF_ERRORS):
+        return exif_directory(data)
+    return {}
+
+
+def _exif_tags(data: bytes) -> Directory:
+    """The tags that any format can hold, with the maker note as a DNG holds it."""
+    head, block = data[:HEAD_BYTES], data
+    if data.startswith((b"FUJIFILM", b"IIU\0")) and EXIF_PREFIX in head:  # in the preview
+        block = head[head.index(EXIF_PREFIX) + len(EXIF_PREFIX) :]
+    if data[4:8] == b"ftyp":  # CR3 has a small TIFF for each directory
+        block, exif, maker, gps = (_box(head, b"CMT%d" % n) for n in (1, 2, 3, 4))
+        note = {Tag.MAKER_NOTE: Field(UNDEFINED, maker[8:], 8)} if maker else {}
+        inner = {EXIF_IFD: first_directory(exif) | note, GPS_IFD: first_directory(gps)}
+        found = first_directory(block) | inner
+    else:
+        found = first_directory(block)
+    tags = {code: found[code] for code in (*EXIF_CODES, XMP) if found.get(code)}
+    if Tag.MAKE not in tags:
+        raise ValueError("its EXIF data does not name the camera")
+    inner_tags = tags.get(EXIF_IFD)
+    if isinstance(inner_tags, dict) and isinstance(own := inner_tags.pop(Tag.MAKER_NOTE, 0), Field):
+        tags[Tag.PRIVATE_DATA] = as_private_data(own, block[:2])
+    return tags
+
+
+def _box(data: bytes, name: bytes) -> bytes:
+    if (start := data.find(name)) < 4:
+        return b""
+    return data[start + 4 : start - 4 + int.from_bytes(data[start - 4 : start])]
+
+
+def as_private_data(note: Field, byte_order: bytes) -> Field:
+    """A maker note with its old place, from which its offsets count, as Adobe's DNGs keep it."""
+    content = byte_order + struct.pack(">I", note.offset) + note.value
+    start = b"Adobe\0MakN" + struct.pack(">I", len(content))
+    return Field(BYTE, start + content + bytes(len(content) % 2))

@@ -1,0 +1,94 @@
+"""Estimate the noise of a camera's raw values: white, with one gain and one read noise.
+
+At a low ISO, detail outweighs the noise at every frequency of a single plane. But all planes show
+the same detail, so patches of the whole mosaic have principal components that hold almost none.
+"""
+
+from itertools import combinations
+
+import numpy as np
+
+from imgpca.arrays import Array, Floats, Mask
+from imgpca.image.mosaic import Sensor
+from imgpca.noise.block_spectra import cut_blocks
+from imgpca.noise.estimation import ROUNDING_NOISE
+from imgpca.noise.level_function import Points, misfits_of
+from imgpca.noise.model import NoiseModel
+
+PATCH_SIDE, MIN_CELLS = 8, 2  # in photosites, and in cells
+PATCHES, MIN_PATCHES = 60_000, 24
+WEAK_SHARE = 1 / 4  # of the components
+FLAT_SHARE, FLAT_RATIO = 0.1, 1.3  # of the patches in a bin; of strong over weak energy
+BINS = 12
+BLACK_DOUBT = 0.1  # the misfit that it takes to doubt the file's black level
+
+
+def estimate_sensor_noise(pixels: Array, missing: Mask | None, sensor: Sensor) -> NoiseModel:
+    """For the NYXC planes of a mosaic."""
+    side, blacks = max(PATCH_SIDE // sensor.period, MIN_CELLS), np.array(sensor.blacks, float)
+    patches = cut_blocks(pixels, missing, side, PATCHES).reshape(len(blacks), -1, side**2)
+    is_live = (patches.max(axis=(0, 2)) < sensor.saturation) & np.ptp(patches, axis=2).any(axis=0)
+    patches = patches[:, is_live].swapaxes(0, 1) - blacks[:, None]
+    if len(patches) < 4 * MIN_PATCHES:
+        return NoiseModel.white(0)
+    means = patches.mean(axis=2)
+    details = patches - means[..., None]
+    gain, floor = 1.0, float(np.abs(means).mean()) / 10 + 1  # only to even out the first round
+    for _ in range(2):
+        expected = np.maximum(gain * means + floor, max(gain, floor) / 4)
+        gain, floor = _best_line(_measure_points(means, details, expected))
+    sigma = float(np.sqrt(np.maximum(gain * means + floor, 0).mean()))
+    if sigma <= ROUNDING_NOISE:
+        return NoiseModel.white(0)
+    return NoiseModel(sigma, (gain,) * len(blacks), tuple((floor - gain * blacks).tolist()))
+
+
+def _measure_points(means: Floats, details: Floats, expected: Floats) -> Points:
+    """The variance along the weakest components, in the flattest patches of each brightness."""
+    count, planes, _ = details.shape
+    vectors = (details / np.sqrt(expected)[..., None]).reshape(count, -1)
+    units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    rank = vectors.shape[1] - planes
+    weak_count = int(WEAK_SHARE * rank)
+    weak, strong, signals = np.empty((3, count))
+    # Each half is measured along the other's components: its own weakest are partly so by chance.
+    halves = np.s_[: count // 2], np.s_[count // 2 :]
+    for own, other in (halves, halves[::-1]):
+        basis = np.linalg.eigh(units[other].T @ units[other])[1][:, -rank:]
+        energies = (vectors[own] @ basis) ** 2
+        shares = (basis[:, :weak_count] ** 2).reshape(planes, -1).mean(axis=1) / expected[own]
+        scales = 1 / (shares.sum(axis=1) * details.shape[2])
+        weak[own] = energies[:, :weak_count].mean(axis=1) * scales
+        strong[own] = energies[:, weak_count:].mean(axis=1) * scales
+        signals[own] = np.average(means[own], axis=1, weights=shares)
+
+    roots = np.sqrt(signals - signals.min())  # shadows get narrower bins
+    edges = [np.quantile(roots, np.linspace(0, 1, BINS // 2)), np.linspace(0, roots.max(), BINS)]
+    order, start, rows = np.argsort(roots), 0, []
+    for stop in np.searchsorted(roots[order], np.sort(np.concatenate(edges)), "right"):
+        if stop - start < 2 * MIN_PATCHES:
+            continue
+        members, start = order[start:stop], stop
+        members = members[np.argsort(strong[members])]
+        least = max(int(FLAT_SHARE * len(members)), MIN_PATCHES)
+        plain = int((strong[members] < FLAT_RATIO * weak[members[:least]].mean()).sum())
+        flat = members[: max(least, plain)]
+        variance = weak[flat].mean() + 1e-9
+        texture = max(strong[flat].mean() / variance, 1)
+        rows.append((signals[flat].mean(), variance, min(len(flat), 200) ** 0.5 / texture, texture))
+    return Points(*np.transpose(rows))
+
+
+def _best_line(points: Points) -> tuple[float, float]:
+    """The gain, and the variance at black."""
+    signals, variances = points.means, points.variances
+    lines = [(0.0, variance) for variance in variances]
+    lines += [(y / x, 0.0) for x, y in zip(signals, variances, strict=True) if x > 0]
+    for (x0, y0), (x1, y1) in combinations(zip(signals, variances, strict=True), 2):
+        if x1 > x0 and y1 > y0:
+            lines.append((slope := (y1 - y0) / (x1 - x0), y0 - slope * x0))
+    gains, floors = np.transpose(lines)
+    expected = np.outer(gains, signals) + floors[:, None]
+    misfits = misfits_of(expected.clip(1e-9), points) + BLACK_DOUBT * (floors < 0)
+    best = np.where(expected.min(axis=1) > 0, misfits, np.inf).argmin()
+    return float(gains[best]), float(floors[best])
