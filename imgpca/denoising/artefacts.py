@@ -17,6 +17,7 @@ IMPOSSIBLE_PHOTONS = -3.5  # counted from where the variance reaches zero
 SPIKE_SIGMAS, GROSS_SPIKE_SIGMAS = 5.0, 12.0
 SPIKE_RANKS, RANKS_APART = [3, 12, 21], 2.13  # of 25 values, and in sigmas; a track may take three
 SPIKE_BANDS = 3  # a cosmic ray lights fewer on each side, and an object more
+BESIDE_SHARE = 0.2  # of a spike; the sharpest star gives the next photosite more
 MAD_TO_SIGMA = 1.4826
 MIN_STRIPE_LENGTH = 16
 STRIPE_LIMIT = 4  # deviations; a larger step between two columns is an edge
@@ -100,11 +101,12 @@ def _any_of(starts: Mask, axis: int, length: int) -> Mask:
 
 
 def find_spikes(
-    pixels: Array, noise: NoiseModel | None, gross: bool
+    pixels: Array, noise: NoiseModel | None, gross: bool, period: int = 1
 ) -> tuple[tuple[Array, ...], Floats]:
     """The NYXC indices of hot and dead pixels and cosmic rays, and what to put in their place.
 
     A spike stands out of its 5x5 neighbours, and is sharper than anything that a lens draws.
+    In the planes of a mosaic with this `period`, the photosites beside it do not stand out.
     """
     _, height, width, channels = pixels.shape
     limit, pitch = GROSS_SPIKE_SIGMAS if gross else SPIKE_SIGMAS, 1 + is_mosaic(pixels)
@@ -137,7 +139,18 @@ def find_spikes(
             sigma = np.maximum(np.sqrt(expected) * (1 + 2 * np.sqrt(quadratic)), sigma * 0.85)
         sharpness = np.abs(around[:, 12] - np.median(around[:, is_near], axis=1))
         is_spike = (np.abs(excess) > limit * sigma) & (sharpness > 0.7 * np.abs(excess))
-        if channels > 2 * SPIKE_BANDS:
+        if period > 1:
+            for down, across in ((0, 1), (1, 0), (0, -1), (-1, 0)):
+                (dy, row), (dx, column) = (
+                    divmod(c // period + down, period),
+                    divmod(c % period + across, period),
+                )
+                cells = _mirrored(ys + dy[:, None], height), _mirrored(xs + dx[:, None], width)
+                other = pixels[n[:, None], *cells, (row * period + column)[:, None]]
+                is_spike &= (
+                    other[:, 12] - np.median(other, axis=1)
+                ) * excess < excess**2 * BESIDE_SHARE
+        elif channels > 2 * SPIKE_BANDS:
             for shift in (-SPIKE_BANDS, SPIKE_BANDS):
                 other = pixels[n[:, None], ys, xs, _mirrored(c + shift, channels)[:, None]]
                 is_spike &= np.abs(other[:, 12] - np.median(other, axis=1)) < np.abs(excess) / 2
@@ -151,12 +164,14 @@ def _mirrored(places: Array, length: int) -> Array:
     return inside
 
 
-def without_spikes(stack: Stack, noise: NoiseModel | None) -> tuple[Stack, tuple[Array, ...]]:
+def without_spikes(
+    stack: Stack, noise: NoiseModel | None, period: int = 1
+) -> tuple[Stack, tuple[Array, ...]]:
     """The stack with medians in place of its spikes, and where those were.
 
     Without a model of the noise, only gross ones are found.
     """
-    places, medians = find_spikes(stack.filled, noise, gross=noise is None)
+    places, medians = find_spikes(stack.filled, noise, noise is None, period)
     if not medians.size:
         return stack, places
     pixels = stack.pixels.copy()

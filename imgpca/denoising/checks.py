@@ -69,7 +69,8 @@ def check_result(done: Denoised, removed_rms: float, mean_shift: float) -> Itera
         values = result.filled.flat[:: result.pixels.size // 4096 | 1].astype(float)
         span = np.ptp(np.quantile(values, [0.001, 0.999]))
         is_blind = options.sigma is None and options.noise is None
-        may_harm = is_blind and removed_rms > FAINT_SHARE * span
+        # The planes of a mosaic show their noise in texture too.
+        may_harm = is_blind and plan.period == 1 and removed_rms > FAINT_SHARE * span
         if faintest_detail(result) > max(GRAIN_LEFT * removed_rms, VISIBLE_SHARE * span):
             yield NOISE_LEFT
         elif may_harm and floor_ratio(noisy, noise) > FLOOR_RATIO:
@@ -82,7 +83,7 @@ def check_result(done: Denoised, removed_rms: float, mean_shift: float) -> Itera
     if options.top_k or not noise.sigma:
         return
     if not options.despike:  # saturated hot pixels pass for a fill value
-        count = len(find_spikes(given.filled, noise, gross=True)[1])
+        count = len(find_spikes(given.filled, noise, True, plan.period)[1])
         if count >= max(MIN_SPIKES, MIN_SPIKE_SHARE * noisy.pixels.size):
             yield SPIKES
     if not (options.destripe or noise.correlated):

@@ -119,6 +119,11 @@ class Denoiser:
         return is_grouped and self.options.across_frames and not self.options.top_k
 
     @property
+    def period(self) -> int:
+        """That of the mosaic whose planes the channels are, or 1."""
+        return self.sensor.period if self.sensor else 1
+
+    @property
     def needs_fit(self) -> bool:
         return self.mode != "adaptive" and self.options.model is None
 
@@ -149,7 +154,7 @@ class Denoiser:
     def grid(self) -> Grid:
         if self.across_frames and self.shape[0] > 1:
             return grid_of_runs(self.shape, self.mode, self.slices)
-        return grid_of_frames(self.shape, self.mode, bool(self.sensor and self.sensor.is_mosaic))
+        return grid_of_frames(self.shape, self.mode, self.period > 1)
 
     def windows(self, shape: tuple[int, ...]) -> Windows:
         size = self.options.model.sample_shape[0] if self.options.model else self.options.patch_size
@@ -261,7 +266,7 @@ class Denoiser:
         """The stack that the PCA is to see, and the places of spikes that it must get back."""
         options, spared = self.options, None
         if options.despike:
-            stack, _ = without_spikes(stack, self.noise if self.noise.sigma else None)
+            stack, _ = without_spikes(stack, self.noise if self.noise.sigma else None, self.period)
         if not options.top_k:
             stack = with_fills_as_gaps(stack)
             if self.mode == "spectral" and not options.despike:  # each would take a component
@@ -285,9 +290,7 @@ class Denoiser:
         placement = Placement(corner, self.shape[:3])
         frames = self.across_frames, self.slices, self.max_depth
         # Only a model that was given can be of these kinds, and it describes separate bands.
-        period = (
-            self.sensor.period if self.sensor and not (noise.correlated or is_uneven(noise)) else 1
-        )
+        period = 1 if noise.correlated or is_uneven(noise) else self.period
         tuning = Tuning(options.effort, options.strength, placement, *frames, period)
         pixels, kept = self._filtered(stack, noise, tuning)
         clipped = self._clipped(given, stack)

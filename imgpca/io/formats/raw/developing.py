@@ -3,6 +3,7 @@
 import io
 
 import numpy as np
+from rawpy import DemosaicAlgorithm
 from threadpoolctl import threadpool_limits
 
 from imgpca.arrays import Array
@@ -18,12 +19,21 @@ from imgpca.io.exif import (
 )
 from imgpca.io.formats.raw.dng import offsets_of, stored_image, write_tiff
 from imgpca.io.formats.raw.reader import opened
-from imgpca.io.formats.raw.tags import Tag, active_area, field_of, fields_of, numbers, stored_shape
+from imgpca.io.formats.raw.tags import (
+    Tag,
+    active_area,
+    field_of,
+    fields_of,
+    numbers,
+    period_of,
+    stored_shape,
+)
 from imgpca.io.tiff_tags import EXIF_IFD, SHORT
 from imgpca.options import ImageOptions
 from imgpca.runtime.threads import allowed_threads
 
 SRGB_CURVE, SRGB = (2.4, 12.92), 1
+MIN_X_TRANS_SIDE = 512  # for LibRaw's usual demosaicing
 DEVELOPED = (
     "the raw values were developed to sRGB, with the camera's white balance and no tone curve or "
     "lens corrections; only a DNG keeps them raw"
@@ -45,7 +55,12 @@ def rendered(source: Source, bits: int, half_size: bool = False) -> Array:
     """YXC or gray YX in sRGB, cropped but not turned. The brightness follows no statistic."""
     tags, values = stored_image(source)
     strip = values.astype("<u2", copy=False).tobytes()
-    tags |= fields_of(SHORT, {Tag.COMPRESSION: 1})
+    tags[Tag.COMPRESSION] = field_of(SHORT, 1)
+    whites = numbers(tags, Tag.WHITE)
+    # Where the sensor clips short of the stated white, highlights would turn pink.
+    tags[Tag.WHITE] = field_of(
+        LONG, whites + (source.metadata.max_value or whites.min()) - whites.min()
+    )
     tags |= fields_of(
         LONG,
         {
@@ -57,10 +72,13 @@ def rendered(source: Source, bits: int, half_size: bool = False) -> Array:
     write_tiff(file := io.BytesIO(), tags, [strip])
     with opened(file.getvalue()) as raw, threadpool_limits(allowed_threads(), "openmp"):
         sizes = raw.sizes
+        is_too_small = period_of(tags) > 2 and min(sizes.height, sizes.width) < MIN_X_TRANS_SIDE
         pixels: Array = raw.postprocess(
+            demosaic_algorithm=DemosaicAlgorithm.VNG if is_too_small else None,
             half_size=half_size,
             use_camera_wb=True,
             no_auto_bright=True,
+            adjust_maximum_thr=0,
             bright=2 ** numbers(tags, Tag.EXPOSURE, 0)[0],
             gamma=SRGB_CURVE,
             output_bps=bits,

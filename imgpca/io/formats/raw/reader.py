@@ -89,8 +89,10 @@ def open_sections(location: Location, request: Request) -> list[Picture]:
         raise ValueError("its active area is empty")
     pixels = to_planes(pixels[..., 0], period) if period > 1 else np.ascontiguousarray(pixels)
 
-    white = min(integers(tags, Tag.WHITE))
-    sensor = Sensor(period, _blacks(tags), vendors.saturation_of(pixels, white))
+    white, top = vendors.saturation_of(pixels, min(integers(tags, Tag.WHITE))), int(pixels.max())
+    # LibRaw scales a picture by its largest value if that is near white, so that one must stay too.
+    is_near = vendors.MIN_PILE_LEVEL * white < top < white
+    sensor = Sensor(period, _blacks(tags), top if is_near else white)
     nodata = _drop_linearisation(tags, omitted)
     exif, xmp = _take_exif(tags, data, omitted), bytes_of(tags, XMP) or None
     tags.pop(XMP, None)

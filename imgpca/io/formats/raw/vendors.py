@@ -10,6 +10,7 @@ import numpy as np
 from imgpca.arrays import Array
 from imgpca.errors import InputError
 from imgpca.image.picture import EXIF_PREFIX
+from imgpca.io.datasets import require_bytes
 from imgpca.io.directories import LONG, Directory, Field
 from imgpca.io.exif import EXIF_ERRORS, exif_directory
 from imgpca.io.formats.raw.tags import (
@@ -20,6 +21,7 @@ from imgpca.io.formats.raw.tags import (
     Tag,
     bytes_of,
     field_of,
+    integers,
 )
 from imgpca.io.formats.tiff.metadata import CIRCUMSTANCES, CREDITS, DIRECTORIES
 from imgpca.io.tiff_tags import ASCII, CFA, DESCRIPTION, EXIF_IFD, GPS_IFD, LINEAR_RAW, SHORT, XMP
@@ -27,6 +29,7 @@ from imgpca.io.tiff_tags import ASCII, CFA, DESCRIPTION, EXIF_IFD, GPS_IFD, LINE
 EXIF_CODES = (DESCRIPTION, Tag.ORIENTATION, *CREDITS, *CIRCUMSTANCES, *DIRECTORIES)
 ORIENTATIONS = (1, 2, 4, 3, 5, 8, 6, 7)  # for each of LibRaw's flips
 D65 = 21
+RW2, RW2_FORMAT, RW2_OFFSET = b"IIU\0", 45, 280
 HEAD_BYTES = 2**20  # in which a file has its metadata
 HOT_SHARE, PILE_SHARE, PILE_WIDTH, MIN_PILE_LEVEL = 1e-5, 2e-4, 0.005, 0.75
 
@@ -58,6 +61,8 @@ def as_dng_tags(raw: Any, data: bytes) -> Directory:
         raise InputError(
             "LibRaw does not know this camera's colours; upgrade rawpy, or convert the file to DNG"
         )
+    if data.startswith(RW2):
+        _require_whole_rw2(data, sizes.raw_height * sizes.raw_width)
     cell = [raw.raw_color(top + y, left + x) for y, x in np.ndindex(period, period)]
     cell = cell if colours == 3 else [0]
     tags = _exif_tags(data)
@@ -92,6 +97,13 @@ def as_dng_tags(raw: Any, data: bytes) -> Directory:
     return tags | {code: field_of(*value) for code, value in stated.items()}
 
 
+def _require_whole_rw2(data: bytes, pixels: int) -> None:
+    """LibRaw decodes past the end of one. Before format 8, a pixel takes over nine bits."""
+    tags = first_directory(data)
+    if integers(tags, RW2_FORMAT, 0)[0] < 8:
+        require_bytes(len(data), integers(tags, RW2_OFFSET, 0)[0] + pixels * 9 // 8)
+
+
 def _unique_model(name: bytes) -> bytes:
     """Such as "NIKON D70" for the make and model "NIKON CORPORATION NIKON D70"."""
     return re.sub(rb"^(\w+) .*?\b(?=\1)", b"", name).strip() or b"unknown"
@@ -107,7 +119,7 @@ def first_directory(data: bytes) -> Directory:
 def _exif_tags(data: bytes) -> Directory:
     """The tags that any format can hold, with the maker note as a DNG holds it."""
     head, block = data[:HEAD_BYTES], data
-    if data.startswith((b"FUJIFILM", b"IIU\0")) and EXIF_PREFIX in head:  # in the preview
+    if data.startswith((b"FUJIFILM", RW2)) and EXIF_PREFIX in head:  # in the preview
         block = head[head.index(EXIF_PREFIX) + len(EXIF_PREFIX) :]
     if data[4:8] == b"ftyp":  # CR3 has a small TIFF for each directory
         block, exif, maker, gps = (_box(head, b"CMT%d" % n) for n in (1, 2, 3, 4))
