@@ -8,7 +8,10 @@ import tifffile
 
 RGGB = np.array([[0, 1], [1, 2]])
 X_TRANS = np.array(
-    [[int(one) for one in row] for row in "110112 112110 201021 112110 110112 021201".split()]
+    [
+        [int(one) for one in row]
+        for row in ["110112", "112110", "201021", "112110", "110112", "021201"]
+    ]
 )
 BLACK, WHITE, NEUTRAL = 512, 16383, np.array([0.5, 1, 0.625])
 XYZ_TO_SRGB = [3.2406, -1.5372, -0.4986, -0.9689, 1.8758, 0.0415, 0.0557, -0.204, 1.057]

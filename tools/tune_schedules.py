@@ -13,14 +13,17 @@ from pathlib import Path
 import numpy as np
 
 from imgpca import NoiseModel
+from imgpca.denoising.mosaic import principal_axes
 from imgpca.denoising.nonlocal_pca.pyramid import denoise_planes
 from imgpca.denoising.nonlocal_pca.schedules import SCHEDULES, Pass, Schedule
+from imgpca.image.mosaic import to_planes
 from imgpca.noise.model import OPPONENT
 from tools.scenes import Scenes, log_uniform
 from tools.simulate_noise import as_gray
 from tools.simulate_stacks import video, volume
 
 Case = tuple[np.ndarray, np.ndarray]  # noisy and clean planes, in units of the noise
+BAYER_SENSITIVITIES = (0.7, 1, 1, 0.8)  # after stabilising
 FACTORS = {"ridge": 1.3, "nearness": 2.5, "feedback": 1.15, "blend": 1.1, "pilot_mean": 1.6}
 
 
@@ -31,6 +34,11 @@ def simulate(photos: Path, kind: str, count: int) -> list[Case]:
         rng = np.random.default_rng(number)
         if kind == "sequence":
             clean = video(rng, scenes, 14, 96) if number % 2 else volume(rng, 20, 64)
+        elif kind == "bayer":
+            photo = scenes.photo(rng, 384, log_uniform(rng, 0.4, 1))
+            clean = to_planes(np.moveaxis(photo, -1, 0), 2)[[0, 1, 1, 2], :, :, range(4)]
+            clean = np.moveaxis(clean, 0, -1) * BAYER_SENSITIVITIES
+            clean = clean @ principal_axes(clean[None])
         else:
             clean = scenes.photo(rng, 256, log_uniform(rng, 0.4, 1))
             clean = clean @ OPPONENT.T if kind == "colour" else as_gray(clean)

@@ -1,8 +1,7 @@
-"""Adaptive PCA on frames of gray, colour, a mosaic or separate bands, under any noise model."""
+"""Adaptive PCA on frames of gray, colour or separate bands, under any noise model."""
 
 import math
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 from itertools import pairwise, starmap
 from typing import Any
 
@@ -11,7 +10,6 @@ import numpy as np
 from imgpca import limits
 from imgpca.arrays import Array, Mask, to_dtype
 from imgpca.denoising.mixture import denoise_by_mixture
-from imgpca.denoising.mosaic import Denoise, denoise_mosaic
 from imgpca.denoising.nonlocal_pca.schedules import Kept
 from imgpca.denoising.sequences import Tuning, denoise_sequence, find_runs
 from imgpca.noise.level_map import find_levels, smoothed
@@ -25,13 +23,15 @@ MIN_MIXTURE_FRAMES = 8
 SHARED_PIXELS = 512 * 512  # frames up to this size are too small to share between threads
 STEADY_FRAMES, LEVEL_LEAP = 8, 1.25
 
+Denoise = Callable[[Array, NoiseModel, Tuning], tuple[Array, Kept]]
+
 
 def denoise_adaptive(
     pixels: Array, gaps: Mask | None, colour: bool, noise: NoiseModel, tuning: Tuning
 ) -> tuple[Array, Kept | None]:
     """Denoised NYXC pixels, and what their groups kept."""
     channels = pixels.shape[3]
-    if colour or channels == 1 or tuning.period > 1:
+    if colour or channels == 1:
         return _denoise_channels(pixels, gaps, noise, tuning)
     result, kept = pixels.copy(), []
     for band in range(channels):
@@ -47,7 +47,7 @@ def denoise_adaptive(
 def _denoise_channels(
     pixels: Array, gaps: Mask | None, noise: NoiseModel, tuning: Tuning
 ) -> tuple[Array, Kept]:
-    """For gray, colour or a mosaic. The planes' noise is made even, filtered, and scaled back."""
+    """For gray or colour. The planes' noise is made even, filtered, and scaled back."""
     planes = StabilisedPlanes(pixels, noise)
     even, shift = planes.values, 0
     if (levels := find_levels(pixels, planes, noise, gaps, tuning.placement)) is not None:
@@ -57,8 +57,7 @@ def _denoise_channels(
         typical = np.sqrt((levels**2).mean(axis=(2, 3), keepdims=True))
         shift = smoothed(even) * (levels / typical - 1) if levels[0, 0].size > 1 else 0
         even = (even + shift) / levels
-    denoise = partial(denoise_mosaic, denoise_frames) if tuning.period > 1 else denoise_frames
-    denoised, kept = denoise(even, noise, tuning)
+    denoised, kept = denoise_frames(even, noise, tuning)
     if levels is not None:
         denoised = denoised * levels - shift
     return to_dtype(planes.to_pixels(denoised), pixels.dtype), kept

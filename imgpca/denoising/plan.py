@@ -18,6 +18,7 @@ from imgpca.denoising.artefacts import (
 from imgpca.denoising.brightness import FEW_COUNTS, dither_few_counts, restore_means
 from imgpca.denoising.chunking import grid_of_frames, grid_of_runs
 from imgpca.denoising.global_pca import Filter, shrinking_filter
+from imgpca.denoising.mosaic import denoise_sensor
 from imgpca.denoising.noise_choice import (
     at_strength,
     estimate_stack_noise,
@@ -53,7 +54,7 @@ from imgpca.pipeline.grid import Grid, GridChunk
 from imgpca.pipeline.metrics import Errors, magnitude, require_moderate, value_moments
 
 MAX_PATCH_DEPTH = 8  # in pixels, where the file says how far its slices are apart
-MEAN_CELLS = 16, 64  # over which adaptive PCA keeps the mean, and one PCA
+MEAN_CELLS = 16, 64  # over which adaptive PCA keeps the mean, and one PCA or a mosaic's
 SPIKE_DROP = 0.9  # of saturation; taking out a stripe lowers a value by less
 NO_NOISE = NoiseModel.white(0)
 
@@ -289,9 +290,7 @@ class Denoiser:
             stack = _as_floats(stack)
         placement = Placement(corner, self.shape[:3])
         frames = self.across_frames, self.slices, self.max_depth
-        # Only a model that was given can be of these kinds, and it describes separate bands.
-        period = 1 if noise.correlated or is_uneven(noise) else self.period
-        tuning = Tuning(options.effort, options.strength, placement, *frames, period)
+        tuning = Tuning(options.effort, options.strength, placement, *frames)
         pixels, kept = self._filtered(stack, noise, tuning)
         clipped = self._clipped(given, stack)
         if options.top_k:
@@ -300,7 +299,9 @@ class Denoiser:
         unchanged = either(either(noiseless, stack.missing), clipped)
         if is_curved:
             noisy = stack.filled if unchanged is None else np.where(unchanged, pixels, stack.filled)
-            restore_means(pixels, noisy, noise, MEAN_CELLS[self.mode != "adaptive"])
+            restore_means(
+                pixels, noisy, noise, MEAN_CELLS[self.mode != "adaptive" or self.period > 1]
+            )
         dithered = dither_few_counts(pixels, noise, corner) if dithers else 0.0
         return _with_given(pixels, given, unchanged, spared), kept, dithered
 
@@ -317,6 +318,10 @@ class Denoiser:
         self, stack: Stack, noise: NoiseModel, tuning: Tuning
     ) -> tuple[Array, Kept | None]:
         options, chosen = self.options, self.filter
+        # Only a model that was given is of these kinds, and it describes separate bands.
+        is_white = not (noise.correlated or is_uneven(noise))
+        if self.mode == "adaptive" and self.sensor and self.sensor.is_mosaic and is_white:
+            return denoise_sensor(stack.filled, self.sensor, noise, tuning)
         if self.mode == "adaptive":
             return denoise_adaptive(stack.filled, stack.missing, self.colour, noise, tuning)
         windows = self.windows(stack.pixels.shape)

@@ -1,4 +1,4 @@
-"""Estimate the noise of a camera's raw values: white, with one gain and one read noise.
+"""The noise of a camera's raw values: white, with one gain and one read noise.
 
 At a low ISO, detail outweighs the noise at every frequency of a single plane. But all planes show
 the same detail, so patches of the whole mosaic have principal components that hold almost none.
@@ -13,7 +13,7 @@ from imgpca.image.mosaic import Sensor
 from imgpca.noise.block_spectra import cut_blocks
 from imgpca.noise.estimation import ROUNDING_NOISE
 from imgpca.noise.level_function import Points, misfits_of
-from imgpca.noise.model import NoiseModel
+from imgpca.noise.model import NoiseModel, photon_scale
 
 PATCH_SIDE, MIN_CELLS = 8, 2  # in photosites, and in cells
 PATCHES, MIN_PATCHES = 60_000, 24
@@ -21,6 +21,7 @@ WEAK_SHARE = 1 / 4  # of the components
 FLAT_SHARE, FLAT_RATIO = 0.1, 1.3  # of the patches in a bin; of strong over weak energy
 BINS = 12
 BLACK_DOUBT = 0.1  # the misfit that it takes to doubt the file's black level
+TABLE_ROOTS, QUADRATURE_NODES = np.linspace(-300, 300, 4001), 21  # of the distance from black
 
 
 def estimate_sensor_noise(pixels: Array, missing: Mask | None, sensor: Sensor) -> NoiseModel:
@@ -92,3 +93,33 @@ def _best_line(points: Points) -> tuple[float, float]:
     misfits = misfits_of(expected.clip(1e-9), points) + BLACK_DOUBT * (floors < 0)
     best = np.where(expected.min(axis=1) > 0, misfits, np.inf).argmin()
     return float(gains[best]), float(floors[best])
+
+
+class SensorTransform:
+    """Anscombe's transform, continued as a line below one photon, and its unbiased inverse.
+
+    The plain root is steep where read noise goes under black, and leaves dark specks there.
+    """
+
+    def __init__(self, noise: NoiseModel, sensor: Sensor) -> None:
+        self._gains, self._darks = photon_scale(noise, len(sensor.blacks))
+        self._knees = np.maximum(sensor.blacks, self._darks) + self._gains
+
+    def forward(self, pixels: Array) -> Floats:
+        """Values whose last axis is the plane, in units of their noise."""
+        above = np.maximum(pixels, self._knees)
+        roots = np.sqrt((above - self._darks) / self._gains)
+        stable: Floats = 2 * roots + (pixels - above) / (self._gains * roots)
+        return stable
+
+    def inverse(self, means: Floats) -> Floats:
+        """The true values whose transformed noisy values have these means."""
+        truths = self._knees + (TABLE_ROOTS * np.abs(TABLE_ROOTS))[:, None]
+        sigmas = np.sqrt(
+            self._gains * np.maximum(truths.clip(self._knees - self._gains) - self._darks, 0)
+        )
+        nodes, weights = np.polynomial.hermite_e.hermegauss(QUADRATURE_NODES)
+        noisy = truths + nodes[:, None, None] * sigmas
+        expected = np.average(self.forward(noisy), axis=0, weights=weights)
+        tables = zip(np.moveaxis(means, -1, 0), expected.T, truths.T, strict=True)
+        return np.stack([np.interp(*table) for table in tables], axis=-1)

@@ -95,9 +95,10 @@ class StabilisedPlanes:
 
     def __init__(self, pixels: Array, noise: NoiseModel) -> None:
         self._noise, self._stable = noise, stabilise(pixels, noise)
-        count = pixels.shape[-1]
-        self._rotation = opponent_rotation(*terms_of(noise, 3)) if count == 3 else np.eye(count)
-        samples = self._stable.reshape(-1, count)
+        self._rotation = (
+            opponent_rotation(*terms_of(noise, 3)) if pixels.shape[-1] == 3 else np.eye(1)
+        )
+        samples = self._stable.reshape(-1, pixels.shape[-1])
         centred = samples - _typical(samples)
         centred = np.clip(centred, -FARTHEST, FARTHEST, out=centred)
         planes = np.dot(self._rotation, centred.T).astype(np.float32)

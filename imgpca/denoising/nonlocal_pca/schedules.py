@@ -57,6 +57,7 @@ _quick_threshold = partial(_threshold, ridge=1.93, cut=(2.53, -1.2, 0.0))
 _across_patches = partial(Pass, pilot_mean=1.0)
 _across_pixels = partial(Pass, across_patches=False, pilot_mean=0.15, feedback=0.91)
 _across_colours = partial(Pass, across_patches=False, joint=True, pilot_mean=0.3)
+_across_planes = partial(_across_colours, ridge=0.4, nearness=0.025)
 _deep_pixels = partial(Pass, across_patches=False, nearness=4e-5, pilot_mean=0.04, feedback=1.1)
 _flat_patches = partial(Pass, nearness=0.036, pilot_mean=0.62)
 
@@ -72,7 +73,10 @@ SCHEDULES = {
     "fast": Schedule(
         gray=(_quick_threshold(10, 16, 10, 8), _across_pixels(8, 32, 8, 8, ridge=0.35)),
         colour=(_quick_threshold(10, 16, 10, 16), _across_pixels(8, 32, 8, 8, ridge=0.35)),
-        bayer=(_quick_threshold(7, 16, 7, 8), _across_colours(4, 32, 4, 6, ridge=0.35)),
+        bayer=(
+            _quick_threshold(7, 16, 7, 8),
+            _across_planes(4, 32, 4, 6, ridge=0.5, nearness=0.06, pilot_mean=0.7),
+        ),
         sequence=(
             _quick_threshold(10, 16, 10, 4, depth=2, reach=5, ridge=1.5, nearness=0.03),
             _deep_pixels(8, 32, 8, 2, depth=3, reach=5, ridge=0.3, pilot_mean=0.48, blend=1.2),
@@ -91,7 +95,11 @@ SCHEDULES = {
             _across_colours(5, 64, 5, 16, ridge=0.325, feedback=0.75, blend=1.36),
             _across_patches(7, 32, 7, 24, ridge=0.64, feedback=0.4, blend=0.86),
         ),
-        bayer=(_threshold(4, 32, 4, 12, joint=True), _across_colours(4, 64, 4, 12, ridge=0.325)),
+        bayer=(
+            _threshold(5, 32, 5, 12, joint=True, ridge=1.6),
+            _across_planes(4, 64, 4, 12, blend=1.3),
+            _across_patches(6, 32, 6, 12, ridge=0.64, pilot_mean=1.5, feedback=0.26, blend=0.86),
+        ),
         sequence=_SEQUENCE,
     ),
     "best": Schedule(
@@ -113,7 +121,12 @@ SCHEDULES = {
             _across_colours(4, 64, 3, 24, ridge=0.18, feedback=0.4, blend=1.45),
             _across_patches(5, 32, 4, 32, ridge=0.28, feedback=0.0, blend=0.85),
         ),
-        bayer=(_threshold(4, 32, 4, 12, joint=True), _across_colours(4, 64, 4, 12, ridge=0.325)),
+        bayer=(
+            _threshold(5, 32, 3, 20, joint=True, ridge=1.6),
+            _threshold(8, 32, 5, 20, blend=0.3),
+            _across_planes(4, 96, 3, 20, ridge=0.35, blend=1.2),
+            _across_patches(6, 48, 4, 20, ridge=0.5, pilot_mean=1.5, feedback=0.26, blend=0.86),
+        ),
         sequence=tuple(one._replace(step=one.step // 2 + 1) for one in _SEQUENCE),
     ),
 }

@@ -48,7 +48,7 @@ LEFT_BEHIND = {50828: "embedded original file", 50933: "further camera profiles"
 DNG_RANGE = range(Tag.VERSION, 52600)
 PERSONAL = {50735, Tag.PRIVATE_DATA, 50827, 50973}  # with the serial number and the original's name
 FIX_CONSTANT, FIX_LIST = 4, 5  # the opcodes for bad pixels
-OWN_FORMAT = "own format, with any lens corrections and further frames; it is kept as a DNG"
+OWN_FORMAT = "own file format, with any previews, lens corrections and further frames"
 
 
 @contextmanager
@@ -91,8 +91,9 @@ def open_sections(location: Location, request: Request) -> list[Picture]:
 
     white, top = vendors.saturation_of(pixels, min(integers(tags, Tag.WHITE))), int(pixels.max())
     # LibRaw scales a picture by its largest value if that is near white, so that one must stay too.
-    is_near = vendors.MIN_PILE_LEVEL * white < top < white
-    sensor = Sensor(period, _blacks(tags), top if is_near else white)
+    black = min(blacks := _blacks(tags))
+    is_near = vendors.MIN_PILE_LEVEL * (white - black) < top - black < white - black
+    sensor = Sensor(period, blacks, top if is_near else white)
     nodata = _drop_linearisation(tags, omitted)
     exif, xmp = _take_exif(tags, data, omitted), bytes_of(tags, XMP) or None
     tags.pop(XMP, None)

@@ -28,7 +28,7 @@ from imgpca.io.tiff_tags import ASCII, CFA, DESCRIPTION, EXIF_IFD, GPS_IFD, LINE
 
 EXIF_CODES = (DESCRIPTION, Tag.ORIENTATION, *CREDITS, *CIRCUMSTANCES, *DIRECTORIES)
 ORIENTATIONS = (1, 2, 4, 3, 5, 8, 6, 7)  # for each of LibRaw's flips
-D65 = 21
+D65, MIN_CROP = 21, 0.9
 RW2, RW2_FORMAT, RW2_OFFSET = b"IIU\0", 45, 280
 HEAD_BYTES = 2**20  # in which a file has its metadata
 HOT_SHARE, PILE_SHARE, PILE_WIDTH, MIN_PILE_LEVEL = 1e-5, 2e-4, 0.005, 0.75
@@ -83,7 +83,9 @@ def as_dng_tags(raw: Any, data: bytes) -> Directory:
         Tag.WHITE: (LONG, saturation_of(raw.raw_image_visible, raw.white_level)),
     }
     x, y = sizes.crop_left_margin - left, sizes.crop_top_margin - top
-    if 0 <= x < x + sizes.crop_width <= width and 0 <= y < y + sizes.crop_height <= height:
+    # A smaller crop is an aspect ratio set in the camera, which developers do not enforce.
+    sides = (x, sizes.crop_width, width), (y, sizes.crop_height, height)
+    if all(start >= 0 and MIN_CROP * whole < own <= whole - start for start, own, whole in sides):
         stated[Tag.CROP_ORIGIN] = LONG, (x, y)
         stated[Tag.CROP_SIZE] = LONG, (sizes.crop_width, sizes.crop_height)
     if colours == 3:

@@ -48,9 +48,9 @@ def write(file: BinaryIO, sources: Sequence[Source]) -> list[str]:
         tags[Tag.HISTORY] = Field(ASCII, b"\n".join(filter(None, lines)) + b"\0")
 
     height, width, _ = values.shape
-    # LibRaw misreads a single tile, and tiles of exactly half the image's width.
+    # LibRaw misreads a single tile, and tiles that are wider than the image or half as wide.
     rows = min(TILE, max(height // (2 * TILE_UNIT), 1) * TILE_UNIT)
-    columns = TILE - TILE_UNIT if width == 2 * TILE else TILE
+    columns = TILE - TILE_UNIT if width == 2 * TILE else min(TILE, width - width % TILE_UNIT)
     padded = np.pad(values, [(0, -height % rows), (0, -width % columns), (0, 0)])
     corners = product(range(0, height, rows), range(0, width, columns))
     tiles = [padded[y : y + rows, x : x + columns] for y, x in corners]
