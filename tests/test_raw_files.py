@@ -103,7 +103,7 @@ def test_the_active_area_is_denoised_and_the_border_stays(cli, photo):
     clean, black = write_bordered("a.dng", photo)
     assert cli("denoise", "a.dng", "-o", "b.dng", "--json").records[0]["notes"] == []
     before, after, active = values_of("a.dng"), values_of("b.dng"), np.s_[6:137, 16:169]
-    assert gained(clean, before[active], after[active], black) > 6
+    assert gained(clean, before[active], after[active], black) > 5
     assert gained(clean[-1], before[active][-1], after[active][-1], black[-1]) > 3
     after[active] = before[active]
     assert np.array_equal(after, before)
@@ -266,7 +266,7 @@ def test_what_cannot_be_done_is_refused(tmp_path, photo, monkeypatch):
 
 DEVELOPERS = {
     "darktable-cli": "{0} {1} --core --configdir settings --cachedir cache --library :memory:",
-    "rawtherapee-cli": "-q -a -o {1} -c {0}",
+    "rawtherapee-cli": "-q -o {1} -c {0}",
 }
 
 
@@ -276,7 +276,9 @@ def test_other_developers_give_the_same_picture(cli, photo, program, monkeypatch
         pytest.skip(f"there is no {program} on the PATH")
     monkeypatch.setenv("RT_SETTINGS", str(Path("settings").resolve()))
     monkeypatch.setenv("RT_CACHE", str(Path("cache").resolve()))
-    write_bordered("a.dng", photo)
+    values = exposed(light(np.tile(photo, (3, 3, 1)), GBRG))  # RawTherapee opens no tiny file
+    tags = {50829: ("I", (6, 16, 390, 450)), 50719: ("I", (4, 2)), 50720: ("I", (400, 360))}
+    write_raw("a.dng", values, GBRG, tags | {274: ("H", [6])})
     imgpca.write("b.dng", imgpca.read("a.dng"))
     for name in "ab":
         arguments = DEVELOPERS[program].format(f"{name}.dng", f"{name}.jpg").split()

@@ -45,7 +45,7 @@ from imgpca.models.model import model_windows
 from imgpca.noise.clipping import clip_within
 from imgpca.noise.level_map import Placement
 from imgpca.noise.model import NoiseModel, grows, is_uneven
-from imgpca.noise.sensor import estimate_sensor_noise
+from imgpca.noise.sensor import fit_sensor
 from imgpca.noise.stabilisation import stabilise
 from imgpca.pca.moments import Moments
 from imgpca.pca.rank import asked_k, find_noise_floor
@@ -337,7 +337,7 @@ class Denoiser:
 def blind_noise(sample: Stack, whole: bool, sensor: Sensor | None) -> NoiseModel:
     """The noise that a sample shows, which may be the `whole` input."""
     if sensor and sensor.is_mosaic:
-        return estimate_sensor_noise(sample.filled, sample.missing, sensor)
+        return fit_sensor(sample.filled, sample.missing, sensor).noise
     return estimate_stack_noise(sample, whole)
 
 

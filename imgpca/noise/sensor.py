@@ -5,6 +5,7 @@ the same detail, so patches of the whole mosaic have principal components that h
 """
 
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from imgpca.arrays import Array, Floats, Mask
 from imgpca.image.mosaic import Sensor
 from imgpca.noise.block_spectra import cut_blocks
 from imgpca.noise.estimation import ROUNDING_NOISE
-from imgpca.noise.level_function import Points, misfits_of
+from imgpca.noise.level_function import PLAIN, Points, misfits_of
 from imgpca.noise.model import NoiseModel, photon_scale
 
 PATCH_SIDE, MIN_CELLS = 8, 2  # in photosites, and in cells
@@ -20,28 +21,39 @@ PATCHES, MIN_PATCHES = 60_000, 24
 WEAK_SHARE = 1 / 4  # of the components
 FLAT_SHARE, FLAT_RATIO = 0.1, 1.3  # of the patches in a bin; of strong over weak energy
 BINS = 12
-BLACK_DOUBT = 0.1  # the misfit that it takes to doubt the file's black level
+BLACK_DOUBT = 0.25  # the misfit that it takes to doubt the file's black level
 TABLE_ROOTS, QUADRATURE_NODES = np.linspace(-300, 300, 4001), 21  # of the distance from black
 
 
-def estimate_sensor_noise(pixels: Array, missing: Mask | None, sensor: Sensor) -> NoiseModel:
+class SensorFit(NamedTuple):
+    """`texture` is the flattest patches' strong over their weak energy: 1 for noise alone."""
+
+    noise: NoiseModel
+    texture: float = 1.0
+
+
+def fit_sensor(pixels: Array, missing: Mask | None, sensor: Sensor) -> SensorFit:
     """For the NYXC planes of a mosaic."""
     side, blacks = max(PATCH_SIDE // sensor.period, MIN_CELLS), np.array(sensor.blacks, float)
     patches = cut_blocks(pixels, missing, side, PATCHES).reshape(len(blacks), -1, side**2)
     is_live = (patches.max(axis=(0, 2)) < sensor.saturation) & np.ptp(patches, axis=2).any(axis=0)
     patches = patches[:, is_live].swapaxes(0, 1) - blacks[:, None]
     if len(patches) < 4 * MIN_PATCHES:
-        return NoiseModel.white(0)
+        return SensorFit(NoiseModel.white(0))
     means = patches.mean(axis=2)
     details = patches - means[..., None]
     gain, floor = 1.0, float(np.abs(means).mean()) / 10 + 1  # only to even out the first round
     for _ in range(2):
         expected = np.maximum(gain * means + floor, max(gain, floor) / 4)
-        gain, floor = _best_line(_measure_points(means, details, expected))
+        gain, floor = _best_line(points := _measure_points(means, details, expected))
+    # Where nothing is plain, some detail has reached the weak components too.
+    texture = float(np.average(points.textures, weights=points.weights))
+    gain, floor = (term / max(texture / PLAIN, 1) for term in (gain, floor))
     sigma = float(np.sqrt(np.maximum(gain * means + floor, 0).mean()))
     if sigma <= ROUNDING_NOISE:
-        return NoiseModel.white(0)
-    return NoiseModel(sigma, (gain,) * len(blacks), tuple((floor - gain * blacks).tolist()))
+        return SensorFit(NoiseModel.white(0))
+    variances = tuple((floor - gain * blacks).tolist())
+    return SensorFit(NoiseModel(sigma, (gain,) * len(blacks), variances), texture)
 
 
 def _measure_points(means: Floats, details: Floats, expected: Floats) -> Points:
@@ -76,7 +88,8 @@ def _measure_points(means: Floats, details: Floats, expected: Floats) -> Points:
         flat = members[: max(least, plain)]
         variance = weak[flat].mean() + 1e-9
         texture = max(strong[flat].mean() / variance, 1)
-        rows.append((signals[flat].mean(), variance, min(len(flat), 200) ** 0.5 / texture, texture))
+        weight = min(len(flat), 200) ** 0.5 / texture**3
+        rows.append((signals[flat].mean(), variance, weight, texture))
     return Points(*np.transpose(rows))
 
 
