@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 DTYPES = ("float32", "float64", "uint8", "uint16", "uint32", "int8", "int16", "int32")
+TARGETS = ("psnr", "ratio", "max_bytes", "max_error", "noise_error")
+TUNES = ("psnr", "perceptual")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,9 +50,29 @@ class JobOptions(PCAOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DenoiseOptions(JobOptions):
+class NoiseOptions(JobOptions):
+    """For a job that can be told the noise."""
+
     sigma: float | None = None
     noise: "NoiseModel | None" = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_number("sigma", "a number from 0 up", lambda value: value >= 0)
+        self._check_at_most_one("sigma", "noise")
+        if self.noise is not None and not hasattr(self.noise, "gains"):
+            raise OptionError(
+                f"noise={self.noise!r:.60} is no noise model; pass a result of estimate_noise, "
+                "or a number as sigma"
+            )
+
+    @property
+    def states_noise(self) -> bool:
+        return self.sigma is not None or self.noise is not None
+
+
+@dataclass(frozen=True, kw_only=True)
+class DenoiseOptions(NoiseOptions):
     strength: float = 1.0
     effort: str = "normal"
     across_frames: bool = True
@@ -67,8 +89,7 @@ class DenoiseOptions(JobOptions):
             object.__setattr__(self, "dtype", _name_of_type(self.dtype))
             self._check_choice("dtype", DTYPES)
         self._check_number("strength", "a factor from 0 to 100", lambda value: 0 <= value <= 100)
-        for name in ("sigma", "add_noise"):
-            self._check_number(name, "a number from 0 up", lambda value: value >= 0)
+        self._check_number("add_noise", "a number from 0 up", lambda value: value >= 0)
         self._check_count("seed", 0)
         self._check_at_most_one("k", "keep_variance", "sigma", "noise")
         if self.top_k and (self.mode == "adaptive" or self.strength != 1):
@@ -76,11 +97,6 @@ class DenoiseOptions(JobOptions):
             raise OptionError(
                 f"{name}={getattr(self, name)!r} lets the noise choose the components; leave it "
                 "out, or leave out k and keep_variance"
-            )
-        if self.noise is not None and not hasattr(self.noise, "gains"):
-            raise OptionError(
-                f"noise={self.noise!r:.60} is no noise model; pass a result of estimate_noise, "
-                "or a number as sigma"
             )
 
 
@@ -94,13 +110,16 @@ def _name_of_type(dtype: "DTypeLike") -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CompressOptions(JobOptions):
+class CompressOptions(NoiseOptions):
     modes: ClassVar[tuple[str, ...]] = (*MODES, "pixel")
 
     psnr: float | None = None
     ratio: float | None = None
     max_bytes: int | None = None
     max_error: float | None = None
+    noise_error: float | None = None
+    tune: str = "psnr"
+    denoise: bool = False
     effort: str = "normal"
 
     def __post_init__(self) -> None:
@@ -110,16 +129,37 @@ class CompressOptions(JobOptions):
         self._check_positive("ratio")
         self._check_count("max_bytes", 1)
         self._check_number("max_error", "a number from 0 up", lambda value: value >= 0)
-        self._check_at_most_one("k", "keep_variance", "psnr", "ratio", "max_bytes", "max_error")
+        self._check_number("noise_error", "a share above 0 and up to 10", lambda x: 0 < x <= 10)
+        self._check_choice("tune", TUNES)
+        self._check_at_most_one("k", "keep_variance", *TARGETS)
+        if self.tune == "perceptual":
+            others = "k", "keep_variance", "max_error", "noise_error", "model"
+            self._check_alone("tune", others, modes=("auto", "adaptive"))
+        if self.noise_error is not None:
+            modes = "auto", "adaptive", "spectral", "pixel"
+            self._check_alone("noise_error", ("model",), modes)
         if self.top_k and self.mode in ("adaptive", "pixel"):
             raise OptionError(
                 f"mode={self.mode!r} has no single k; leave it out, or leave out k and "
                 "keep_variance"
             )
 
+    def _check_alone(self, name: str, others: Sequence[str], modes: Sequence[str]) -> None:
+        for other in others:
+            self._check_at_most_one(name, other)
+        if self.mode not in modes:
+            raise OptionError(
+                f"{name}={getattr(self, name)!r} does not work in mode {self.mode}; use one of "
+                f"{', '.join(modes)}"
+            )
+
     @property
     def has_target(self) -> bool:
-        return {self.psnr, self.ratio, self.max_bytes, self.max_error} != {None}
+        return any(getattr(self, name) is not None for name in TARGETS)
+
+    @property
+    def has_size_target(self) -> bool:
+        return self.ratio is not None or self.max_bytes is not None
 
 
 @dataclass(frozen=True, kw_only=True)

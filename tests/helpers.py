@@ -5,7 +5,7 @@ import io
 import numpy as np
 from sklearn.decomposition import PCA
 
-from imgpca.codec import container
+from imgpca.codec import container, index
 
 
 def psnr(truth, estimate, peak=255):
@@ -28,11 +28,10 @@ def textbook(samples, k):
 
 
 def unpack(data):
-    """The chunks of an .ipca file."""
-    file = io.BytesIO(data)
-    return [entry.read(file) for entry in container.index(file)]
+    """The chunks of an .ipca file of version 1."""
+    return list(container.split(data[5:-4]))
 
 
 def pack(chunks):
-    container.write(file := io.BytesIO(), [container.joined(chunks)])
+    index.write_plain(file := io.BytesIO(), [container.joined(chunks)])
     return file.getvalue()

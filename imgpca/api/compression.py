@@ -3,7 +3,7 @@
 import io
 import math
 from dataclasses import dataclass, field
-from typing import Any, overload
+from typing import Any, cast, overload
 
 from imgpca.api.files import save_and_warn
 from imgpca.arrays import Array, Floats
@@ -19,6 +19,7 @@ from imgpca.job_options import CompressOptions, JobOptions
 from imgpca.limits import MAX_PIXELS, check_pixels, count_pixels
 from imgpca.locations import FileLike, as_location, is_path, scratch_folder, writing
 from imgpca.models.model import Model
+from imgpca.noise.model import NoiseModel
 from imgpca.pipeline.run import stored
 from imgpca.runtime.threads import thread_budget
 
@@ -68,6 +69,12 @@ class CompressReport:
     peak: float
     nbytes: int = 0
     notes: tuple[str, ...] = ()
+    mean_shift: float = 0.0
+    _gauge: Any = field(default=None, repr=False)
+
+    @property
+    def noise_error(self) -> float | None:
+        return cast(float | None, self._gauge and self._gauge.noise_error)
 
 
 def compress(
@@ -78,6 +85,11 @@ def compress(
     ratio: float | None = None,
     max_bytes: int | None = None,
     max_error: float | None = None,
+    noise_error: float | None = None,
+    tune: str = "psnr",
+    denoise: bool = False,
+    sigma: float | None = None,
+    noise: NoiseModel | None = None,
     peak: float | None = None,
     mode: str = "auto",
     effort: str = "normal",
@@ -165,7 +177,9 @@ def compress(
         ratio=source.spec.nbytes / done.size,
         bits_per_pixel=8 * done.size / math.prod(source.spec.nyxc[:3]),
         model_bytes=None if model is None else model.nbytes,
-        notes=(*omission_notes(source.metadata), *done.notes),
+        notes=(*omission_notes(source.metadata), *done.notes()),
+        mean_shift=done.mean_shift,
+        _gauge=done.gauge,
         **done.components(),
         **quality,
     )
@@ -227,9 +241,9 @@ def decompress(
     with thread_budget(workers):
         if out is None:
             check_pixels(count_pixels(source.spec.nyxc), max_pixels, FormatError)
-            return stored(source, packed.grid, None).to_array()
+            return stored(source, packed.batches, None).to_array()
         require_fit([source], format_for(out, None, source))
-        written = save_and_warn(out, [stored(source, packed.grid, scratch_folder(out))])
+        written = save_and_warn(out, [stored(source, packed.batches, scratch_folder(out))])
     return open_images(written, Request(max_pixels, dataset=dataset_of(source.metadata)))[0]
 
 

@@ -10,7 +10,6 @@ from PIL import Image
 
 from imgpca.api.files import save_and_warn
 from imgpca.arrays import Array
-from imgpca.denoising.noise_choice import estimate_stack_noise
 from imgpca.denoising.plan import blank_result
 from imgpca.denoising.report import DenoiseReport, denoise_and_report
 from imgpca.denoising.running import Denoised, denoise_lazily, denoise_source, in_time_order
@@ -26,6 +25,7 @@ from imgpca.limits import MAX_PIXELS
 from imgpca.locations import FileLike, is_file_like, scratch_folder
 from imgpca.models.fitting import APPROXIMATE
 from imgpca.models.model import Model
+from imgpca.noise.choice import estimate_stack_noise
 from imgpca.noise.model import NoiseModel
 from imgpca.options import ImageOptions
 from imgpca.pca.samples import is_chunked

@@ -74,7 +74,7 @@ class CompressJob:
             images = inputs[main] if names[1:] else Loaded.of(before.to_picture(), before)
             shared["figure"] = draw_figure(task, images, before, after, shared, variances)
             own = records_by_file(task, images, before, after, before, shared["peak"], "max_error")
-        records, of_all = [], list(dict.fromkeys(note for one in results for note in one.notes))
+        records, of_all = [], list(dict.fromkeys(note for one in results for note in one.notes()))
         of_all += [GREW] if shared["source_ratio"] < 1 else []
         for record, *stated in zip(own, *(images.stated for images in inputs), strict=True):
             notes = dict.fromkeys(note for one in stated for note in omission_notes(one.metadata))

@@ -56,7 +56,9 @@ class DecompressJob:
         if len(formats) == 1:
             require_fit(sources, formats[0])  # before the work, not after it
         scratch, notes = task.outputs[0].parent, []
-        decoded = [stored(one, own.grid, scratch) for one, own in zip(sources, packed, strict=True)]
+        decoded = [
+            stored(one, own.batches, scratch) for one, own in zip(sources, packed, strict=True)
+        ]
         files = zip(_by_file(packed, decoded), task.outputs, formats, task.wanted, strict=True)
         for sections, output, format, write in files:
             notes += save(output, sections, format, self.saving) if write else []

@@ -1,27 +1,24 @@
-"""The outside of a file: magic, version, chunks and checksum. It knows nothing of pixels.
+"""The fields and chunks that a file is made of. They know nothing of pixels.
 
 Those are held in parts: each is a chunk of one of the coders, and its side chunks.
 """
 
-import io
-import itertools
 import struct
-import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from imgpca.errors import FormatError
 
 MAGIC = b"\x89PCA"
-VERSION = 1
-CHECKSUM = struct.Struct("<I")
-OVERHEAD = len(MAGIC) + 1 + CHECKSUM.size
-BLOCK_BYTES = 2**20
-HEAD_BYTES = 48  # enough for a tag, a length, and a part's frames, k and model
-TOP_K, MODEL, BLOCKS, PIXELS = b"TOPK", b"MODL", b"BLKS", b"PIXL"
-CODERS = {TOP_K: "top-k", MODEL: "model", BLOCKS: "blocks", PIXELS: "pixels"}
-CORRECTIONS, KEPT, ALPHA, MASK = SIDE_CHUNKS = b"CORR", b"KEPT", b"ALPH", b"mask"
+HEAD, OWN_AXES, GRID, MEMBERS = SECTION_CHUNKS = b"HEAD", b"axes", b"GRID", b"srcs"
+TOP_K, MODEL, BLOCKS, SHAPED_BLOCKS = b"TOPK", b"MODL", b"BLKS", b"BLK2"
+PIXELS, FAST_PIXELS, PALETTE = b"PIXL", b"FAST", b"PALT"
+CODERS = {TOP_K: "top-k", MODEL: "model", BLOCKS: "blocks", SHAPED_BLOCKS: "blocks"}
+CODERS |= dict.fromkeys((PIXELS, FAST_PIXELS, PALETTE), "pixels")
+# In the order in which they apply.
+SIDE_CHUNKS = b"CORR", b"CURV", b"OPSN", b"LOWS", b"span", b"flat", b"KEPT", b"ALPH", b"mask"
+CORRECTIONS, CURVES, OPSIN, LOWS, RANGE, FLAT, KEPT, ALPHA, MASK = SIDE_CHUNKS
 MODEL_ID_BYTES = 8
 
 
@@ -34,10 +31,35 @@ def joined(chunks: Iterable[Chunk]) -> bytes:
     return b"".join(tag + sized(payload) for tag, payload in chunks)
 
 
+def split(data: bytes) -> Iterator[Chunk]:
+    reader = Reader(data)
+    while not reader.finished:
+        yield Chunk(reader.take(4), reader.sized())
+
+
+def is_of_part(tag: bytes) -> bool:
+    """Whether a chunk belongs to a part. One that is unknown and may not be skipped raises."""
+    if tag in CODERS or tag in SIDE_CHUNKS:
+        return True
+    if tag not in SECTION_CHUNKS and not tag[:1].islower():
+        raise newer(f"chunk {tag!r}")
+    return False
+
+
 @dataclass(frozen=True)
 class Part:
     coded: Chunk
     side_chunks: dict[bytes, bytes] = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, data: bytes) -> "Part":
+        chunks = [one for one in split(data) if is_of_part(one.tag)]
+        side = dict(chunks[1:])
+        if not chunks or chunks[0].tag not in CODERS or side.keys() & CODERS:
+            raise damaged("a part does not have one coder")
+        if len(side) < len(chunks) - 1:
+            raise damaged("a part has a chunk twice")
+        return cls(chunks[0], side)
 
     @property
     def frames(self) -> int:
@@ -48,7 +70,7 @@ class Part:
         """The number of components in its one PCA, of windows or of channels."""
         reader = Reader(self.coded.payload)
         reader.varint()
-        return None if self.coded.tag == PIXELS else reader.varint()
+        return None if CODERS[self.coded.tag] == CODERS[PIXELS] else reader.varint()
 
     @property
     def model_id(self) -> str | None:
@@ -66,57 +88,11 @@ class Part:
         return Part(self.coded, self.side_chunks | dict(chunks))
 
 
-class Entry(NamedTuple):
-    """Where a chunk's payload lies in a file, and its first bytes."""
-
-    tag: bytes
-    start: int
-    length: int
-    head: bytes
-
-    def read(self, file: BinaryIO) -> Chunk:
-        file.seek(self.start)
-        return Chunk(self.tag, file.read(self.length))
-
-
-def write(file: BinaryIO, pieces: Iterable[bytes]) -> None:
-    """Write a file around the bytes of its chunks, which may come in pieces of any size."""
-    checksum = 0
-    for piece in itertools.chain([MAGIC + bytes([VERSION])], pieces):
-        checksum = zlib.crc32(piece, checksum)
-        file.write(piece)
-    file.write(CHECKSUM.pack(checksum))
-
-
-def index(file: BinaryIO) -> list[Entry]:
-    """The chunks of a file whose checksum is right. The file is never held whole."""
-    start = file.read(len(MAGIC) + 1)
-    if not start.startswith(MAGIC):
-        raise FormatError("this is no .ipca file; give one that imgpca compress wrote")
-    position, end = len(MAGIC) + 1, file.seek(0, io.SEEK_END) - CHECKSUM.size
-    if end < position:
-        raise damaged("it ends early")
-    if (version := start[-1]) > VERSION:
-        raise newer(f"format version {version}")
-    checksum = file.seek(0)
-    for done in range(0, end, BLOCK_BYTES):
-        checksum = zlib.crc32(file.read(min(BLOCK_BYTES, end - done)), checksum)
-    if not version or file.read() != CHECKSUM.pack(checksum):
-        raise damaged("its checksum does not match")
-    entries = []
-    while position < end:
-        file.seek(position)
-        seen = file.read(min(HEAD_BYTES, end - position))
-        reader = Reader(seen)
-        tag, length, head = reader.take(4), reader.varint(), reader.rest()
-        entries.append(Entry(tag, position + len(seen) - len(head), length, head[:length]))
-        if (position := entries[-1].start + length) > end:
-            raise damaged("it ends early")
-    return entries
-
-
-def damaged(cause: str) -> FormatError:
-    return FormatError(f"the .ipca file is cut or damaged ({cause}); restore it from a copy")
+def damaged(cause: str, can_rescue: bool = False) -> FormatError:
+    rescue = ", or get the rest with decompress --rescue (rescue in Python)" if can_rescue else ""
+    return FormatError(
+        f"the .ipca file is cut or damaged ({cause}); restore it from a copy{rescue}"
+    )
 
 
 def newer(feature: str) -> FormatError:

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from imgpca.arrays import Array
+from imgpca import limits
+from imgpca.arrays import Array, to_dtype
 from imgpca.codec import container, header, metadata
-from imgpca.codec.container import ALPHA, CODERS, MASK, Chunk, Entry, Part, Reader, damaged, newer
+from imgpca.codec.container import ALPHA, CODERS, MASK, Part, Reader, damaged
+from imgpca.codec.index import Index, Span, read_index
 from imgpca.codec.metadata import Member
 from imgpca.errors import FormatError, ImgpcaError, InputError
 from imgpca.image.picture import Metadata
@@ -17,10 +19,15 @@ from imgpca.image.spec import Region
 from imgpca.image.stack import Stack
 from imgpca.limits import check_pixels, count_pixels
 from imgpca.locations import Location, reading
-from imgpca.pipeline.grid import ChunkCache, GridChunk
+from imgpca.pipeline.grid import ChunkCache, Grid, GridChunk
+from imgpca.runtime.caching import cached_property
+from imgpca.runtime.progress import counted
+from imgpca.runtime.threads import ordered_map
 
 if TYPE_CHECKING:
     from imgpca.models.model import Model
+
+MAX_NAMED_PARTS = 5
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,8 @@ class Info:
         The size of the file, and raw pixel bytes over that.
     names : tuple of str
         The files in an archive.
+    parts : int
+        How many pieces of it are decoded and checked apart from each other.
     """
 
     version: int
@@ -56,41 +65,52 @@ class Info:
     bytes: int
     ratio: float
     names: tuple[str, ...]
+    parts: int = 1
 
 
 class Packed(FrameArray):
-    """One section of a file whose checksum is right. A part is decoded when it is read.
+    """One section of a file. A part is checked and decoded when it is read.
 
     With `clips`, values are kept to the white of the file that they came from, and to its alpha.
+    With `rescues`, what is damaged reads as blank.
     """
 
+    reads_regions = True
+
     def __init__(
-        self, location: Location, entries: Sequence[Entry], model: "Model | None", clips: bool
+        self,
+        location: Location,
+        index: Index,
+        number: int,
+        model: "Model | None",
+        clips: bool,
+        rescues: bool,
     ) -> None:
-        self._location, self._model, self._cache = location, model, ChunkCache()
-        self._arguments = location, entries, model, clips
-        self._parts, about = _grouped(entries)
-        with reading(location) as file:
-            payloads = {tag: entry.read(file).payload for tag, entry in about.items()}
-        self.mode, spec = header.read_head(payloads[header.HEAD])
-        if header.OWN_AXES in payloads:
-            spec = header.read_own_axes(payloads[header.OWN_AXES], spec)
-        super().__init__(replace(spec, masked=any(MASK in part for part in self._parts)))
-        # With the first bytes of their coders' chunks, which is enough to describe them.
-        self._outlines = [Part(Chunk(e.tag, e.head)) for e in entries if e.tag in CODERS]
-        counts = [outline.frames for outline in self._outlines]
-        self.grid = header.read_grid(payloads.get(header.GRID), spec, counts)
-        if any((ALPHA in part) != spec.alpha for part in self._parts):
-            raise damaged("its alpha is not as its header says")
-        self.members = [Member("", spec.nyxc[0], Metadata())]
-        if metadata.TAG in payloads:
-            self.members = metadata.read_members(payloads[metadata.TAG], spec.nyxc[0])
+        self._arguments = location, index, number, model, clips, rescues
+        self._location, self._index, self._model, self._rescues = location, index, model, rescues
+        listing, self._cache = index.sections[number], ChunkCache(parallel=True)
+        self.mode, spec = header.read_head(listing.about[container.HEAD])
+        if container.OWN_AXES in listing.about:
+            spec = header.read_own_axes(listing.about[container.OWN_AXES], spec)
+        super().__init__(replace(spec, masked=listing.masked))
+        self.grid = header.read_grid(listing.about.get(container.GRID), spec, listing.frames)
+        self._parts, self.members = listing.parts, [Member("", spec.nyxc[0], Metadata())]
+        listed = self._bytes_at(listing.members) if listing.members else b""
+        self._has_lost_members = listed is None
+        if listed is None and not rescues:
+            raise damaged("in its names and metadata", can_rescue=True)
+        if listing.members and listed is not None:
+            self.members = metadata.read_members(listed, spec.nyxc[0])
         self._clips = clips and any(m.metadata.max_value or m.within_alpha for m in self.members)
-        self._size = entries[-1].start + entries[-1].length + container.CHECKSUM.size
         self.is_shared = not isinstance(location, bytes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Packed, self._arguments
+
+    @property
+    def batches(self) -> Grid:
+        """Runs of parts, each with work for all cores."""
+        return self.grid.merged(2 * limits.CHUNK_VALUES // self.spec.nyxc[3])
 
     def to_source(self, max_pixels: int | None, error: type[ImgpcaError] = InputError) -> Source:
         """An archive comes as one stack, without the metadata of its single files."""
@@ -100,10 +120,10 @@ class Packed(FrameArray):
         return Source(self, self.spec, about, max_pixels)
 
     def info(self) -> Info:
-        """`bytes` counts the file up to the end of this section."""
-        spec, first = self.spec, self._outlines[0]
+        spec, size = self.spec, self._index.size
+        first = self._part(next(iter(self.grid)))
         return Info(
-            version=container.VERSION,
+            version=self._index.version,
             codec=CODERS[first.coded.tag],
             mode=self.mode,
             k=None if self.mode == "adaptive" else first.k,
@@ -113,43 +133,97 @@ class Packed(FrameArray):
             dtype=spec.dtype.name,
             alpha=spec.alpha,
             nodata=spec.nodata,
-            bytes=self._size,
-            ratio=spec.nbytes / self._size,
+            bytes=size,
+            ratio=spec.nbytes / size,
             names=tuple(member.name for member in self.members if member.name),
+            parts=len(self._parts),
         )
+
+    @cached_property
+    def lost_parts(self) -> list[Region]:
+        """Those that are cut off or fail their checksums."""
+        pairs = zip(self.grid, self._parts, strict=True)
+        checked = ((chunk, span) for chunk, span in pairs if span.checksum is not None)
+        return [chunk.core for chunk, span in checked if self._bytes_at(span) is None]
+
+    def damage(self) -> list[str]:
+        """All that the checksums show to be wrong, in words."""
+        found = [self._index.fault] if self._index.fault else []
+        found += ["its names and metadata are lost"] if self._has_lost_members else []
+        if lost := self.lost_parts:
+            places = "; ".join(map(self._place, lost[:MAX_NAMED_PARTS]))
+            more = f"; and {len(lost) - MAX_NAMED_PARTS} more" if lost[MAX_NAMED_PARTS:] else ""
+            found.append(f"{len(lost)} of {len(self._parts)} parts lost: {places}{more}")
+        return found
+
+    def require_sound(self, decodes: bool = False) -> None:
+        """Raise for any damage; with `decodes`, also for a part that breaks the format's rules."""
+        if found := self.damage():
+            raise damaged(", and ".join(found), can_rescue=True)
+        if decodes:
+            chunks = list(self.grid)
+            list(counted(ordered_map(lambda one: self._decode(one).size, chunks), len(chunks)))
 
     def read(self, region: Region, channels: slice) -> Array:
         return self._cache.read(self.grid, region, self._decode)[..., channels]
 
-    def _decode(self, chunk: GridChunk) -> Array:
+    def _place(self, region: Region) -> str:
+        runs = zip(("frames", "rows", "columns"), region, self.spec.nyxc, strict=False)
+        cut = [f"{name} {r.start}:{r.stop}" for name, r, whole in runs if r != slice(0, whole)]
+        return ", ".join(cut) or "all pixels"
+
+    def _bytes_at(self, span: Span) -> bytes | None:
         with reading(self._location) as file:
-            coded, *side = (entry.read(file) for entry in self._parts[chunk.number].values())
+            return span.read(file)
+
+    def _part(self, chunk: GridChunk) -> Part:
+        if (data := self._bytes_at(self._parts[chunk.number])) is None:
+            raise damaged(f"in {self._place(chunk.core)}", can_rescue=True)
+        part, spec = Part.parse(data), self.spec
+        if (ALPHA in part.side_chunks) != spec.alpha:
+            raise damaged("its alpha is not as its header says")
+        if part.frames != chunk.core.shape[0] or (MASK in part.side_chunks) > spec.masked:
+            raise damaged("a part is not as its index says")
+        return part
+
+    def _decode(self, chunk: GridChunk) -> Array:
+        from imgpca.codec.side_chunks import finished
+
         spec, shape = self.spec, (*chunk.core.shape, self.spec.nyxc[3])
-        stack = decode_part(Part(coded, dict(side)), shape, spec.dtype, spec.nodata, self._model)
+        if self._rescues and chunk.core in self.lost_parts:
+            return self._blank(chunk.core)
+        part = self._part(chunk)
+        values = decode_values(part, shape, spec.dtype, self._model)
+        stack = finished(values, spec.nodata, part.side_chunks)
         if self._clips:
             first = -chunk.core.frames.start
             for member in self.members:
                 frames = slice(max(first, 0), max(first + member.frames, 0))
                 first += member.frames
-                own = Stack(stack.pixels[frames], nodata=spec.nodata)
+                if not (own := Stack(stack.pixels[frames], nodata=spec.nodata)).pixels.size:
+                    continue
                 own.pixels[:] = own.clipped(member.metadata.max_value).pixels
                 if member.within_alpha and stack.alpha is not None:
                     np.minimum(own.pixels, stack.alpha[frames], out=own.pixels)
         return np.ma.asarray(stack.to_block()) if spec.masked else stack.to_block()
 
+    def _blank(self, region: Region) -> Array:
+        """What says most clearly that there is no value: a mask, nodata, NaN, or else 0."""
+        spec = self.spec
+        fill = spec.nodata if spec.nodata is not None else np.nan if spec.dtype.kind == "f" else 0
+        value = np.array([fill if spec.dtype.kind == "f" else np.nan_to_num(fill)], float)
+        block = np.full((*region.shape, spec.length("C")), to_dtype(value, spec.dtype))
+        return np.ma.masked_array(block, True) if spec.masked else block
+
 
 def open_packed(
-    location: Location, model: "Model | None" = None, clips: bool = True
+    location: Location, model: "Model | None" = None, clips: bool = True, rescues: bool = False
 ) -> list[Packed]:
-    """The sections of a file, each of which starts at a HEAD chunk."""
+    """The sections of a file."""
     location = location if isinstance(location, bytes) else location.absolute()
     with reading(location) as file:
-        entries = container.index(file)
-    starts = [number for number, entry in enumerate(entries) if entry.tag == header.HEAD]
-    if starts[:1] != [0]:
-        raise damaged("it does not start with a header")
-    ends = [*starts[1:], len(entries)]
-    return [Packed(location, entries[a:b], model, clips) for a, b in zip(starts, ends, strict=True)]
+        index = read_index(file)
+    return [Packed(location, index, n, model, clips, rescues) for n in range(len(index.sections))]
 
 
 def only_section(sections: Sequence[Packed]) -> Packed:
@@ -161,49 +235,38 @@ def only_section(sections: Sequence[Packed]) -> Packed:
     return sections[0]
 
 
-def _grouped(entries: Sequence[Entry]) -> tuple[list[dict[bytes, Entry]], dict[bytes, Entry]]:
-    """The chunks of each part, its coder's first, and the chunks about the whole section."""
-    parts: list[dict[bytes, Entry]] = []
-    about: dict[bytes, Entry] = {}
-    for entry in entries:
-        if entry.tag in CODERS:
-            parts.append({entry.tag: entry})
-        elif entry.tag in container.SIDE_CHUNKS:
-            if not parts or entry.tag in parts[-1]:
-                raise damaged(f"chunk {entry.tag!r} is out of place")
-            parts[-1][entry.tag] = entry
-        elif entry.tag in (header.HEAD, header.OWN_AXES, header.GRID, metadata.TAG):
-            about.setdefault(entry.tag, entry)
-        elif not entry.tag[:1].islower():  # which would mark it as safe to skip
-            raise newer(f"chunk {entry.tag!r}")
-    return parts, about
-
-
-def decode_part(
-    part: Part,
-    shape: tuple[int, ...],
-    dtype: np.dtype[Any],
-    nodata: float | None,
-    model: "Model | None",
-) -> Stack:
+def decode_values(
+    part: Part, shape: tuple[int, ...], dtype: np.dtype[Any], model: "Model | None"
+) -> Array:
+    """A part's values in their own type, before they are finished."""
     # The kernels load here, so that a look at the header stays quick.
-    from imgpca.codec import side_chunks, top_k_decoder
+    from imgpca.codec import companding, opsin, side_chunks, top_k_decoder
     from imgpca.codec.blocks import adaptive_decoder
-    from imgpca.codec.lossless import exact
+    from imgpca.codec.lossless import exact, fast, palette
 
     coders = {
         container.TOP_K: top_k_decoder.decode,
         container.BLOCKS: adaptive_decoder.decode,
+        container.SHAPED_BLOCKS: adaptive_decoder.decode_shaped,
         container.PIXELS: exact.decode_array,
+        container.FAST_PIXELS: fast.decode_array,
+        container.PALETTE: palette.decode_array,
     }
-    reader = Reader(part.coded.payload)
+    inverses = {container.CURVES: companding.expand, container.OPSIN: opsin.decode}
+    chunks, reader = part.side_chunks, Reader(part.coded.payload)
+    mapped = [tag for tag in inverses if tag in chunks]
+    if len(mapped) > 1 or (mapped and CODERS[part.coded.tag] == CODERS[container.MODEL]):
+        raise damaged("a part has chunks that exclude each other")
+    coded_type = np.dtype(np.float32) if mapped else dtype
     reader.varint()  # its frames
     if part.model_id is None:
-        pixels = coders[part.coded.tag](reader, shape, dtype)
+        values = coders[part.coded.tag](reader, shape, coded_type)
     else:
         right = _require_model(part.model_id, model)
-        pixels = top_k_decoder.decode_by_model(reader, shape, dtype, right)
-    return side_chunks.apply_side_chunks(pixels, nodata, part.side_chunks)
+        values = top_k_decoder.decode_by_model(reader, shape, dtype, right)
+    if container.CORRECTIONS in chunks:
+        side_chunks.apply_corrections(values, chunks[container.CORRECTIONS])
+    return inverses[mapped[0]](Reader(chunks[mapped[0]]), values, dtype) if mapped else values
 
 
 def _require_model(wanted: str, model: "Model | None") -> "Model":

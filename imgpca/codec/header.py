@@ -7,13 +7,22 @@ from itertools import accumulate
 
 import numpy as np
 
-from imgpca.codec.container import Chunk, Reader, damaged, float64, newer, sized, varint
+from imgpca.codec.container import (
+    GRID,
+    HEAD,
+    OWN_AXES,
+    Chunk,
+    Reader,
+    damaged,
+    float64,
+    newer,
+    sized,
+    varint,
+)
 from imgpca.errors import OptionError
 from imgpca.image.spec import Spec
 from imgpca.options import checked_axes
 from imgpca.pipeline.grid import Grid
-
-HEAD, OWN_AXES, GRID = b"HEAD", b"axes", b"GRID"
 
 # Files store positions in these lists, so entries are only ever added at the end.
 DTYPES = ("b1", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8")

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from imgpca.codec.container import Reader, damaged, float64, newer, sized, varint
 from imgpca.image.picture import Header, Metadata, Spacing, TiffLayout, TiffTag, valid_dpi
 
-TAG = b"srcs"
 STORED, DEFLATED = 0, 1
 END = 0
 # A stream may inflate to this much, so that the work of reading follows the size of the file.

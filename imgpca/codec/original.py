@@ -1,26 +1,65 @@
-"""The stack that is being compressed, as every coder sees it."""
+"""The stack that is being compressed, as every coder sees it, and what an attempt loses of it."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from imgpca.arrays import Array
+from imgpca.arrays import Array, Mask
+from imgpca.codec.side_chunks import CELL, Bounds, FlatCells
 from imgpca.codec.tiles import SIDE_UNIT, Tile
+from imgpca.image.spec import Region
 from imgpca.image.stack import Stack, avoid_nodata
 from imgpca.pipeline.metrics import mean_squared_error
 from imgpca.runtime.caching import cached_property
 
-WHOLE = (slice(None),) * 3
+SPOT_VALUES = 256
+MAX_BOUNDED_CHANNELS = 16  # with bounds of their own
+MIN_FLAT_CELLS = 3  # along each side of an area
+
+
+class Loss(NamedTuple):
+    """What a tile adds to the mean squared error, and that of its worst spot."""
+
+    share: float
+    worst: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
 class Original:
+    """`cuts` are the parts that it is to be written in, if it is more than one.
+
+    Decoded values are kept within its range if it `clamps`, and its flat areas are restored if it
+    `paints`. The mean squared error of any spot counts as the whole's would, times `spot_weight`.
+    Values that are `spared` are stored by other means, and any error counts as `largest` at most.
+    """
+
     stack: Stack
+    cuts: tuple[Region, ...] = ()
+    clamps: bool = False
+    paints: bool = False
+    spot_weight: float = 0.0
+    spared: Mask | None = None
+    largest: float = math.inf
 
     @property
     def pixels(self) -> Array:
         return self.stack.filled
+
+    @property
+    def parts(self) -> tuple[Region, ...]:
+        return self.cuts or (Region.whole(self.pixels.shape),)
+
+    @property
+    def ignored(self) -> Mask | None:
+        return self.stack.missing if self.spared is None else self.spared
+
+    @cached_property
+    def counted(self) -> int:
+        ignored = self.ignored
+        return self.pixels.size - (0 if ignored is None else int(np.count_nonzero(ignored)))
 
     @cached_property
     def lowest(self) -> float:
@@ -47,14 +86,63 @@ class Original:
     def resolution(self) -> float:
         return 0.0 if self.pixels.dtype.kind == "f" else 1.0
 
-    def error_of(self, decoded: Array, tile: Tile = WHOLE) -> float:
-        """What a tile adds to the mean squared error. `decoded` is finished in place."""
+    @cached_property
+    def extremes(self) -> Bounds:
+        """Of each channel."""
+        return Bounds(*(end(end(self.pixels, axis=(0, 1)), axis=0) for end in (np.min, np.max)))
+
+    @cached_property
+    def bounds(self) -> Bounds | None:
+        """None where no decoded value is to be, or could be, beyond them."""
+        dtype = self.pixels.dtype
+        if not self.clamps or dtype.kind == "b":
+            return None
+        lowest, highest = self.extremes
+        are_alike = (lowest == lowest[0]).all() and (highest == highest[0]).all()
+        if are_alike or len(lowest) > MAX_BOUNDED_CHANNELS:
+            lowest, highest = lowest.min(keepdims=True), highest.max(keepdims=True)
+            ends = np.iinfo(dtype) if self.resolution else None
+            if ends and (lowest[0], highest[0]) == (ends.min, ends.max):
+                return None
+        return Bounds(lowest, highest)
+
+    @cached_property
+    def flat(self) -> FlatCells | None:
+        return _flat_areas(self.pixels, self.stack.missing) if self.paints else None
+
+    def loss_of(self, decoded: Array, tile: Tile | None = None) -> Loss:
+        """`decoded` is finished in place."""
+        tile = tile or Region.whole(decoded.shape)
+        if self.bounds:
+            self.bounds.clamp(decoded)
+        if self.flat:
+            self.flat.within(tile).paint(decoded)
         if self.stack.nodata is not None:
             avoid_nodata(decoded, self.stack.nodata)
-        missing = None if self.stack.missing is None else self.stack.missing[tile]
-        count = decoded.size - (0 if missing is None else int(np.count_nonzero(missing)))
-        share = count / max(self.stack.valid_count, 1)
-        return share * mean_squared_error(self.pixels[tile], decoded, missing)
+        ignored = None if self.ignored is None else self.ignored[tile]
+        if self.spot_weight:
+            return self._loss_by_spots(self.pixels[tile], decoded, ignored)
+        count = decoded.size - (0 if ignored is None else int(np.count_nonzero(ignored)))
+        share = count / max(self.counted, 1)
+        return Loss(share * mean_squared_error(self.pixels[tile], decoded, ignored))
+
+    def _loss_by_spots(self, wanted: Array, decoded: Array, ignored: Mask | None) -> Loss:
+        _, height, width, channels = wanted.shape
+        squares = np.square(np.subtract(wanted, decoded, dtype=float))
+        squares = np.minimum(squares, self.largest**2, out=squares)
+        if ignored is not None:
+            squares[ignored] = 0
+        side = max(round(math.sqrt(SPOT_VALUES / channels)), 1)
+        rows = np.add.reduceat(
+            squares.reshape(-1, height, width * channels), range(0, height, side), 1
+        )
+        spots = np.add.reduceat(rows, range(0, width * channels, side * channels), 2)
+        return Loss(spots.sum() / max(self.counted, 1), spots.max() / (side**2 * channels))
+
+    def total(self, losses: Iterable[Loss]) -> float:
+        """The mean squared error of the values that count, or the worst spot's if that is more."""
+        shares, worsts = zip(*losses, strict=True)
+        return float(max(sum(shares), self.spot_weight * max(worsts)))
 
     def sample(self, values: int) -> "Original":
         """About this many values from all over the stack, in whole frames or in squares."""
@@ -69,5 +157,33 @@ class Original:
         # Multiples of irrational numbers spread evenly without falling on a grid.
         shares = (np.arange(count)[:, None] + 0.5) * [1 / count, math.sqrt(2), math.sqrt(3)] % 1
         corners = np.rint(shares * room).astype(int)
-        pixels = np.stack([self.pixels[n, y : y + height, x : x + width] for n, y, x in corners])
-        return replace(self, stack=Stack(pixels))
+
+        def crops(array: Array) -> Array:
+            return np.stack([array[n, y : y + height, x : x + width] for n, y, x in corners])
+
+        spared = None if self.spared is None else crops(self.spared)
+        return replace(self, stack=Stack(crops(self.pixels)), cuts=(), spared=spared)
+
+
+def _flat_areas(pixels: Array, missing: Mask | None) -> FlatCells | None:
+    """The cells that lie in a square of cells of one colour."""
+    colours = pixels[:, ::CELL, ::CELL]
+    if min(colours.shape[1:3]) < MIN_FLAT_CELLS:
+        return None
+    rows, columns = (length - MIN_FLAT_CELLS + 1 for length in colours.shape[1:3])
+    shifts = [np.s_[:, y : y + rows, x : x + columns] for y, x in np.ndindex(*[MIN_FLAT_CELLS] * 2)]
+    corners = np.all([colours[shift] == colours[shifts[0]] for shift in shifts[1:]], axis=0)
+    if not (corners := corners.all(axis=3)).any():
+        return None
+    uneven = np.zeros(colours.shape, bool)
+    for y, x in np.ndindex(CELL, CELL):
+        some = np.s_[:, y::CELL, x::CELL]
+        cells = Region.whole(pixels[some].shape)
+        uneven[cells] |= pixels[some] != colours[cells]
+        uneven[cells] |= False if missing is None else missing[some]
+    even, marked = ~uneven.any(axis=3), np.zeros(colours.shape[:3], bool)
+    for shift in shifts:
+        corners &= even[shift]
+    for shift in shifts:
+        marked[shift] |= corners
+    return FlatCells(marked[..., None], colours) if marked.any() else None

@@ -61,7 +61,7 @@ def overrun(coder: Struct, data: Array) -> bool:
 @inlined
 def code_bit(coder: Struct, data: Array, contexts: Array, row: int, column: int, bit: int) -> int:
     context = item(contexts, row * ROW + column)
-    bit = _code_split(coder, data, (coder.range >> 16) * (context >> 14), bit)
+    bit = code_split(coder, data, (coder.range >> 16) * (context >> 14), bit)
     contexts[np.uint64(row), np.uint64(column)] = adapted(context, bit)
     return bit
 
@@ -85,7 +85,7 @@ def code_bypass(coder: Struct, data: Array, count: int, number: int) -> int:
     """Code the lowest `count` bits of `number`, highest first, at a fixed probability of 1/2."""
     coded = 0
     for shift in range(count - 1, -1, -1):
-        coded = coded << 1 | _code_split(coder, data, coder.range >> 1, number >> shift & 1)
+        coded = coded << 1 | code_split(coder, data, coder.range >> 1, number >> shift & 1)
     return coded
 
 
@@ -112,7 +112,7 @@ def half_octave(value: int) -> int:
 
 
 @inlined
-def _code_split(coder: Struct, data: Array, bound: int, wanted: int) -> int:
+def code_split(coder: Struct, data: Array, bound: int, wanted: int) -> int:
     bit = 1 if (coder.low >= bound if coder.decoding else wanted != 0) else 0
     coder.low += (-bound if coder.decoding else bound) * bit
     coder.range = coder.range - bound if bit else bound

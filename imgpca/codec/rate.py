@@ -11,6 +11,7 @@ from imgpca.runtime.caching import cached_property
 MAX_TRIALS = 24
 PSNR_TOLERANCE_DB = 0.14
 SIZE_TOLERANCE_DB = 0.3  # 3.5% of the bytes
+PROBE_RATIO = 1.3
 
 
 class Attempt:
@@ -21,22 +22,22 @@ class Attempt:
         mode: str,
         spectrum: Spectrum | None,
         measure: Callable[[], float],
-        write: Callable[[], Part],
+        write: Callable[[], list[Part]],
     ) -> None:
         self.mode, self.spectrum, self._measure, self._write = mode, spectrum, measure, write
 
     @cached_property
     def error(self) -> float:
-        """The mean squared error of the valid values."""
+        """As `Original.total` gives it."""
         return self._measure()
 
     @cached_property
-    def part(self) -> Part:
+    def parts(self) -> list[Part]:
         return self._write()
 
     @cached_property
     def size(self) -> int:
-        return len(self.part.to_bytes())
+        return sum(len(part.to_bytes()) for part in self.parts)
 
 
 class Guess(NamedTuple):
@@ -64,17 +65,30 @@ def meet_error(coder: Coder, allowed: float, tolerance: float = PSNR_TOLERANCE_D
         return 10 * math.log10(allowed / attempt.error)
 
     guess = coder.guess_for_error(allowed * 10 ** (-tolerance / 20))
-    return _secant_search(coder, slack, guess, coder.finest, coder.coarsest, tolerance)
+    return _secant_search(coder, slack, guess, coder.finest, coder.coarsest, tolerance)[1]
 
 
-def meet_size(coder: Coder, allowed: int) -> Attempt:
-    """The finest attempt found within the size; failing that, the coarsest there is."""
+def meet_size(coder: Coder, allowed: int, probes: int = 0) -> Attempt:
+    """The finest attempt found within the size; failing that, the coarsest there is.
+
+    Where a finer step may take fewer bytes, the search gives up only after `probes` more.
+    """
 
     def slack(attempt: Attempt) -> float:
         return 20 * math.log10(max(allowed, 1) / attempt.size)
 
     guess = coder.guess_for_size(max(allowed, 1))
-    return _secant_search(coder, slack, guess, coder.coarsest, coder.finest, SIZE_TOLERANCE_DB)
+    step, best = _secant_search(
+        coder, slack, guess, coder.coarsest, coder.finest, SIZE_TOLERANCE_DB
+    )
+    misses = 0
+    while misses < probes and step > coder.finest and best.error:
+        attempt = coder.attempt(step := step / PROBE_RATIO)
+        if attempt.size > allowed:
+            misses += 1
+        elif best.size > allowed or attempt.error < best.error:
+            best, misses = attempt, 0
+    return best
 
 
 def _secant_search(
@@ -84,20 +98,20 @@ def _secant_search(
     safe: float,
     limit: float,
     tolerance: float,
-) -> Attempt:
-    """The attempt with a `slack` from 0 to `tolerance` dB, or else the best found, by a bracketed
-    secant search in the log of the step. A position is a step's distance from `safe`, in dB."""
+) -> tuple[float, Attempt]:
+    """The step and attempt with a `slack` from 0 to `tolerance` dB, or else the best found, by a
+    bracketed secant search in the log of the step. A position is the distance from `safe` in dB."""
     direction = 1 if limit > safe else -1
     end = abs(20 * math.log10(limit / safe))
     position = min(max(direction * 20 * math.log10(max(guess.step / safe, 1e-99)), 0), end)
-    feasible: tuple[float, float, Attempt] | None = None
+    feasible: tuple[float, float, tuple[float, Attempt]] | None = None
     infeasible: tuple[float, float] | None = None
     for trial in range(MAX_TRIALS):
         step = limit if position == end else safe * 10 ** (direction * position / 20)
         attempt = coder.attempt(step)
         spare = slack(attempt)
         if spare >= 0:
-            feasible = position, spare, attempt
+            feasible = position, spare, (step, attempt)
             if spare <= tolerance or position == end:
                 break
         elif position == 0:
@@ -114,4 +128,4 @@ def _secant_search(
         else:
             stride = min(abs(spare - tolerance / 2) / guess.slope, 9) * 1.6 ** max(trial - 1, 0)
             position = min(max(position + math.copysign(stride, spare), 0), end)
-    return feasible[2] if feasible else attempt
+    return feasible[2] if feasible else (step, attempt)

@@ -1,16 +1,30 @@
-"""The chunks that follow a part's pixels: corrections, values kept exactly, alpha and a mask."""
+"""The chunks that follow a part's pixels: corrections, bounds, exact values, alpha and a mask."""
 
 import math
 from collections.abc import Mapping
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from imgpca.arrays import Array, Mask, to_dtype
-from imgpca.codec.container import ALPHA, CORRECTIONS, KEPT, MASK, Chunk, Reader, damaged, float64
+from imgpca.codec.container import (
+    ALPHA,
+    CORRECTIONS,
+    FLAT,
+    KEPT,
+    LOWS,
+    MASK,
+    RANGE,
+    Chunk,
+    Reader,
+    damaged,
+    float64,
+)
 from imgpca.codec.lossless.exact import decode_array, decode_tiles, encode_array, encode_tiles
 from imgpca.codec.tiles import Tile
 from imgpca.image.stack import Stack, avoid_nodata
 
+CELL = 8  # the side of a flat cell
 LARGEST_CORRECTION = 2**31 - 1
 
 
@@ -44,14 +58,103 @@ def write_alpha_and_mask(stack: Stack) -> list[Chunk]:
     return [Chunk(tag, encode_array(array)) for tag, array in arrays.items() if array is not None]
 
 
-def apply_side_chunks(pixels: Array, nodata: float | None, chunks: Mapping[bytes, bytes]) -> Stack:
-    """The finished stack of a part, whose decoded `pixels` are changed in place."""
-    if CORRECTIONS in chunks:
-        reader = Reader(chunks[CORRECTIONS])
-        if not 0 < (width := reader.float64()) < math.inf:
-            raise damaged("its corrections are out of range")
-        for tile, counts in decode_tiles(reader, pixels.shape, np.int32):
-            pixels[tile] = corrected(pixels[tile], counts, width)
+def write_lows(pixels: Array, limits: Array) -> Chunk:
+    """The values that lie under their channel's limit."""
+    return Chunk(LOWS, _raw(limits) + encode_array(np.fmin(pixels, limits)))
+
+
+def _raw(values: Array) -> bytes:
+    return values.astype(values.dtype.newbyteorder("<")).tobytes()
+
+
+def _read_raw(reader: Reader, count: int, like: Array) -> Array:
+    data = reader.take(count * like.itemsize)
+    return np.frombuffer(data, like.dtype.newbyteorder("<")).astype(like.dtype)
+
+
+class Bounds(NamedTuple):
+    """The least and the largest value: one of each for every channel, or one for all."""
+
+    lowest: Array
+    highest: Array
+
+    def clamp(self, pixels: Array) -> bool:
+        """Keep `pixels` within the bounds, and say whether any were not."""
+        # As long rows, or numpy would loop over a few channels at a time.
+        lowest, highest = (np.broadcast_to(end, pixels.shape[2:]).copy() for end in self)
+        under, over = pixels < lowest, pixels > highest
+        np.copyto(pixels, lowest, where=under)
+        np.copyto(pixels, highest, where=over)
+        return bool(under.any() or over.any())
+
+    def to_chunk(self) -> Chunk:
+        return Chunk(RANGE, _raw(np.concatenate(self)))
+
+    @classmethod
+    def read(cls, payload: bytes, like: Array) -> Self:
+        count = like.shape[3] if len(payload) >= 2 * like.shape[3] * like.itemsize else 1
+        return cls(*_read_raw(Reader(payload), 2 * count, like).reshape(2, count))
+
+
+class FlatCells(NamedTuple):
+    """Which cells of a frame are of one colour, and a colour for every cell."""
+
+    marked: Mask  # with one channel
+    colours: Array
+
+    def within(self, tile: Tile) -> "FlatCells":
+        """For a tile that starts at the corner of a cell."""
+        frames, *inner = tile
+        cells = frames, *(slice(run.start // CELL, -(-run.stop // CELL)) for run in inner)
+        return FlatCells(self.marked[cells], self.colours[cells])
+
+    def paint(self, pixels: Array) -> bool:
+        """Give the marked cells their colours, and say whether that changed any."""
+        if not self.marked.any():
+            return False
+        marked, colours = (of_pixels(cells, pixels.shape) for cells in self)
+        wrong = marked & (pixels != colours)
+        np.copyto(pixels, colours, where=wrong)
+        return bool(wrong.any())
+
+    def to_chunk(self) -> Chunk:
+        colours = self.colours[self.marked[..., 0]]
+        return Chunk(FLAT, encode_array(self.marked) + encode_array(colours[None, None]))
+
+    @classmethod
+    def read(cls, payload: bytes, like: Array) -> Self:
+        reader, (frames, height, width, channels) = Reader(payload), like.shape
+        grid = frames, -(-height // CELL), -(-width // CELL)
+        marked = decode_array(reader, (*grid, 1), bool)
+        row = 1, 1, int(np.count_nonzero(marked)), channels
+        colours = np.zeros((*grid, channels), like.dtype)
+        colours[marked[..., 0]] = decode_array(reader, row, like.dtype)[0, 0]
+        return cls(marked, colours)
+
+
+def of_pixels(cells: Array, shape: tuple[int, ...]) -> Array:
+    """Each cell's entry for all of its pixels."""
+    return cells.repeat(CELL, 2)[:, :, : shape[2]].repeat(CELL, 1)[:, : shape[1]]
+
+
+def apply_corrections(pixels: Array, payload: bytes) -> None:
+    reader = Reader(payload)
+    if not 0 < (width := reader.float64()) < math.inf:
+        raise damaged("its corrections are out of range")
+    for tile, counts in decode_tiles(reader, pixels.shape, np.int32):
+        pixels[tile] = corrected(pixels[tile], counts, width)
+
+
+def finished(pixels: Array, nodata: float | None, chunks: Mapping[bytes, bytes]) -> Stack:
+    """The stack of a part, whose decoded `pixels` are changed in place."""
+    if LOWS in chunks:
+        limits = _read_raw(reader := Reader(chunks[LOWS]), pixels.shape[3], pixels)
+        lows = decode_array(reader, pixels.shape, pixels.dtype)
+        np.copyto(pixels, lows, where=lows < limits)
+    if RANGE in chunks:
+        Bounds.read(chunks[RANGE], pixels).clamp(pixels)
+    if FLAT in chunks:
+        FlatCells.read(chunks[FLAT], pixels).paint(pixels)
     if nodata is not None:
         avoid_nodata(pixels, nodata)
     if KEPT in chunks:

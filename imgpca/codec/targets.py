@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,14 +10,19 @@ from imgpca.arrays import Array, Floats
 from imgpca.codec.blocks.adaptive_decoder import MAX_CHANNELS
 from imgpca.codec.blocks.adaptive_encoder import AdaptiveCoder
 from imgpca.codec.original import Original
+from imgpca.codec.tolerance import Tolerance
 from imgpca.errors import OptionError
 from imgpca.image.spec import MAX_COLOUR_CHANNELS, Spec
 from imgpca.image.stack import Stack
 from imgpca.job_options import CompressOptions
+from imgpca.noise.model import NoiseModel
 from imgpca.pipeline.grid import GridChunk
 from imgpca.pipeline.metrics import magnitude, require_moderate
 
-DEFAULT_ERROR_SHARE = 0.01
+DEFAULT_ERROR_SHARE, NOISELESS_ERROR_SHARE = 0.01, 1e-4  # of the range
+DEFAULT_NOISE_SHARE = 0.5
+DENOISED_NOISE_SHARE = 0.25  # of the noise that was removed, which hid detail that is plain now
+MAX_SPOT_ERROR = 3  # times the default's RMS error
 PICKED_VALUES = 2**17  # of each band, or of all together
 MIN_SIZE_SHARE, MIN_ERROR_SHARE = 0.95, 10**-0.015  # the margins of 5% and 0.15 dB
 ROUNDING = 1 - 1e-9  # so that the sum of the chunks' errors keeps the promise too
@@ -56,15 +61,31 @@ def survey_chunk(spec: Spec, foresees: bool, chunk: GridChunk, stack: Stack) -> 
     return ChunkSurvey(pixels.size, stack.valid_count, largest, *extremes, picks, curves)
 
 
-def default_error(surveys: Sequence[ChunkSurvey]) -> float:
-    """The square of 1% of the range that the data uses, which a few hot pixels do not set.
+def used_range(surveys: Sequence[ChunkSurvey]) -> float:
+    """The range that the data uses, which a few hot pixels do not set.
 
     Of a few bands, such as a micrograph's, the dimmest counts.
     """
     seen = [one for one in surveys if one.valid] or surveys
     span = max(one.highest for one in seen) - min(one.lowest for one in seen)
     bands = np.hstack([one.picks for one in seen])
-    return (DEFAULT_ERROR_SHARE * min(filter(None, map(_used_range, bands)), default=span)) ** 2
+    return min(filter(None, map(_used_range, bands)), default=span)
+
+
+def follows_noise(dtype: np.dtype[Any], options: CompressOptions) -> bool:
+    """Whether the noise sets the error: on request, and by default for all but 8-bit data."""
+    if options.noise_error is not None:
+        return True
+    is_default = not (options.has_target or options.top_k or options.tune == "perceptual")
+    return is_default and (dtype.itemsize > 1 or options.states_noise or options.denoise)
+
+
+def tolerance_for(noise: NoiseModel, span: float, options: CompressOptions) -> Tolerance:
+    span = span or 1.0
+    if options.noise_error is not None:
+        return Tolerance(noise, options.noise_error, math.inf, NOISELESS_ERROR_SHARE * span)
+    share = DENOISED_NOISE_SHARE if options.denoise else DEFAULT_NOISE_SHARE
+    return Tolerance(noise, share, DEFAULT_ERROR_SHARE * span, NOISELESS_ERROR_SHARE * span)
 
 
 def _used_range(values: Array) -> float:
@@ -78,14 +99,16 @@ class Budget:
 
     Each gets what it is foreseen to use at one quantiser step for all, which spends bytes best.
     A chunk that cannot use its share, or cannot keep to it, is pinned to what it did, and the
-    others share the rest in another pass.
+    others share the rest in another pass. What is left over is used only if it `fills` the total.
     """
 
-    def __init__(self, total: float, surveys: Sequence[ChunkSurvey], of_bytes: bool) -> None:
+    def __init__(
+        self, total: float, surveys: Sequence[ChunkSurvey], of_bytes: bool, fills: bool
+    ) -> None:
         self.of_bytes, self._total = of_bytes, total if of_bytes else ROUNDING * total
         self._weights = _foreseen_uses(self._total, surveys, of_bytes)
         self._pinned: dict[int, float] = {}
-        self._passes = 1
+        self._passes = 1 if fills else MAX_PASSES_FOR_MARGIN
         self.shares = [0.0] * len(surveys)
         self._share_out()
 

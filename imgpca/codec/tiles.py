@@ -1,14 +1,22 @@
-"""Cut a stack into tiles that are coded apart from each other."""
+"""Cut a stack into parts, and those into tiles, which are coded apart from each other."""
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from imgpca.codec.container import Reader, damaged, varint
+from imgpca.image.spec import Region
+from imgpca.pipeline.grid import Grid
 
 SIDE_UNIT = 64
 USUAL_AREA, USUAL_VALUES = 2**20, 2**22
 MAX_VALUES = 2**27  # in a tile whose sides are rounded up to SIDE_UNIT
+PART_VALUES = 2**24  # of a cube, whose every part stores its basis again
+WANTED_PARTS, MIN_PART_VALUES = 32, 2**18
+MIN_PART_FRAMES = 16  # since the first has no other to be predicted from
 
 Tile = tuple[slice, slice, slice]
 
@@ -22,12 +30,9 @@ class Tiling(NamedTuple):
     @classmethod
     def of(cls, shape: tuple[int, ...]) -> "Tiling":
         """Tiles of about equal size. Small frames share one, and so their statistics."""
-        frames, height, width, channels = shape
-        area = min(USUAL_AREA, USUAL_VALUES // channels)
-        down = _even_share(height, math.isqrt(area), SIDE_UNIT)
-        across = _even_share(width, area // _padded(down), SIDE_UNIT)
-        together = USUAL_VALUES // (_padded(down) * _padded(across) * channels)
-        return cls(shape, (_even_share(frames, together, 1), down, across))
+        down, across = _sides(shape, USUAL_VALUES)
+        together = USUAL_VALUES // (_padded(down) * _padded(across) * shape[3])
+        return cls(shape, (_even_share(shape[0], together, 1), down, across))
 
     @property
     def fits(self) -> bool:
@@ -45,6 +50,34 @@ class Tiling(NamedTuple):
         return varint(*self.size)
 
 
+def cut_into_parts(chunks: Grid, shape: tuple[int, ...]) -> Grid:
+    """The chunks cut finer, so that little has to be decoded to get at a region or a frame."""
+    largest = *(int(np.diff(edges).max()) for edges in chunks.edges), shape[3]
+    down, across = _sides(largest, PART_VALUES)
+    values = max(math.prod(shape) // WANTED_PARTS, MIN_PART_VALUES)
+    frame = down * across * shape[3]
+    frames = max(min(max(values // frame, MIN_PART_FRAMES), USUAL_VALUES // frame), 1)
+
+    def finer(edges: Sequence[int], size: int, unit: int) -> list[int]:
+        cuts = (range(a, b, _even_share(b - a, size, unit)) for a, b in itertools.pairwise(edges))
+        return [*itertools.chain(*cuts), edges[-1]]
+
+    runs = largest[0] // frames or 1  # rather longer than shorter
+    sizes = -(-largest[0] // runs), _padded(down), _padded(across)
+    return Grid(tuple(map(finer, chunks.edges, sizes, (1, SIDE_UNIT, SIDE_UNIT))))
+
+
+def tiles_of(part: Tile, channels: int) -> tuple[Tiling, list[Tile]]:
+    """A part's tiling, and where its tiles lie in the array that holds the part."""
+    tiling = Tiling.of((*extent(part), channels))
+
+    def moved(tile: Tile) -> Tile:
+        pairs = zip(part, tile, strict=True)
+        return Region(*(slice(a.start + b.start, a.start + b.stop) for a, b in pairs))
+
+    return tiling, list(map(moved, tiling.tiles()))
+
+
 def read_tiles(reader: Reader, shape: tuple[int, ...]) -> list[tuple[Tile, bytes]]:
     """A tiling, and the bytes of each of its tiles."""
     size = tuple(reader.varint() for _ in range(3))
@@ -57,6 +90,14 @@ def read_tiles(reader: Reader, shape: tuple[int, ...]) -> list[tuple[Tile, bytes
 
 def extent(tile: Tile) -> tuple[int, ...]:
     return tuple(run.stop - run.start for run in tile)
+
+
+def _sides(shape: tuple[int, ...], values: int) -> tuple[int, int]:
+    """The height and width of near squares of up to `values`; in a narrow frame, of strips."""
+    _, height, width, channels = shape
+    area = min(USUAL_AREA, values // channels)
+    down = _even_share(height, max(math.isqrt(area), area // _padded(width)), SIDE_UNIT)
+    return down, _even_share(width, area // _padded(down), SIDE_UNIT)
 
 
 def _even_share(length: int, most: int, unit: int) -> int:

@@ -45,7 +45,7 @@ class TopKCoder:
         source, k = self.source, len(self.fit.components) if self.k is None else self.k
         pixels, missing = source.pixels, source.stack.missing
         rebuilt = rebuild(pixels, missing, self.windows, self.fit, np.ones(k), pixels.dtype)
-        return source.error_of(rebuilt)
+        return source.total([source.loss_of(rebuilt)])
 
     def guess_for_error(self, error: float) -> Guess:
         return Guess(math.sqrt(12 * error) * (1 if self.k is None else 0.3) or 0.2)
@@ -62,8 +62,8 @@ class TopKCoder:
         return Attempt(
             self.mode,
             describe(self.fit, factors.basis.k, self.windows),
-            lambda: source.error_of(factors.to_pixels(source.pixels.dtype)),
-            lambda: self._write(factors),
+            lambda: source.total([source.loss_of(factors.to_pixels(source.pixels.dtype))]),
+            lambda: [self._write(factors)],
         )
 
     def _worthwhile_components(self, step: float) -> int:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from imgpca import limits
-from imgpca.denoising.artefacts import find_spikes, find_stripes, with_fills_as_gaps
-from imgpca.denoising.noise_choice import faintest_detail
 from imgpca.denoising.running import Denoised
 from imgpca.image.stack import Stack
 from imgpca.models.fitting import APPROXIMATE
+from imgpca.noise.artefacts import find_spikes, find_stripes, with_fills_as_gaps
+from imgpca.noise.choice import faintest_detail
 from imgpca.noise.features import RING_SIZES, SIDE, cut_grid, ring_energies
 from imgpca.noise.model import UNCLIPPED, NoiseModel, grows, variance_at
 from imgpca.pipeline.run import sample

@@ -9,23 +9,9 @@ import numpy as np
 from imgpca import __version__
 from imgpca.arrays import Array, either, to_dtype
 from imgpca.denoising.adaptive import denoise_adaptive
-from imgpca.denoising.artefacts import (
-    find_noiseless,
-    with_fills_as_gaps,
-    without_spikes,
-    without_stripes,
-)
 from imgpca.denoising.brightness import FEW_COUNTS, dither_few_counts, restore_means
 from imgpca.denoising.chunking import grid_of_frames, grid_of_runs
 from imgpca.denoising.global_pca import Filter, shrinking_filter
-from imgpca.denoising.noise_choice import (
-    at_strength,
-    estimate_stack_noise,
-    first_channel,
-    given_noise,
-    is_colour,
-    is_gray,
-)
 from imgpca.denoising.nonlocal_pca.schedules import Kept
 from imgpca.denoising.sequences import Tuning
 from imgpca.denoising.spectral import denoise_cube
@@ -40,6 +26,20 @@ from imgpca.io.datasets import OWN_TYPE
 from imgpca.job_options import DenoiseOptions
 from imgpca.models.fitting import chosen_k, decompose, is_fitted_exactly, summarise, windows_for
 from imgpca.models.model import model_windows
+from imgpca.noise.artefacts import (
+    find_noiseless,
+    with_fills_as_gaps,
+    without_spikes,
+    without_stripes,
+)
+from imgpca.noise.choice import (
+    at_strength,
+    estimate_stack_noise,
+    first_channel,
+    given_noise,
+    is_colour,
+    is_gray,
+)
 from imgpca.noise.clipping import clip_within
 from imgpca.noise.level_map import Placement
 from imgpca.noise.model import NoiseModel, grows

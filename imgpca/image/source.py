@@ -24,7 +24,8 @@ from imgpca.runtime.caching import cached_property
 class Source:
     """`array` is anything that gives numpy arrays when it is sliced by a `Box`.
 
-    `max_pixels` limits what is held of a lazy array.
+    `max_pixels` limits what is held of a lazy array. A small one is read once and kept, unless it
+    says that it `reads_regions` as cheaply.
     """
 
     def __init__(
@@ -110,7 +111,8 @@ class Source:
 
     def block(self, region: Region, channels: slice | None = None) -> Array:
         """A region as NYXC with alpha, or some channels of that."""
-        array = self._held if self.is_small else self.array
+        is_spared = getattr(self.array, "reads_regions", False) and "_held" not in vars(self)
+        array = self._held if self.is_small and not is_spared else self.array
         boxes = self.spec.boxes(region, channels or slice(0, self.spec.length("C")))
         return concatenate([self.spec.fold(np.asanyarray(array[box])) for box in boxes])
 
@@ -196,6 +198,7 @@ class _SomeFrames(FrameArray):
         super().__init__(spec)
         self._source, self._start = source, start
         self.is_shared = getattr(source.array, "is_shared", False)
+        self.reads_regions = getattr(source.array, "reads_regions", False)
 
     def read(self, region: Region, channels: slice) -> Array:
         frames = slice(region.frames.start + self._start, region.frames.stop + self._start)

@@ -14,6 +14,7 @@ import numpy as np
 from imgpca import limits
 from imgpca.arrays import Array
 from imgpca.image.spec import Region
+from imgpca.runtime.threads import ordered_map
 
 MAX_SAMPLED_RUNS, MIN_SAMPLED_PLACES = 64, 9
 MIN_CROP_SIDE, MAX_CROP_SIDE = 16, 192
@@ -58,6 +59,14 @@ class Grid:
         rows = values // (width * channels)
         return cls.cut(shape, (rows // height, rows, width), unit, halo)
 
+    def merged(self, pixels: int) -> "Grid":
+        """With neighbouring chunks joined, along rows first, up to this many pixels."""
+        edges = list(self.edges)
+        for axis in (2, 1, 0):
+            largest = math.prod(int(np.diff(own).max()) for own in edges)
+            edges[axis] = [*edges[axis][: -1 : max(pixels // largest, 1)], edges[axis][-1]]
+        return Grid(tuple(edges))
+
     @property
     def halos(self) -> tuple[int, int, int]:
         return self.frame_halo, self.halo, self.halo
@@ -86,37 +95,47 @@ class Grid:
 
 
 class ChunkCache:
-    """Reads regions from a store whose chunks can only be decoded whole."""
+    """Reads regions from a store whose chunks can only be decoded whole.
 
-    def __init__(self) -> None:
+    If it is `parallel`, they are decoded side by side, and only those read in part are kept.
+    """
+
+    def __init__(self, parallel: bool = False) -> None:
         self._recent: OrderedDict[Hashable, Array] = OrderedDict()
-        self._nbytes, self._lock = 0, threading.RLock()
+        self._nbytes, self._lock, self._parallel = 0, threading.RLock(), parallel
 
     def read(
         self, grid: Grid, region: Region, decode: Callable[[GridChunk], Array], key: Hashable = None
     ) -> Array:
         """The region's NYXC values. `key` tells apart the grids that share this cache."""
+
+        def fetch(chunk: GridChunk) -> Array:
+            values = self._recent.get((key, chunk.number))
+            return decode(chunk) if values is None else values
+
         block: Array | None = None
+        chunks = list(grid.touching(region))
+        if chunks[0].core == region:
+            with self._lock:
+                return decode(chunks[0])
         with self._lock:
-            for chunk in grid.touching(region):
-                if chunk.core == region:
-                    return decode(chunk)
-                values = self._fetch((key, chunk.number), chunk, decode)
+            fetched = ordered_map(fetch, chunks) if self._parallel else map(fetch, chunks)
+            for chunk, values in zip(chunks, fetched, strict=True):
                 if block is None:
                     empty: Any = np.ma.empty if hasattr(values, "mask") else np.empty
                     block = cast(Array, empty((*region.shape, values.shape[3]), values.dtype))
-                block[chunk.core.within(region)] = values[region.within(chunk.core)]
+                block[chunk.core.within(region)] = shared = values[region.within(chunk.core)]
+                if not (self._parallel and shared.size == values.size):
+                    self._keep((key, chunk.number), values)
         assert block is not None
         return block
 
-    def _fetch(self, key: Hashable, chunk: GridChunk, decode: Callable[..., Array]) -> Array:
-        if key not in self._recent:
-            self._recent[key] = decode(chunk)
-            self._nbytes += self._recent[key].nbytes
+    def _keep(self, key: Hashable, values: Array) -> None:
+        self._nbytes += 0 if key in self._recent else values.nbytes
+        self._recent[key] = values
         self._recent.move_to_end(key)
         while self._nbytes > limits.CACHE_BYTES and len(self._recent) > 1:
             self._nbytes -= self._recent.popitem(last=False)[1].nbytes
-        return self._recent[key]
 
 
 def sample_regions(shape: tuple[int, ...], values: int) -> list[Region]:

@@ -65,6 +65,8 @@ class Errors(NamedTuple):
         sides = reference.pixels, image.pixels
         similarity = (0.0, 0) if peak is None else _similarity_sums(*sides, peak, missing)
         core = np.s_[:, :, :] if chunk is None else chunk.inner
+        if missing is None and _are_equal(*sides):
+            return cls(sides[0][core].size, 0.0, 0.0, *similarity)
         values, squares, largest = 0, 0.0, 0.0
         missing = None if missing is None else missing[core]
         for error in _errors(sides[0][core], sides[1][core], missing):
@@ -143,6 +145,17 @@ def mean_squared_error(reference: Array, image: Array, missing: Mask | None) -> 
     return total / max(count, 1)
 
 
+def sum_of_changes(before: Stack, after: Stack) -> float:
+    """Over the values that are valid before."""
+    total = 0.0
+    for strip in strips(before.pixels.shape):
+        valid = ... if before.missing is None else ~before.missing[strip]
+        total += np.subtract(
+            after.pixels[strip][valid], before.pixels[strip][valid], dtype=float
+        ).sum()
+    return float(total)
+
+
 def value_moments(stack: Stack) -> Moments | None:
     """The mean and the scatter of all valid values as one feature; None if there are none."""
     if not (count := stack.valid_count):
@@ -165,6 +178,9 @@ def _similarity_sums(
         window -= 2
     if window < 3:
         return 0.0, 0
+    if missing is None and _are_equal(reference, image):
+        count = frames * (height - window + 1) * (width - window + 1) * channels
+        return float(count), count
     rows = max(STRIP_VALUES // (width * channels), 8 * window)
     together = max(1, STRIP_VALUES // (height * width * channels))
     total, count = 0.0, 0
@@ -180,6 +196,10 @@ def _similarity_sums(
             summed, counted = sum_similarity(ours, theirs, window, channels, missing is not None)
             total, count = total + summed, count + counted
     return total, count
+
+
+def _are_equal(first: Array, second: Array) -> bool:
+    return all(np.array_equal(first[strip], second[strip]) for strip in strips(first.shape))
 
 
 def strips(shape: tuple[int, ...]) -> Iterator[tuple[slice, slice]]:

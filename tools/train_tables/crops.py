@@ -71,6 +71,6 @@ def code_crops(crops: list[Crop], tables: Struct) -> list[CodedCrop]:
         rounded = round_channels(fit_channels(crop.pixels), crop.pixels.shape[3], 0, crop.step)
         sources = to_planes(crop.pixels, rounded)
         shape = (len(crop.pixels), rounded.basis.k, SIDE, SIDE)
-        return CodedCrop(sources, encode_tile(sources, shape, kit, EFFORTS[crop.effort]))
+        return CodedCrop(sources, encode_tile(sources, shape, [kit], EFFORTS[crop.effort]))
 
     return list(ordered_map(code, crops))

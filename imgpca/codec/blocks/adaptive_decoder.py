@@ -1,4 +1,4 @@
-"""The BLKS chunk: a PCA across channels, whose score images go through the block coder."""
+"""The BLKS and BLK2 chunks: a PCA across channels, whose scores go through the block coder."""
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -7,8 +7,10 @@ from imgpca.arrays import Array
 from imgpca.codec.basis import Basis
 from imgpca.codec.blocks.syntax import code_plane
 from imgpca.codec.blocks.tables import TABLE_SET, built_in_tables
-from imgpca.codec.blocks.workspace import BLOCK, new_maps, new_planes, select_plane
+from imgpca.codec.blocks.weighting import KNOTS, SCALES, Weighting, count_cells
+from imgpca.codec.blocks.workspace import BLOCK, new_tile, select_plane
 from imgpca.codec.container import Reader, damaged, newer
+from imgpca.codec.lossless.planes import decode_planes
 from imgpca.codec.range_coder import read_stream
 from imgpca.codec.tiles import Tile, extent, read_tiles
 from imgpca.runtime.kernels import Struct, new_struct
@@ -16,22 +18,38 @@ from imgpca.runtime.progress import counted
 from imgpca.runtime.threads import ordered_map
 
 MAX_CHANNELS = 4096
+STACKED, WEIGHTED = 1, 2  # the flags of BLK2
 
 
-def decode(reader: Reader, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+def decode_shaped(reader: Reader, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    return decode(reader, shape, dtype, has_flags=True)
+
+
+def decode(
+    reader: Reader, shape: tuple[int, ...], dtype: DTypeLike, has_flags: bool = False
+) -> Array:
     k, table_set = reader.varint(), reader.varint()
     if table_set != TABLE_SET:
         raise newer(f"table set {table_set}")
     if not k <= shape[3] <= MAX_CHANNELS:
         raise damaged("it claims more components than there can be")
+    if (flags := reader.varint() if has_flags else 0) not in (0, STACKED, WEIGHTED):
+        raise newer(f"block flags {flags}")
+    weights = np.frombuffer(reader.take(k * len(KNOTS) if flags == WEIGHTED else 0), np.uint8)
+    if not weights.all():
+        raise damaged("a weight is out of range")
     basis, tables = Basis.read(reader, k, (1, 1, shape[3])), built_in_tables()
     tasks = read_tiles(reader, shape)
 
     def decode_tile(task: tuple[Tile, bytes]) -> Array:
         tile, stream = task
-        frames, height, width = extent(tile)
-        planes = _decode_planes(stream, (frames, k, height, width), tables)
-        return to_pixels(planes, basis, tile, dtype)
+        own, weighting = plane_shape(tile, k, flags == STACKED), None
+        if weights.size:
+            inner = Reader(stream)
+            scales = decode_planes(inner.sized(), (own[0], *map(count_cells, own[2:])))
+            weighting = Weighting(weights.reshape(k, -1), scales.clip(0, len(SCALES) - 1))
+            stream = inner.rest()
+        return to_pixels(_decode_planes(stream, own, tables, weighting), basis, tile, dtype)
 
     pixels = np.empty(shape, dtype)
     parts = counted(ordered_map(decode_tile, tasks), len(tasks))
@@ -40,23 +58,30 @@ def decode(reader: Reader, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     return pixels
 
 
+def plane_shape(tile: Tile, k: int, stacked: bool) -> tuple[int, ...]:
+    """Frames, planes in each, height and width. `stacked` frames are one, below each other."""
+    frames, height, width = extent(tile)
+    return (1, k, frames * height, width) if stacked else (frames, k, height, width)
+
+
 def to_pixels(planes: Array, basis: Basis, tile: Tile, dtype: DTypeLike) -> Array:
     frames, height, width = extent(tile)
-    stride = planes.shape[2]
-    scores = planes.reshape(frames, basis.k, height * stride).swapaxes(0, 1)
+    _, rows, stride = planes.shape
+    count = frames * height // rows
+    scores = planes[: count * basis.k].reshape(count, basis.k, rows * stride).swapaxes(0, 1)
     samples = basis.combine(scores.reshape(basis.k, frames * height * stride), dtype)
     return samples.reshape(frames, height, stride, -1)[:, :, :width]
 
 
-def _decode_planes(stream: bytes, shape: tuple[int, ...], tables: Struct) -> Array:
-    """The planes of a tile of `shape`: frames, planes in each, height and width."""
-    frames, channels, height, width = shape
-    planes, maps = (new(frames * channels, height, width) for new in (new_planes, new_maps))
+def _decode_planes(
+    stream: bytes, shape: tuple[int, ...], tables: Struct, weighting: Weighting | None
+) -> Array:
+    planes, maps = new_tile(shape, weighting)
     block, contexts = new_struct(BLOCK), tables.contexts.copy()
 
     def code(coder: Struct, data: Array) -> None:
-        for plane in range(len(planes)):
-            select_plane(block, plane, shape)
+        for plane in range(len(maps)):
+            select_plane(block, plane, shape, weighting)
             code_plane(coder, data, contexts, block, tables, planes, maps, np.zeros(0, np.int32))
 
     read_stream(code, stream)

@@ -3,22 +3,25 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from imgpca.arrays import Array
 from imgpca.codec.basis import RoundedPCA, round_pca
-from imgpca.codec.blocks.adaptive_decoder import to_pixels
+from imgpca.codec.blocks.adaptive_decoder import STACKED, WEIGHTED, plane_shape, to_pixels
 from imgpca.codec.blocks.costs import built_in_kit
 from imgpca.codec.blocks.rate_model import RateModel
 from imgpca.codec.blocks.tables import LARGEST_SAMPLE, STEP, TABLE_SET
 from imgpca.codec.blocks.tile_encoder import EFFORTS, encode_tile
+from imgpca.codec.blocks.weighting import Weighting, weight_table
 from imgpca.codec.blocks.workspace import COUNT, LEVEL, new_planes
-from imgpca.codec.container import BLOCKS, Chunk, Part, sized, varint
-from imgpca.codec.original import Original
+from imgpca.codec.container import BLOCKS, SHAPED_BLOCKS, Chunk, Part, sized, varint
+from imgpca.codec.lossless.planes import encode_planes
+from imgpca.codec.original import Loss, Original
 from imgpca.codec.rate import Attempt, Guess
-from imgpca.codec.tiles import USUAL_VALUES, Tiling, extent
+from imgpca.codec.tiles import USUAL_VALUES, tiles_of
 from imgpca.image.spec import MAX_COLOUR_CHANNELS
 from imgpca.image.windows import Windows
 from imgpca.models.fitting import Spectrum, describe
@@ -31,22 +34,36 @@ REPORTED_BLOCK = 64
 ROUNDING_ERROR = 1 / 12
 ATTEMPT_SHARE = 0.6  # of the work that is left, as no one knows how many attempts will follow
 SAMPLED_VALUES = 2**22
+MAX_STACKED_PIXELS = 256  # in frames that would each cost more to start than to code
 BASIS_ERROR = 2.0  # in steps
 
 
 class _Done(NamedTuple):
-    error: float
+    loss: Loss
     scores: float
     write: Callable[[], bytes]
 
 
 class AdaptiveCoder:
-    def __init__(self, source: Original, mode: str, effort: str) -> None:
+    def __init__(
+        self,
+        source: Original,
+        mode: str,
+        effort: str,
+        fit: Decomposition | None = None,
+        weighting: Weighting | None = None,
+    ) -> None:
         self.source, self.mode, self.effort = source, mode, EFFORTS[effort]
-        self.kit, self.fit = built_in_kit(), fit_channels(source.pixels)
-        self.tiling = Tiling.of(source.pixels.shape)
-        self.tiles = self.tiling.tiles()
-        diagonal = source.spread * math.sqrt(source.pixels.shape[3])
+        self.fit, self._weighting = fit or fit_channels(source.pixels), weighting
+        kit, (frames, height, width, channels) = built_in_kit(), source.pixels.shape
+        rows = weighting.weights.tolist() if weighting else []
+        self._kits = [kit.weighted(weight_table(tuple(row))) for row in rows] or [kit]
+        is_tiny = frames > 1 and height * width <= MAX_STACKED_PIXELS
+        self._flags = WEIGHTED if weighting else STACKED if is_tiny else 0
+        self._tilings = [tiles_of(part, channels) for part in source.parts]
+        self.tiles = [tile for _, tiles in self._tilings for tile in tiles]
+        self._variance = float(self.fit.variances.sum()) / channels
+        diagonal = source.spread * math.sqrt(channels)
         self.finest = max(diagonal * STEP / LARGEST_SAMPLE, 0.05 * source.resolution)
         self.coarsest = 16 * diagonal
         self.rate_model = RateModel(source.pixels, self.fit, self.finest, self.coarsest)
@@ -69,43 +86,55 @@ class AdaptiveCoder:
             k = self.rate_model.worthwhile_components(step)
         rounded = round_channels(self.fit, k, source.middle, step)
         searched_step, searched_k = self._searched
-        same_planes = k == searched_k or self.tiling.size[0] == 1
+        same_planes = k == searched_k or len(source.pixels) == 1
         near = self.effort.near_step
         if not (1 / near < step / searched_step < near and same_planes):
             self._searched, self._maps = (step, k), [None] * len(self.tiles)
         numbers = range(len(self.tiles))
         coded = ordered_map(lambda n: self._encode(n, rounded), numbers)
         done = list(counted(coded, len(numbers), ATTEMPT_SHARE))
-        error = sum(tile.error for tile in done)
+        error = source.total(tile.loss for tile in done)
 
-        def write() -> Part:
-            streams = ordered_map(lambda tile: sized(tile.write()), done)
-            start = varint(len(source.pixels), k, TABLE_SET) + rounded.basis.to_bytes()
-            return Part(Chunk(BLOCKS, start + self.tiling.to_bytes() + b"".join(streams)))
+        def write() -> list[Part]:
+            streams = iter(list(ordered_map(lambda tile: sized(tile.write()), done)))
+            tag, start = BLOCKS, varint(k, TABLE_SET)
+            if self._flags:
+                weights = self._weighting.weights.ravel().tolist() if self._weighting else []
+                tag, start = SHAPED_BLOCKS, start + varint(self._flags) + bytes(weights)
+            start, parts = start + rounded.basis.to_bytes(), []
+            for tiling, tiles in self._tilings:
+                own = tiling.to_bytes() + b"".join(islice(streams, len(tiles)))
+                parts.append(Part(Chunk(tag, varint(tiling.shape[0]) + start + own)))
+            return parts
 
-        spectrum = self._describe(k, sum(tile.scores for tile in done), error)
+        mean_error = sum(tile.loss.share for tile in done)
+        spectrum = self._describe(k, sum(tile.scores for tile in done), mean_error)
         return Attempt(self.mode, spectrum, lambda: error, write)
 
     def _encode(self, number: int, rounded: RoundedPCA) -> _Done:
         tile, pixels = self.tiles[number], self.source.pixels
-        frames, height, width = extent(tile)
-        shape = frames, rounded.basis.k, height, width
-        sources = to_planes(pixels[tile], rounded)
-        coded = encode_tile(sources, shape, self.kit, self.effort, self._maps[number])
+        shape = plane_shape(tile, rounded.basis.k, self._flags == STACKED)
+        sources = to_planes(pixels[tile].reshape(shape[0], *shape[2:], -1), rounded)
+        weighting = self._weighting and self._weighting.within(tile)
+        coded = encode_tile(sources, shape, self._kits, self.effort, self._maps[number], weighting)
         self._maps[number] = maps = coded.maps
-        decoded = to_pixels(coded.planes, rounded.basis, tile, pixels.dtype)
-        error = self.source.error_of(decoded, tile)
+        loss = self.source.loss_of(to_pixels(coded.planes, rounded.basis, tile, pixels.dtype), tile)
         scores = float(np.ldexp(maps[..., COUNT], -2 * maps[..., LEVEL]).sum())
+
+        def write() -> bytes:
+            scales = sized(encode_planes(weighting.scales)) if weighting else b""
+            return scales + coded.write(self._kits[0].tables)
+
         if pixels.size <= USUAL_VALUES:
-            return _Done(error, scores, lambda: coded.write(self.kit.tables))
-        stream = coded.write(self.kit.tables)  # now, since the planes are too many to keep
-        return _Done(error, scores, lambda: stream)
+            return _Done(loss, scores, write)
+        stream = write()  # now, since the planes are too many to keep
+        return _Done(loss, scores, lambda: stream)
 
     def _describe(self, k: int, scores: float, error: float) -> Spectrum:
         pixels = self.source.pixels
         if self.mode == "spectral":
             return describe(self.fit, k, Windows(pixels.shape, (1, 1)))
-        variance = self.fit.variances.sum() / pixels.shape[3]
+        variance = self._variance
         return Spectrum(
             k=min(REPORTED_BLOCK * scores / pixels.size, REPORTED_BLOCK),
             n_components=REPORTED_BLOCK,

@@ -19,14 +19,15 @@ from imgpca.codec.blocks.tables import (
     CTU,
     END,
     END_ROWS,
+    LOW,
     MAGNITUDE,
     MAGNITUDE_ROWS,
     MAX_FREQUENCIES,
     MAX_SCORES,
     SCORES,
-    STEP,
 )
 from imgpca.codec.blocks.transform import GAIN_BITS, NEXT_STATE, forward_dct, lane_mask, load_block
+from imgpca.codec.blocks.weighting import WEIGHT_BITS
 from imgpca.codec.range_coder import half_octave
 from imgpca.runtime.kernels import Struct, inlined, subroutine
 from imgpca.runtime.simd.int64 import LANES, item, load, splat, store, total, widen
@@ -75,18 +76,22 @@ def load_residual(
             squares += rest * rest >> 8
     forward_dct(block, tables, block.samples, min(side, MAX_FREQUENCIES))
 
-    boundary, scan = BOUNDARY[level], tables.scan[level]
+    boundary, scan, unit = BOUNDARY[level], tables.scan[level], np.float32(1 / block.scale)
     for index in range(boundary):
-        values[index] = np.float32(block.inputs[index]) * np.float32(1 / STEP)
+        values[index] = np.float32(block.inputs[index]) * unit
     for index in range(SCORES[level]):
-        coefficient = item(block.dct, item(scan, index))
-        values[boundary + index] = np.float32(coefficient) * np.float32(1 / STEP)
+        values[boundary + index] = np.float32(item(block.dct, item(scan, index))) * unit
+    weights, last_weight = block.weights[level], 1.0
+    if block.scale_plane:  # the low scores' weights are in the analysis matrices
+        for index in range(LOW[level], SCORES[level]):
+            last_weight = item(weights, item(scan, index)) / (1 << WEIGHT_BITS)
+            values[boundary + index] /= last_weight
     if side <= MAX_FREQUENCIES:
         return 0.0
-    truncated = 256.0 * total(squares) / STEP**2
+    truncated = 256.0 * total(squares)
     for index in range(SCORES[level]):
-        truncated -= (block.dct[scan[index]] / STEP) ** 2
-    return max(truncated, 0.0)
+        truncated -= float(block.dct[scan[index]]) ** 2
+    return max(truncated, 0.0) / (block.scale * last_weight) ** 2
 
 
 @subroutine

@@ -17,9 +17,11 @@ from imgpca.codec.blocks.tables import (
     MAX_FREQUENCIES,
     MAX_SCORES,
     POSITION_EMBEDDINGS,
+    STEP,
     STEP_BITS,
 )
 from imgpca.codec.blocks.transform import forward_dct, load_block
+from imgpca.codec.blocks.weighting import INVERSE_BITS
 from imgpca.codec.blocks.workspace import ENERGY, MAP_FIELDS, NONE, ORIGIN, UNIT_BITS
 from imgpca.codec.range_coder import ROW, half_octave
 from imgpca.runtime.kernels import Struct, inlined, subroutine
@@ -80,6 +82,10 @@ def measure_spectra(block: Struct, tables: Struct, planes: Array) -> None:
             block.dct[0] = max(abs(block.dct[1]), abs(block.dct[CTU]))
             for offset in range(0, kept * CTU, CTU):
                 values: Array = abs(load(block.dct, offset))
+                if block.scale_plane:  # to the steps that the block's scores are in
+                    values = values * load(block.inverse_weights[block.level], offset)
+                    values = values * splat(STEP**2 // block.scale) >> INVERSE_BITS + STEP_BITS
+                    values = clamp(values, 0, MAX_STEPS << STEP_BITS)
                 store(raw, ORIGIN + offset, load(raw, ORIGIN + offset) + (values >> STEP_BITS - 2))
         for offset in range(0, kept * CTU, CTU):
             cell = ORIGIN + offset

@@ -11,6 +11,7 @@ from imgpca.codec.blocks.tables import (
     CLASS_BITS,
     CLASS_ROWS,
     CONTEXT_ROWS,
+    FIRST_CLASS,
     FIRST_MATRIX,
     LEVELS,
     LOW,
@@ -18,6 +19,7 @@ from imgpca.codec.blocks.tables import (
     ORIENTATIONS,
     built_in_tables,
 )
+from imgpca.codec.blocks.weighting import WEIGHT_BITS
 from imgpca.codec.range_coder import PROB_ONE, ROW, SECOND_BITS
 from imgpca.runtime.kernels import Struct, new_struct
 from imgpca.runtime.simd.float32 import LANES
@@ -47,6 +49,14 @@ class Kit:
             parts = -stored[:, : BOUNDARY[level]] @ inverses, inverses
             np.concatenate(parts, axis=1, out=matrices_of(analysis, level), casting="same_kind")
         return cls(tables, costs_of(tables.contexts), analysis.reshape(-1, LANES))
+
+    def weighted(self, weights: Array) -> "Kit":
+        """For scores whose steps have these weights, by level and DCT position."""
+        analysis = self.analysis.copy()
+        for level in range(LEVELS):
+            homes = self.tables.homes[FIRST_CLASS[level] : FIRST_CLASS[level + 1], : LOW[level]]
+            matrices_of(analysis, level)[:] *= (1 << WEIGHT_BITS) / weights[level, homes][:, None]
+        return Kit(self.tables, self.costs, analysis)
 
     def class_index_costs(self, level: int, later_channel: int, class_bits: int) -> Array:
         """The cost of signalling each class, as (boundary orientations, classes)."""

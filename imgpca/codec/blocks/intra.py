@@ -7,6 +7,7 @@ from the corner on, then the two columns on the left. The nearer of the two come
 from imgpca.arrays import Array
 from imgpca.codec.blocks.tables import BOUNDARY, CTU, STEP_BITS
 from imgpca.codec.blocks.transform import GAIN_BITS, lane_mask, load_block
+from imgpca.codec.blocks.weighting import load_scale
 from imgpca.codec.range_coder import half_octave
 from imgpca.runtime.kernels import Struct, inlined, subroutine
 from imgpca.runtime.simd.int64 import LANES, bit_length, item, load, splat, store, total
@@ -18,7 +19,11 @@ COARSE_BITS = STEP_BITS - 2  # sums of squares drop these bits first, to fit in 
 
 @subroutine
 def load_boundary(block: Struct, planes: Array) -> None:
-    """Write the boundary to `inputs`; set its mean, activity and orientation, and no reference."""
+    """Write the boundary to `inputs`; set its mean, activity and orientation, and no reference.
+
+    The block's scale is loaded too.
+    """
+    load_scale(block, planes)
     block.boundary_mean = _gather_boundary(block, planes, block.plane, block.inputs)
     block.ref = block.gain = block.gain_delta = 0
     reach = 6 << block.level

@@ -43,7 +43,7 @@ def shortlist(block: Struct, kit: Kit, sources: Array, planes: Array, limits: Li
     def estimate(level: int, wanted: Array | bool) -> _Estimate:
         return _Estimate(block, kit, sources, planes, level, refs, wanted)
 
-    estimates = _estimate_levels(estimate, limits)
+    estimates = _estimate_levels(estimate, limits, min(block.height, block.width))
     rough = {level: each.rough for level, each in estimates.items()}
     promising = _prune(rough, limits.first_margin)
     tried = {
@@ -103,7 +103,7 @@ class _Estimate:
 
 
 def _estimate_levels(
-    estimate: Callable[[int, Array | bool], _Estimate], limits: Limits
+    estimate: Callable[[int, Array | bool], _Estimate], limits: Limits, narrowest: int
 ) -> dict[int, _Estimate]:
     """Estimates by level, from the middle one outwards for as long as the cost falls."""
     estimates = {MIDDLE_LEVEL: estimate(MIDDLE_LEVEL, True)}
@@ -117,6 +117,8 @@ def _estimate_levels(
         if level == MIDDLE_LEVEL - 1:
             coarser = unsplit <= _with_margin(_sum_children(own), margin)
     for level in range(MIDDLE_LEVEL + 1, LEVELS):
+        if 1 << level > narrowest:  # such blocks would be three parts padding
+            break
         estimates[level] = estimate(level, _sum_children(~coarser) < 2)
         parts = _with_margin(_sum_children(estimates[level - 1].rough), margin)
         coarser = estimates[level].wanted & (estimates[level].rough <= parts)

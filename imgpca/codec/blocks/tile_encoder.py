@@ -1,5 +1,6 @@
 """Encode the planes of one tile: shortlist, RDO, then range coding."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,14 +11,14 @@ from imgpca.codec.blocks.rdo import RDO, optimise_plane
 from imgpca.codec.blocks.search import REF_SHIFT, Limits, shortlist
 from imgpca.codec.blocks.syntax import code_plane
 from imgpca.codec.blocks.tables import CTU, LEVELS
+from imgpca.codec.blocks.weighting import Weighting
 from imgpca.codec.blocks.workspace import (
     BLOCK,
     CLASS,
     LEVEL,
     NONE,
     REF,
-    new_maps,
-    new_planes,
+    new_tile,
     select_plane,
 )
 from imgpca.codec.range_coder import write_stream
@@ -45,6 +46,7 @@ class CodedTile(NamedTuple):
     maps: Array
     scores: Array
     effort: Effort
+    weighting: Weighting | None = None
 
     def write(self, tables: Struct, contexts: Array | None = None) -> bytes:
         """The range-coded stream. Given `contexts`, it starts from those and adapts them."""
@@ -53,37 +55,49 @@ class CodedTile(NamedTuple):
         def code(coder: Struct, data: Array) -> None:
             used = tables.contexts.copy() if contexts is None else contexts
             for plane, scores in enumerate(self.scores):
-                start_plane(block, plane, self.shape, self.effort)
+                start_plane(block, plane, self.shape, self.effort, self.weighting)
                 code_plane(coder, data, used, block, tables, self.planes, self.maps, scores)
 
         return write_stream(code, 4 * self.scores.size)
 
 
 def encode_tile(
-    sources: Array, shape: tuple[int, ...], kit: Kit, effort: Effort, earlier: Array | None = None
+    sources: Array,
+    shape: tuple[int, ...],
+    kits: Sequence[Kit],
+    effort: Effort,
+    earlier: Array | None = None,
+    weighting: Weighting | None = None,
 ) -> CodedTile:
     """The RDO decisions and reconstruction for `sources`, which is shaped by `new_planes`.
 
-    The `earlier` maps, from a nearby quantiser step, replace the shortlist.
+    The channels take turns with the `kits`. The `earlier` maps, from a nearby quantiser step,
+    replace the shortlist.
     """
     _, _, height, width = shape
-    planes, maps = (new(len(sources), height, width) for new in (new_planes, new_maps))
+    planes, maps = new_tile(shape, weighting)
     scores = np.zeros((len(sources), -(-height // CTU) * -(-width // CTU) * CTU**2), np.int32)
     block, rdo = new_struct(BLOCK), new_struct(RDO)
     for plane in range(len(sources)):
-        limits = start_plane(block, plane, shape, effort)
+        limits, kit = start_plane(block, plane, shape, effort, weighting), kits[plane % len(kits)]
         if earlier is None or plane >= len(earlier):
             candidates = shortlist(block, kit, sources, planes, limits)
         else:
             candidates = _candidates_from_map(earlier[plane])
         given = kit.tables, kit.costs, kit.analysis, sources, candidates
         optimise_plane(block, rdo, *given, planes, maps, scores[plane])
-    return CodedTile(shape, planes, maps, scores, effort)
+    return CodedTile(shape, planes, maps, scores, effort, weighting)
 
 
-def start_plane(block: Struct, plane: int, shape: tuple[int, ...], effort: Effort) -> Limits:
+def start_plane(
+    block: Struct,
+    plane: int,
+    shape: tuple[int, ...],
+    effort: Effort,
+    weighting: Weighting | None = None,
+) -> Limits:
     """Set up `block` for encoding this plane, and return the plane's search limits."""
-    select_plane(block, plane, shape)
+    select_plane(block, plane, shape, weighting)
     limits = effort.later_channels if block.later_channel else effort.first_channel
     block.class_bits = limits.class_bits
     block.spectra_used = min(1 + (block.refs != NONE).sum(), limits.spectra)

@@ -7,14 +7,16 @@ from imgpca.codec.blocks.tables import (
     BOUNDARY,
     CTU,
     DCT_BITS,
+    FIRST_CLASS,
     FIRST_MATRIX,
     LARGEST_SAMPLE,
     LOW,
     MATRIX_SIZES,
     MAX_FREQUENCIES,
+    MAX_SCORES,
     MIXTURE_BITS,
-    STEP,
 )
+from imgpca.codec.blocks.weighting import WEIGHT_BITS
 from imgpca.runtime.kernels import Struct, inlined, subroutine
 from imgpca.runtime.simd.int64 import LANES, clamp, item, load, splat, store
 
@@ -74,10 +76,14 @@ def reconstruct(block: Struct, tables: Struct, planes: Array) -> None:
     for row in range(kept):
         for column in range(0, kept, LANES):
             store(dct, row * CTU + column, splat(0))
-    state = 0
+    state, first = 0, (item(FIRST_CLASS, level) + block.klass) * MAX_SCORES
     for index in range(block.count):
         score = item(block.scores, index)
-        value = dequantise(abs(score), state) * (STEP if score > 0 else -STEP)
+        value = dequantise(abs(score), state) * block.scale
+        if block.scale_plane:
+            weight = item(block.weights[level], item(tables.homes, first + index))
+            value = min(value * weight >> WEIGHT_BITS, MAX_PRODUCT >> 1)
+        value = value if score > 0 else -value
         state = item(NEXT_STATE, 2 * state + (score & 1))
         if index < low:
             block.inputs[boundary + index] = value

@@ -8,10 +8,12 @@ from imgpca.codec.blocks.tables import (
     BOUNDARY,
     CTU,
     HIDDEN,
+    LEVELS,
     LOW,
     MAX_FREQUENCIES,
     SCORE_FEATURES,
 )
+from imgpca.codec.blocks.weighting import Weighting
 from imgpca.runtime.kernels import Struct, inlined
 from imgpca.runtime.simd.int64 import LANES
 
@@ -36,6 +38,8 @@ BLOCK = np.dtype(
         ("spectra_used", "i8"),  # how many of `spectra` the context model uses
         ("height", "i8"),
         ("width", "i8"),
+        ("scale_plane", "i8"),  # 0 unless there is a weighting
+        ("scale", "i8"),  # the block's quantiser step, in samples
         ("y", "i8"),
         ("x", "i8"),
         ("level", "i8"),
@@ -65,6 +69,8 @@ BLOCK = np.dtype(
         ("history", "i4", _SPECTRUM),  # the magnitudes coded so far, by DCT position
         ("raw_spectrum", "i4", _SPECTRUM),
         ("spectra", "i4", (3, MAX_FREQUENCIES * CTU)),  # of the neighbours, and of each ref
+        ("weights", "i4", (LEVELS, MAX_FREQUENCIES * CTU)),  # of the step, by DCT position
+        ("inverse_weights", "i4", (LEVELS, MAX_FREQUENCIES * CTU)),
     ],
     align=True,
 )
@@ -75,11 +81,19 @@ def new_planes(count: int, height: int, width: int) -> Array:
     return np.zeros((count, height, width + LANES), np.int32)
 
 
-def new_maps(count: int, height: int, width: int) -> Array:
-    return np.zeros((count, -(-height >> UNIT_BITS), -(-width >> UNIT_BITS), MAP_FIELDS), np.int16)
+def new_tile(shape: tuple[int, ...], weighting: Weighting | None) -> tuple[Array, Array]:
+    """The planes and the maps for a `shape` of frames, planes in each, height and width."""
+    frames, channels, height, width = shape
+    planes = new_planes(frames * (channels + (weighting is not None)), height, width)
+    if weighting:
+        weighting.lay_scales(planes)
+    units = -(-height >> UNIT_BITS), -(-width >> UNIT_BITS)
+    return planes, np.zeros((frames * channels, *units, MAP_FIELDS), np.int16)
 
 
-def select_plane(block: Struct, plane: int, shape: tuple[int, ...]) -> None:
+def select_plane(
+    block: Struct, plane: int, shape: tuple[int, ...], weighting: Weighting | None = None
+) -> None:
     """Set the block's plane and its references: the frame's first plane, then this channel of the
     previous frame, or in the first frame the previous plane."""
     _, channels, block.height, block.width = shape
@@ -87,6 +101,8 @@ def select_plane(block: Struct, plane: int, shape: tuple[int, ...]) -> None:
     earlier = plane - channels if plane >= channels else plane - 1 if channel > 1 else NONE
     block.plane, block.later_channel = plane, channel > 0
     block.refs[:] = (plane - channel, earlier) if channel else (earlier, NONE)
+    if weighting:
+        weighting.select(block, plane)
 
 
 @inlined

@@ -39,20 +39,24 @@ def decode_tiles(
     def decode(task: tuple[Tile, bytes]) -> tuple[Tile, Array]:
         tile, stream = task
         keys = _decode_tile(Reader(stream), (*extent(tile), shape[3]))
-        return tile, _from_keys(keys, np.dtype(dtype))
+        return tile, from_keys(keys, np.dtype(dtype))
 
     return ordered_map(decode, read_tiles(reader, shape))
 
 
 def _encode_tile(values: Array) -> bytes:
     """Values that leave most numbers between them unused are coded as places in their list."""
-    keys = _to_keys(values)
+    keys = to_keys(values)
     levels = np.unique(keys)
-    gaps = np.diff(levels, prepend=0)
-    if len(levels) > 1 and 8 * len(levels) <= keys.size and np.mean(gaps[1:] != 1) > 0.3:
-        places = np.searchsorted(levels, keys)
+    if is_sparse(levels, keys.size):
+        gaps, places = np.diff(levels, prepend=0), np.searchsorted(levels, keys)
         return varint(len(levels)) + _write_keys(gaps.reshape(1, 1, -1, 1)) + _write_keys(places)
     return varint(0) + _write_keys(keys)
+
+
+def is_sparse(levels: Array, count: int) -> bool:
+    """Whether a list of these levels pays for `count` values."""
+    return 1 < len(levels) <= count / 8 and bool(np.mean(np.diff(levels) != 1) > 0.3)
 
 
 def _decode_tile(reader: Reader, shape: tuple[int, ...]) -> Array:
@@ -84,7 +88,7 @@ def _read_keys(reader: Reader, shape: tuple[int, ...]) -> Array:
     return np.moveaxis(keys.reshape(frames, channels, height, width), 1, 3)
 
 
-def _to_keys(values: Array) -> Array:
+def to_keys(values: Array) -> Array:
     """Integers in the order of the values, which fit 32 bits if the values do."""
     dtype = values.dtype.newbyteorder("=")
     if dtype.kind == "f":
@@ -92,7 +96,7 @@ def _to_keys(values: Array) -> Array:
     return values.astype(np.int64) - (HALF_WORD if dtype == np.uint32 else 0)
 
 
-def _from_keys(keys: Array, dtype: np.dtype[Any]) -> Array:
+def from_keys(keys: Array, dtype: np.dtype[Any]) -> Array:
     if dtype.kind == "f":
         return _mirror_negatives(keys.astype(f"i{dtype.itemsize}")).view(dtype)
     return (keys + HALF_WORD if dtype == np.uint32 else keys).astype(dtype)

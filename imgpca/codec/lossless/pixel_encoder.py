@@ -6,18 +6,22 @@ from collections.abc import Callable
 import numpy as np
 
 from imgpca.arrays import Array, Floats, to_dtype
-from imgpca.codec.container import PIXELS, Chunk, Part, varint
-from imgpca.codec.lossless.exact import encode_array, encode_tiles
+from imgpca.codec.container import FAST_PIXELS, PALETTE, PIXELS, Chunk, Part, varint
+from imgpca.codec.lossless import exact, fast, palette
 from imgpca.codec.original import Original
 from imgpca.codec.rate import Attempt, Guess
-from imgpca.codec.side_chunks import corrected, count_widths, write_corrections
+from imgpca.codec.side_chunks import corrected, count_widths, write_corrections, write_kept
 from imgpca.codec.tiles import Tile, Tiling
+from imgpca.image.spec import Region
 from imgpca.runtime.caching import cached_property
+from imgpca.runtime.threads import ordered_map
 
 PIXEL = "pixel"
 CELLS = 512
 MAX_LEVELS = 256
 BISECTIONS = 16
+FEW_LEVELS = 32
+MIN_PALETTE_PIXELS = 2**10
 
 
 class Levels:
@@ -90,8 +94,9 @@ class Levels:
 class PixelCoder:
     """A step stands for the error of rounding to its multiples. The finest is lossless."""
 
-    def __init__(self, source: Original) -> None:
+    def __init__(self, source: Original, effort: str) -> None:
         self.source, self.tiles = source, Tiling.of(source.pixels.shape).tiles()
+        self._is_fast = effort == "fast"
         self.coarsest = 4 * source.spread
         self.finest = max(source.spread / 2**30, 0.01 * source.resolution)
         self._cell = max(source.spread / CELLS, source.resolution)
@@ -116,19 +121,27 @@ class PixelCoder:
         def decoded(tile: Tile) -> Array:
             return corrected(self.floor[tile], self._levels(tile, step), step)
 
-        def write() -> Part:
-            counts = write_corrections(source.pixels, self.floor, step)
-            return self.flat().with_side_chunks(counts)
+        def write(part: Tile) -> Part:
+            counts = write_corrections(source.pixels[part], self.floor[part], step)
+            return self.flat(part).with_side_chunks(counts)
 
         return self._attempt_of(decoded, write)
 
     def lossless(self) -> Attempt:
-        pixels = self.source.pixels
-        return Attempt(PIXEL, None, lambda: 0.0, lambda: self._part(encode_array(pixels)))
+        source = self.source
 
-    def flat(self) -> Part:
+        def write(region: Region) -> Part:
+            part, stack = self._exact(source.pixels[region]), source.stack.crop(region)
+            if stack.missing is None:
+                return part
+            return part.with_side_chunks(write_kept(stack.pixels, stack.missing))
+
+        return Attempt(PIXEL, None, lambda: 0.0, lambda: list(ordered_map(write, source.parts)))
+
+    def flat(self, part: Tile) -> Part:
         """The lowest value everywhere, for corrections to build on."""
-        return self._part(encode_array(self.floor))
+        floor = self.floor[part]
+        return Part(Chunk(PIXELS, varint(len(floor)) + exact.encode_array(floor)))
 
     @cached_property
     def _best_levels(self) -> Levels:
@@ -136,8 +149,8 @@ class PixelCoder:
         for tile in self.tiles:
             cells = self._levels(tile, self._cell).ravel()
             values = np.subtract(source.pixels[tile], source.lowest, dtype=float).ravel()
-            if source.stack.missing is not None and source.stack.valid_count:
-                valid = ~source.stack.missing[tile].ravel()
+            if source.ignored is not None and source.counted:
+                valid = ~source.ignored[tile].ravel()
                 cells, values = cells[valid], values[valid]
             moments += [np.bincount(cells, each, CELLS + 1) for each in (None, values, values**2)]
         return Levels(moments, whole=bool(source.resolution))
@@ -146,17 +159,32 @@ class PixelCoder:
         def decoded(tile: Tile) -> Array:
             return table.take(self._levels(tile, self._cell))
 
-        shape = self.source.pixels.shape
-        return self._attempt_of(decoded, lambda: self._part(encode_tiles(shape, decoded)))
+        return self._attempt_of(decoded, lambda part: self._exact(decoded(part)))
 
-    def _attempt_of(self, decoded: Callable[[Tile], Array], write: Callable[[], Part]) -> Attempt:
+    def _attempt_of(
+        self, decoded: Callable[[Tile], Array], write: Callable[[Tile], Part]
+    ) -> Attempt:
+        source = self.source
+
         def measure() -> float:
-            return sum(self.source.error_of(decoded(tile), tile) for tile in self.tiles)
+            return source.total(source.loss_of(decoded(tile), tile) for tile in self.tiles)
 
-        return Attempt(PIXEL, None, measure, write)
+        return Attempt(PIXEL, None, measure, lambda: list(ordered_map(write, source.parts)))
 
     def _levels(self, tile: Tile, step: float) -> Array:
         return count_widths(self.source.pixels[tile], self.floor[tile], step)
 
-    def _part(self, values: bytes) -> Part:
-        return Part(Chunk(PIXELS, varint(len(self.source.pixels)) + values))
+    def _exact(self, values: Array) -> Part:
+        """The values by the coder that suits the effort, or by their palette if that is smaller."""
+        frames, channels = varint(len(values)), values.shape[3]
+        suits_fast = values.itemsize <= fast.MAX_ITEM_BYTES and values.size >= fast.MIN_VALUES
+        if self._is_fast and suits_fast:
+            chunks = [Chunk(FAST_PIXELS, frames + fast.encode_array(values))]
+        else:
+            chunks = [Chunk(PIXELS, frames + exact.encode_array(values))]
+        # One channel's many levels have an order, which the other coders use better.
+        most = palette.MAX_COLOURS if channels > 1 else 0 if self._is_fast else FEW_LEVELS
+        if most and values.size >= MIN_PALETTE_PIXELS * channels:
+            found = palette.find_palette(values, most)
+            chunks += [Chunk(PALETTE, frames + palette.encode_array(*found))] if found else []
+        return Part(min(chunks, key=lambda chunk: len(chunk.payload)))

@@ -211,19 +211,19 @@ def _hash_neighbours(
     """Write the hash slots and checks of the twelve nearest neighbours and of the four nearest."""
     key = 0
     if channels > 1:
-        key = _hash(_hash(key, last[y, x]), older[y, x])
+        key = hashed(hashed(key, last[y, x]), older[y, x])
     for value in (own[y, x - 1], own[y - 1, x - 1], own[y - 1, x], own[y - 1, x + 1]):
-        key = _hash(key, value)
+        key = hashed(key, value)
     model.slots[1], model.checks[1] = key >> 32 - HASH_BITS, key & 0xFFFFFF
     for value in (own[y, x - 2], own[y - 1, x - 2], own[y - 1, x + 2]):
-        key = _hash(key, value)
+        key = hashed(key, value)
     for column in range(x - 2, x + 3):
-        key = _hash(key, own[y - 2, column])
+        key = hashed(key, own[y - 2, column])
     model.slots[0], model.checks[0] = key >> 32 - HASH_BITS, key & 0xFFFFFF
 
 
 @inlined
-def _hash(key: int, value: int) -> int:
+def hashed(key: int, value: int) -> int:
     return ((key ^ key >> 15) + widen(value) + 1) * HASH_FACTOR & HASH_MASK
 
 

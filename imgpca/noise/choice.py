@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from imgpca.arrays import either
-from imgpca.denoising.artefacts import with_fills_as_gaps, without_spikes
 from imgpca.errors import InputError
 from imgpca.image.spec import MAX_COLOUR_CHANNELS
 from imgpca.image.stack import Stack
-from imgpca.job_options import DenoiseOptions
+from imgpca.job_options import NoiseOptions
+from imgpca.noise.artefacts import with_fills_as_gaps, without_spikes
 from imgpca.noise.bands import estimate_bands
 from imgpca.noise.block_spectra import cut_small_blocks, transform_blocks
 from imgpca.noise.clipping import find_clip
@@ -88,7 +88,7 @@ def faintest_detail(stack: Stack) -> float:
     return float(np.sqrt(np.quantile(varying, FAINT_SHARE))) if varying.size else 0.0
 
 
-def given_noise(stack: Stack, options: DenoiseOptions) -> NoiseModel | None:
+def given_noise(stack: Stack, options: NoiseOptions) -> NoiseModel | None:
     """The model that `sigma` or `noise` stands for, if it suits the stack's channels."""
     if options.sigma is not None:
         are_counts = options.sigma <= 2 * quantum(stack.filled)  # whose zeros are true
