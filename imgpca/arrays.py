@@ -39,6 +39,21 @@ def concatenate(blocks: Sequence[Array], axis: int = 0) -> Array:
     return np.concatenate(blocks, axis, dtype=blocks[0].dtype)
 
 
+def block_sums(values: Array, sides: Sequence[int]) -> Floats:
+    """Over blocks with these sides along the first axes. Those at the far edges may be smaller."""
+    for axis, side in enumerate(sides):
+        if side > 1:
+            values = np.add.reduceat(values, range(0, values.shape[axis], side), axis, float)
+    return values
+
+
+def block_means(values: Array, sides: Sequence[int]) -> Floats:
+    ones = np.broadcast_to(np.uint8(1), values.shape[: len(sides)])
+    counts = block_sums(ones[:1] if sides[0] == 1 else ones, sides)
+    means: Floats = block_sums(values, sides) / counts[(...,) + (None,) * (values.ndim - ones.ndim)]
+    return means
+
+
 def either(first: Mask | None, second: Mask | None) -> Mask | None:
     """The union of two masks, of which None is empty."""
     if first is None or second is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import TYPE_CHECKING, ClassVar
 
 from imgpca.errors import OptionError
@@ -160,6 +161,42 @@ class CompressOptions(NoiseOptions):
     @property
     def has_size_target(self) -> bool:
         return self.ratio is not None or self.max_bytes is not None
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecompressOptions(JobOptions):
+    region: tuple[int, ...] | None = None
+    frames: int | slice | Sequence[int | slice] | None = None
+    names: Sequence[str] | None = None
+    rescue: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.names is not None:
+            names = [self.names] if isinstance(self.names, str) else self.names
+            object.__setattr__(self, "names", tuple(map(str, names)))
+        if self.region is not None:
+            box = tuple(self.region) if isinstance(self.region, Iterable) else ()
+            is_whole = len(box) == 4 and all(isinstance(number, Integral) for number in box)
+            if not (is_whole and min(box) >= 0 and min(box[2:]) > 0):
+                raise OptionError(
+                    f"region={self.region!r} is no region; give x, y, width and height in pixels"
+                )
+            object.__setattr__(self, "region", tuple(map(int, box)))
+        if isinstance(self.frames, Iterable):
+            object.__setattr__(self, "frames", tuple(self.frames))
+        if not all(isinstance(run, Integral | slice) for run in self.frame_runs):
+            raise OptionError(f"frames={self.frames!r:.60} are no frames; give numbers or slices")
+
+    @property
+    def frame_runs(self) -> Sequence[int | slice]:
+        if isinstance(self.frames, Sequence):
+            return self.frames
+        return () if self.frames is None else (self.frames,)
+
+    @property
+    def selects(self) -> bool:
+        return (self.region, self.frames, self.names) != (None, None, None)
 
 
 @dataclass(frozen=True, kw_only=True)

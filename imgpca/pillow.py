@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageFile
 
-from imgpca.arrays import Array
 from imgpca.codec.container import MAGIC
 from imgpca.errors import ImgpcaError
+from imgpca.image.spec import Region
+from imgpca.image.stack import Stack
 from imgpca.io.registry import PACKED
-from imgpca.limits import MAX_PIXELS, check_pixels, count_pixels
-from imgpca.runtime.caching import cached_property
+from imgpca.limits import MAX_PIXELS
 
 # Pillow's mode for each pixel type and count of channels that it can hold without loss.
 MODES = {
@@ -49,8 +49,8 @@ class IpcaImageFile(ImageFile.ImageFile):
         assert self.fp is not None
         try:
             self._packed = only_section(open_packed(self.fp.read(), clips=False))
-            # Pillow's own limit looks at one frame, but all are decoded together.
-            check_pixels(count_pixels(self._packed.spec.nyxc), MAX_PIXELS)
+            # Pillow's own limit looks at one frame, but a part may hold many.
+            self._source = self._packed.to_source(MAX_PIXELS)
         except ImgpcaError as error:
             raise OSError(str(error)) from error
         head = self._packed.spec
@@ -76,24 +76,34 @@ class IpcaImageFile(ImageFile.ImageFile):
 
     def load(self) -> Any:
         if self.tile:
-            pixels = self._frames[self._frame].astype(RAW_TYPES.get(self.mode, "u1"))
+            data = self._decoded(0, 0, *self.size)
             if self.fp and self._exclusive_fp:
                 self.fp.close()
-            self.fp = io.BytesIO(pixels.tobytes())  # for Pillow's raw decoder
+            self.fp = io.BytesIO(data)  # for Pillow's raw decoder
         return super().load()
+
+    def crop(self, box: tuple[float, float, float, float] | None = None) -> Image.Image:
+        """Before `load`, only the parts that the box touches are decoded."""
+        left, top, right, bottom = map(round, box or (0, 0, 0, 0))
+        if not (self.tile and 0 <= left < right <= self.width and 0 <= top < bottom <= self.height):
+            return super().crop(box)
+        data, size = self._decoded(left, top, right, bottom), (right - left, bottom - top)
+        image = Image.frombytes(self.mode, size, data, "raw", self.tile[0].args)
+        image.info = self.info.copy()
+        return image
 
     def load_seek(self, position: int) -> None:
         """Its presence keeps Pillow from mapping the compressed file as if it were raw."""
 
-    @cached_property
-    def _frames(self) -> Array:
+    def _decoded(self, left: int, top: int, right: int, bottom: int) -> bytes:
+        source, frame = self._source, slice(self._frame, self._frame + 1)
         try:
-            source = self._packed.to_source(None)
-            stack = source.whole()  # whose alpha is straight in Pillow's modes
-            is_multiplied = source.metadata.premultiplied and source.spec.alpha
-            return np.asarray((stack.divided_by_alpha() if is_multiplied else stack).to_block())
+            block = source.block(Region(frame, slice(top, bottom), slice(left, right)))
         except ImgpcaError as error:
             raise OSError(str(error)) from error
+        if source.metadata.premultiplied and source.spec.alpha:  # Pillow's alpha is straight
+            block = Stack.of(block, source.spec).divided_by_alpha().to_block()
+        return np.asarray(block).astype(RAW_TYPES.get(self.mode, "u1")).tobytes()
 
     def _select(self, frame: int) -> None:
         self._frame = frame

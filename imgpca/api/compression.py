@@ -2,25 +2,28 @@
 
 import io
 import math
+import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, cast, overload
 
 from imgpca.api.files import save_and_warn
 from imgpca.arrays import Array, Floats
 from imgpca.codec.decoder import Info, only_section, open_packed
-from imgpca.errors import FormatError, OptionError
+from imgpca.codec.selection import Selection
+from imgpca.errors import FormatError, LossWarning, OptionError
 from imgpca.io.capabilities import omission_notes, require_fit
 from imgpca.io.datasets import dataset_of
 from imgpca.io.opening import LazyImage, Request, open_images
-from imgpca.io.registry import PACKED
+from imgpca.io.registry import PACKED, ZARR
 from imgpca.io.saving import format_for
 from imgpca.io.sources import ImageLike, as_source
-from imgpca.job_options import CompressOptions, JobOptions
+from imgpca.job_options import CompressOptions, DecompressOptions
 from imgpca.limits import MAX_PIXELS, check_pixels, count_pixels
 from imgpca.locations import FileLike, as_location, is_path, scratch_folder, writing
 from imgpca.models.model import Model
 from imgpca.noise.model import NoiseModel
-from imgpca.pipeline.run import stored
 from imgpca.runtime.threads import thread_budget
 
 
@@ -47,8 +50,13 @@ class CompressReport:
         mode "pixel" has no PCA.
     psnr, ssim, rmse, max_error, peak
         As from `compare`.
+    mean_shift : float
+        The decoded mean minus the original's.
+    noise_error : float or None
+        The RMS error in sigmas of the noise; None where the image shows no noise.
     notes : tuple of str
-        Sentences worth knowing, such as what of the source file is not carried over.
+        Sentences worth knowing: a mean that has moved, an error over the noise, and what of the
+        source file is not carried over.
     """
 
     data: bytes = field(repr=False)
@@ -106,15 +114,17 @@ def compress(
 ) -> CompressReport:
     """Compress an image, a stack, a set of images or a cube into an `.ipca` file.
 
-    Give at most one target. With none, the RMS error is 1% of the range that the data uses,
-    which is 40 dB for a full-range photo. Alpha, NaN, nodata and a mask are stored exactly.
+    Give at most one target. With none, the RMS error is at most 1% of the range that the data
+    uses, which is 40 dB for a full-range photo; for data of more than 8 bits, it is also at most
+    half the noise. Alpha, NaN, nodata and a mask are stored exactly.
 
     Parameters
     ----------
     image : image
         Anything that `denoise` takes.
     out : path or buffer, optional
-        Write the file there. With a path, a large image is never held whole.
+        Write the file there. With a path, a large image is never held whole. A path that ends in
+        `.zarr` gets an OME-Zarr whose chunks are such files.
     psnr : float, optional
         The least PSNR, in decibels relative to `peak`.
     ratio : float, optional
@@ -123,13 +133,22 @@ def compress(
         The most bytes.
     max_error : float, optional
         The most by which any value may change; 0 is lossless.
+    noise_error : float, optional
+        The RMS error as a share of the noise's sigma, at every brightness, such as 0.5. Means are
+        kept, and areas of about a photon or less are exact.
+    tune : {"psnr", "perceptual"}
+        Spend the bytes on the least squared error, or for the eye in a gray or RGB picture.
+    denoise : bool
+        Denoise first, as `denoise` does by default. Errors are then against the denoised image.
+    sigma, noise : optional
+        The noise, as in `denoise`. By default it is estimated.
     peak : float, optional
         As in `compare`.
     mode : {"auto", "adaptive", "spectral", "pixel", "patch", "rows", "image"}
         "auto" takes "adaptive" for photos and sets and "spectral" for cubes, or "pixel" where
         coding the values directly is smaller. The last three are the textbook ways.
     effort : {"fast", "normal", "best"}
-        More time gives a smaller file.
+        More time gives a smaller file. Lossless, "fast" keeps up with an instrument.
     k, keep_variance : optional
         Store the top components, as `denoise` chooses them, quantised at a cost of under 0.1 dB.
     model : Model, optional
@@ -156,16 +175,25 @@ def compress(
     (True, True, (96, 128))
     """
     options = CompressOptions.of(locals())
+    from imgpca.archives import compress_to_zarr, denoised
     from imgpca.codec.plan import Section, compress_sections
 
-    source, to_path = as_source(image, options), is_path(out)
-    if to_path and format_for(out, None, source) is not PACKED:
-        raise OptionError(f"out={out} has the wrong extension; use {PACKED.suffixes}")
-    with thread_budget(workers), writing(io.BytesIO() if out is None else out) as file:
-        sections = [Section.of(source)]
-        (done,) = compress_sections(file, sections, options, scratch_folder(out), not to_path)
-        data = file.getvalue() if isinstance(file, io.BytesIO) else b""
-    if done.decoded:
+    source, to_path, data = as_source(image, options), is_path(out), b""
+    format = format_for(out, None, source) if to_path else PACKED
+    if format not in (PACKED, ZARR):
+        raise OptionError(f"out={out} has the wrong extension; use .ipca or .zarr")
+    with thread_budget(workers):
+        sections, notes = denoised([Section.of(source)], options, scratch_folder(out))
+        if format is ZARR:
+            done = compress_to_zarr(Path(cast(str, out)), sections, options)
+        else:
+            with writing(io.BytesIO() if out is None else out) as file:
+                (done,) = compress_sections(
+                    file, sections, options, scratch_folder(out), not to_path
+                )
+                data = file.getvalue() if isinstance(file, io.BytesIO) else b""
+        notes = [*omission_notes(source.metadata), *notes, *done.notes()]
+    if done.decoded and not to_path:
         decoded = done.decoded.array
     else:
         decoded = open_images(as_location(out), Request(max_pixels, model))[0]
@@ -177,7 +205,7 @@ def compress(
         ratio=source.spec.nbytes / done.size,
         bits_per_pixel=8 * done.size / math.prod(source.spec.nyxc[:3]),
         model_bytes=None if model is None else model.nbytes,
-        notes=(*omission_notes(source.metadata), *done.notes()),
+        notes=tuple(dict.fromkeys(notes)),
         mean_shift=done.mean_shift,
         _gauge=done.gauge,
         **done.components(),
@@ -190,6 +218,10 @@ def decompress(
     data: bytes | FileLike,
     *,
     out: None = None,
+    region: tuple[int, int, int, int] | None = None,
+    frames: int | slice | Sequence[int | slice] | None = None,
+    names: str | Sequence[str] | None = None,
+    rescue: bool = False,
     model: Model | None = None,
     max_pixels: int = ...,
     workers: int | None = None,
@@ -199,6 +231,10 @@ def decompress(
     data: bytes | FileLike,
     *,
     out: FileLike,
+    region: tuple[int, int, int, int] | None = None,
+    frames: int | slice | Sequence[int | slice] | None = None,
+    names: str | Sequence[str] | None = None,
+    rescue: bool = False,
     model: Model | None = None,
     max_pixels: int = ...,
     workers: int | None = None,
@@ -207,6 +243,10 @@ def decompress(
     data: bytes | FileLike,
     *,
     out: FileLike | None = None,
+    region: tuple[int, int, int, int] | None = None,
+    frames: int | slice | Sequence[int | slice] | None = None,
+    names: str | Sequence[str] | None = None,
+    rescue: bool = False,
     model: Model | None = None,
     max_pixels: int = MAX_PIXELS,
     workers: int | None = None,
@@ -220,6 +260,15 @@ def decompress(
     out : path or buffer, optional
         Write the image there with its metadata, in the format that the extension names. A large
         one is then never held whole.
+    region : (int, int, int, int), optional
+        Decode only these pixels: x, y, width and height.
+    frames : int, slice or a sequence of them, optional
+        Decode only these frames, which count from 0 through N, T and Z. They come in the file's
+        order, and a single one without its axis.
+    names : str or sequence of str, optional
+        Decode only these files of an archive; * matches any text.
+    rescue : bool
+        Give what is left of a damaged file, with a `LossWarning`. What is lost is blank.
     model : Model, optional
         The one that the file was compressed with, if any.
     max_pixels, workers
@@ -235,28 +284,41 @@ def decompress(
     FormatError
         For any other file, a damaged one, and one that needs more than `max_pixels` in memory.
     """
-    JobOptions.of(locals())
-    packed = only_section(open_packed(as_location(data), model, clips=out is not None))
-    source = packed.to_source(max_pixels, FormatError)
+    options = DecompressOptions.of(locals())
+    packed = only_section(open_packed(as_location(data), model, out is not None, rescue))
+    source = (chosen := Selection.of(packed, options, FormatError)).source
+    for note in chosen.notes:
+        warnings.warn(note, LossWarning, stacklevel=2)
     with thread_budget(workers):
         if out is None:
             check_pixels(count_pixels(source.spec.nyxc), max_pixels, FormatError)
-            return stored(source, packed.batches, None).to_array()
+            return chosen.decoded(None).to_array()
         require_fit([source], format_for(out, None, source))
-        written = save_and_warn(out, [stored(source, packed.batches, scratch_folder(out))])
+        written = save_and_warn(out, [chosen.decoded(scratch_folder(out))])
     return open_images(written, Request(max_pixels, dataset=dataset_of(source.metadata)))[0]
 
 
-def info(data: bytes | FileLike) -> Info:
-    """Describe an `.ipca` file, checking its checksum but decoding no pixels.
+def info(data: bytes | FileLike, *, verify: bool = False, model: Model | None = None) -> Info:
+    """Describe an `.ipca` file, and check its checksums.
 
     Parameters
     ----------
     data : bytes, path or buffer
         The file.
+    verify : bool
+        Decode every part too, to be sure that it can be.
+    model : Model, optional
+        With `verify`, the one that the file was compressed with, if any.
 
     Returns
     -------
     Info
+
+    Raises
+    ------
+    FormatError
+        For a damaged file. The message names the parts that are lost.
     """
-    return only_section(open_packed(as_location(data))).info()
+    packed = only_section(open_packed(as_location(data), model, clips=False, rescues=True))
+    packed.require_sound(MAX_PIXELS if verify else None)
+    return packed.info()

@@ -15,7 +15,7 @@ from imgpca.batch.tasks import Task, load_inputs, load_references
 from imgpca.codec.decoder import open_packed
 from imgpca.errors import InputError
 from imgpca.io.registry import PACKED
-from imgpca.job_options import SweepOptions
+from imgpca.job_options import JobOptions, SweepOptions
 from imgpca.models.analysis import Analysis, analyze_data_set
 from imgpca.models.dataset import DataSet, Item
 from imgpca.models.model import fit_model
@@ -154,9 +154,12 @@ class CompareJob:
         return [record | {"sections": len(inputs)}]
 
 
-def info_job(task: Task) -> list[Record]:
+def info_job(options: JobOptions, verify: bool, task: Task) -> list[Record]:
     """A file of several sections is described by its largest, with the size of the whole."""
-    sections = open_packed(task.group[0].path)
-    size, raw = sections[-1].info().bytes, sum(section.spec.nbytes for section in sections)
+    sections = open_packed(task.group[0].path, options.model, clips=False, rescues=True)
+    for section in sections:
+        section.require_sound(options.max_pixels if verify else None)
+    raw = sum(section.spec.nbytes for section in sections)
     main = max(sections, key=lambda section: section.spec.nbytes).info()
-    return [asdict(replace(main, bytes=size, ratio=raw / size)) | {"sections": len(sections)}]
+    record = asdict(replace(main, ratio=raw / main.bytes))
+    return [record | {"sections": len(sections), "verified": verify}]

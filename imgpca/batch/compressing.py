@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from imgpca.archives import compress_to_zarr, denoised
 from imgpca.batch.inputs import InputFile
 from imgpca.batch.records import Record, fields_of, skipped
 from imgpca.batch.showing import (
@@ -26,13 +27,13 @@ from imgpca.image.picture import detached
 from imgpca.io.capabilities import omission_notes
 from imgpca.io.exif import stripped, stripped_metadata
 from imgpca.io.opening import READ_FAILURE, explained
-from imgpca.io.registry import files_of, format_named
+from imgpca.io.registry import ZARR, files_of, format_named, suffix_of
 from imgpca.io.sources import Loaded
 from imgpca.job_options import CompressOptions
 from imgpca.locations import is_contained
 from imgpca.runtime.atomic import atomic_file
 
-GREW = "the .ipca file is larger than its source, which was small or compressed already"
+GREW = "the {} file is larger than its source, which was small or compressed already"
 NOT_REBUILT = "keep the source: the .ipca file gives back an OME-TIFF, and not the {} file"
 
 
@@ -45,15 +46,21 @@ class CompressJob:
         if task.wanted[0]:
             return self._compress(task, task.outputs[0])
         with TemporaryDirectory(prefix=".", dir=task.outputs[0].parent) as folder:  # for the figure
-            figure = self._compress(task, Path(folder, "spare"))[0]["figure"]
+            figure = self._compress(task, Path(folder, task.outputs[0].name))[0]["figure"]
         return task.for_each(skipped(task.outputs[0], figure))
 
     def _compress(self, task: Task, output: Path) -> list[Record]:
         names, inputs = _member_names(task.group), load_inputs(task, self.options)
-        sections = [self._section(images, names) for images in inputs]
-        with atomic_file(output) as file:
-            results = compress_sections(file, sections, self.options, output.parent)
-            size = file.tell()
+        is_zarr = suffix_of(output) == ZARR.suffixes
+        sections = [self._section(images, names, is_zarr) for images in inputs]
+        sections, of_all = denoised(sections, self.options, output.parent)
+        if is_zarr:
+            results = [compress_to_zarr(output, sections, self.options)]
+            size = results[0].size
+        else:
+            with atomic_file(output) as file:
+                results = compress_sections(file, sections, self.options, output.parent)
+                size = file.tell()
 
         main, specs = largest(inputs), [images.source.spec for images in inputs]
         components = results[main].components()
@@ -62,6 +69,10 @@ class CompressJob:
         shared["bits_per_pixel"] = 8 * size / sum(math.prod(spec.nyxc[:3]) for spec in specs)
         shared |= worst([fields_of(one.quality, *QUALITY_FIELDS) for one in results])
         shared |= {"max_error": max(one.quality.max_error for one in results), "bytes": size}
+        shared["mean_shift"] = max((one.mean_shift for one in results), key=abs)
+        errors = [one.gauge.noise_error for one in results]
+        shared["noise_error"] = max((one for one in errors if one is not None), default=None)
+        shared["tune"] = self.options.tune
         if (model := self.options.model) is not None:
             shared |= {"model": model.id, "model_bytes": model.nbytes}
         paths = (path for one in task.group for path in files_of(one.path))
@@ -70,21 +81,23 @@ class CompressJob:
         own: list[Record] = [{}]
         if task.figure or task.preview_sides or len(names) > 1:
             before, variances = sections[main].source, components["variances"]
-            after = open_packed(output, model, False)[main].to_source(None)
+            after = results[main].decoded or open_packed(output, model, False)[main].to_source(None)
             images = inputs[main] if names[1:] else Loaded.of(before.to_picture(), before)
             shared["figure"] = draw_figure(task, images, before, after, shared, variances)
             own = records_by_file(task, images, before, after, before, shared["peak"], "max_error")
-        records, of_all = [], list(dict.fromkeys(note for one in results for note in one.notes()))
-        of_all += [GREW] if shared["source_ratio"] < 1 else []
+        records, of_all = [], of_all + [note for one in results for note in one.notes()]
+        of_all += [GREW.format(suffix_of(output))] if shared["source_ratio"] < 1 else []
         for record, *stated in zip(own, *(images.stated for images in inputs), strict=True):
             notes = dict.fromkeys(note for one in stated for note in omission_notes(one.metadata))
-            if (format := format_named(stated[0].metadata.format)) and not format.writable:
+            if (format := format_named(stated[0].metadata.format)) and not (
+                format.writable or is_zarr
+            ):
                 notes[NOT_REBUILT.format(format.name)] = None
-            records.append(shared | record | {"notes": [*notes, *of_all]})
+            records.append(shared | record | {"notes": [*notes | dict.fromkeys(of_all)]})
         return records
 
-    def _section(self, images: Loaded, names: list[str]) -> Section:
-        source = as_read_gives(images.source, images, self.options)
+    def _section(self, images: Loaded, names: list[str], keeps_axes: bool) -> Section:
+        source = images.source if keeps_axes else as_read_gives(images.source, images, self.options)
         with explained(*READ_FAILURE):
             metadata = [detached(stated.metadata) for stated in images.stated]
         if self.strip_metadata and len(names) == 1:

@@ -14,7 +14,9 @@ from imgpca.batch.inputs import (
 from imgpca.batch.records import Record
 from imgpca.batch.tasks import Task
 from imgpca.codec.container import damaged
-from imgpca.codec.decoder import Packed, open_packed
+from imgpca.codec.decoder import open_packed
+from imgpca.codec.metadata import Member
+from imgpca.codec.selection import Selection
 from imgpca.image.source import Source
 from imgpca.io.capabilities import obstacle, require_fit
 from imgpca.io.registry import (
@@ -26,45 +28,48 @@ from imgpca.io.registry import (
     suffix_of,
 )
 from imgpca.io.saving import save
-from imgpca.job_options import JobOptions
+from imgpca.job_options import DecompressOptions
 from imgpca.locations import is_contained
 from imgpca.options import SaveOptions
-from imgpca.pipeline.run import stored
 
 
 @dataclass(frozen=True)
 class DecompressJob:
-    options: JobOptions
+    options: DecompressOptions
     saving: SaveOptions
     suffix: str | None
 
     def claim(self, destination: Destination, group: Sequence[InputFile]) -> Task:
         (file,) = group
-        packed = open_packed(file.path)
-        destination.expect(len(packed[0].members))
-        sources = [section.to_source(self.options.max_pixels) for section in packed]
-        blanks = _by_file(packed, [Source.blank(one.spec, one.metadata) for one in sources])
-        named = zip(_stored_names(file, packed[0], destination), blanks, strict=True)
+        _, chosen = self._select(file.path)
+        destination.expect(len(chosen[0].members))
+        blanks = [Source.blank(one.source.spec, one.source.metadata) for one in chosen]
+        stored = _stored_names(file, chosen[0].members, destination)
+        named = zip(stored, _by_file(chosen, blanks), strict=True)
         names = [self._output_name(*name, own) for name, own in named]
         folder = destination.out / file.mirrored.parent if len(names) > 1 else None
         return destination.task(group, names, shown_output=folder)
 
     def __call__(self, task: Task) -> list[Record]:
-        packed = open_packed(task.group[0].path, self.options.model)
-        sources = [section.to_source(self.options.max_pixels) for section in packed]
+        mode, chosen = self._select(task.group[0].path)
         formats = [format_of_suffix(suffix_of(output)) for output in task.outputs]
-        if len(formats) == 1:
-            require_fit(sources, formats[0])  # before the work, not after it
-        scratch, notes = task.outputs[0].parent, []
-        decoded = [
-            stored(one, own.batches, scratch) for one, own in zip(sources, packed, strict=True)
-        ]
-        files = zip(_by_file(packed, decoded), task.outputs, formats, task.wanted, strict=True)
+        if len(formats) == 1:  # before the work, not after it
+            require_fit([one.source for one in chosen], formats[0])
+        decoded = [one.decoded(task.outputs[0].parent) for one in chosen]
+        notes = [note for one in chosen for note in one.notes]
+        files = zip(_by_file(chosen, decoded), task.outputs, formats, task.wanted, strict=True)
         for sections, output, format, write in files:
             notes += save(output, sections, format, self.saving) if write else []
-        record = {"output": str(task.shown_output or task.outputs[0]), "mode": packed[0].mode}
-        counts = {"files": sum(task.wanted), "sections": len(packed)}
+        record = {"output": str(task.shown_output or task.outputs[0]), "mode": mode}
+        counts = {"files": sum(task.wanted), "sections": len(chosen)}
         return [record | counts | {"notes": list(dict.fromkeys(notes))}]
+
+    def _select(self, path: Path) -> tuple[str, list[Selection]]:
+        packed = open_packed(path, self.options.model, rescues=self.options.rescue)
+        skips_lost = len(packed[0].members) > 1
+        return packed[0].mode, [
+            Selection.of(one, self.options, skips_lost=skips_lost) for one in packed
+        ]
 
     def _output_name(self, name: Path, has_namesake: bool, sections: Sequence[Source]) -> Path:
         """The source's own name, unless its format would add a second loss."""
@@ -85,10 +90,10 @@ class DecompressJob:
 
 
 def _stored_names(
-    file: InputFile, packed: Packed, destination: Destination
+    file: InputFile, members: Sequence[Member], destination: Destination
 ) -> list[tuple[Path, bool]]:
     """The name of each file that went in, and whether it has a namesake."""
-    given = [member.name for member in packed.members]
+    given = [member.name for member in members]
     if given == [""]:
         return [(unpacked_name(file.mirrored), file.has_namesake)]
     for name in given:
@@ -100,14 +105,14 @@ def _stored_names(
     return list(zip(names, find_namesakes(names), strict=True))
 
 
-def _by_file(packed: Sequence[Packed], sources: Sequence[Source]) -> Iterator[Sequence[Source]]:
+def _by_file(chosen: Sequence[Selection], sources: Sequence[Source]) -> Iterator[Sequence[Source]]:
     """The sections of each file: an archive has many files, and any other .ipca has one."""
-    if all(len(section.members) == 1 for section in packed):
+    if all(len(section.members) == 1 for section in chosen):
         yield sources
         return
-    if len(packed) > 1:
+    if len(chosen) > 1:
         raise damaged("an archive has several sections")
-    (source,), members, start = sources, packed[0].members, 0
+    (source,), members, start = sources, chosen[0].members, 0
     spec = source.spec
     counts = {member.frames * spec.shape[0] for member in members}
     is_stacked = spec.axes[0] == "N" and counts == {spec.nyxc[0]}

@@ -1,6 +1,7 @@
 """Draw and save the figure of a job."""
 
 import bisect
+import io
 import threading
 import warnings
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from imagecodecs import jpeg8_decode, jpeg8_encode
 from matplotlib.figure import Figure
+from PIL import Image
 
 from imgpca.arrays import Floats
 from imgpca.batch.records import Record
@@ -22,7 +24,7 @@ from imgpca.plot import before_after
 from imgpca.runtime.atomic import atomic_file
 from imgpca.text import printable
 
-LONGEST_JPEG_SIDE = 65500
+LONGEST_SIDES = {"JPEG": 65500, "AVIF": 8192}
 QUALITIES = range(1, 101)
 
 _drawing = threading.Lock()  # matplotlib is not safe for threads
@@ -50,8 +52,9 @@ def save_figure(
             f"compressed: {size:,} bytes, ratio {record['ratio']:.1f}\n{quality}",
         )
         is_all = is_whole and record["sections"] == 1
-        if is_all and (jpeg := jpeg_of_size(before, size, record["peak"])):
-            rival = jpeg[0], _picture(jpeg[1])
+        peer = "AVIF" if record["tune"] == "perceptual" else "JPEG"
+        if is_all and (other := rival_of_size(before, size, record["peak"], peer)):
+            rival = other[0], _picture(other[1])
     else:
         given = "" if record["input_psnr"] is None else f", PSNR {record['input_psnr']:.2f} dB"
         quality = quality or f"RMS removed {record['removed_rms']:.3g}"
@@ -65,30 +68,45 @@ def save_figure(
         kept += f", {record['variance_kept']:.1%} of the variance kept"
     title = printable(str(name)) + ("" if is_whole else " (an excerpt)")
     title += f": mode {record['mode']}, {kept}"
+    title += ", tuned for the eye" if record.get("tune") == "perceptual" else ""
     scree = variances if variances.size else None
     sides = _picture(before), _picture(after)
     draw = partial(before_after, *sides, title=title, labels=labels, rival=rival)
     write_figure(path, partial(draw, variances=scree, k=k, noise=noise, along=along))
 
 
-def jpeg_of_size(stack: Stack, size: int, peak: float) -> tuple[str, Stack] | None:
-    """The label and the pixels of a JPEG of about `size` bytes; None if JPEG cannot hold it."""
+def rival_of_size(
+    stack: Stack, size: int, peak: float, format: str = "JPEG"
+) -> tuple[str, Stack] | None:
+    """The label and the pixels of a JPEG or AVIF of about `size` bytes; None if it holds none."""
     frames, height, width, channels = stack.pixels.shape
     is_photo = frames == 1 and channels in (1, 3) and stack.pixels.dtype == np.uint8
-    if not is_photo or max(height, width) > LONGEST_JPEG_SIDE:
+    if not is_photo or max(height, width) > LONGEST_SIDES[format]:
         return None
     image = np.ascontiguousarray(stack.filled[0] if channels == 3 else stack.filled[0, ..., 0])
 
+    @cache
     def saved(quality: int) -> bytes:
-        return bytes(jpeg8_encode(image, level=quality, optimize=True))
+        if format == "JPEG":
+            return bytes(jpeg8_encode(image, level=quality, optimize=True))
+        Image.fromarray(image).save(file := io.BytesIO(), format, quality=quality)
+        return file.getvalue()
 
-    size_at = cache(lambda quality: len(saved(quality)))
+    def size_at(quality: int) -> int:
+        return len(saved(quality))
+
     place = bisect.bisect(QUALITIES, size, key=size_at)
     quality = min(QUALITIES[max(place - 1, 0) : place + 1], key=lambda q: abs(size_at(q) - size))
-    jpeg = stack.with_pixels(jpeg8_decode(saved(quality)).reshape(stack.pixels.shape))
-    measured = Errors.of(stack, jpeg, peak).comparison(peak)
-    label = f"JPEG at quality {quality}: {size_at(quality):,} bytes\nPSNR {measured.psnr:.2f} dB"
-    return label + ("" if measured.ssim is None else f", SSIM {measured.ssim:.3f}"), jpeg
+    if format == "JPEG":
+        pixels = jpeg8_decode(saved(quality))
+    else:
+        pixels = np.array(Image.open(io.BytesIO(saved(quality))).convert("RGB"))[..., :channels]
+    rival = stack.with_pixels(pixels.reshape(stack.pixels.shape))
+    measured = Errors.of(stack, rival, peak).comparison(peak)
+    label = (
+        f"{format} at quality {quality}: {size_at(quality):,} bytes\nPSNR {measured.psnr:.2f} dB"
+    )
+    return label + ("" if measured.ssim is None else f", SSIM {measured.ssim:.3f}"), rival
 
 
 def _picture(stack: Stack) -> Picture:

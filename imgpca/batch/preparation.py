@@ -18,8 +18,15 @@ from imgpca.batch.ledger import digest
 from imgpca.batch.showing import Previews
 from imgpca.batch.tasks import Job, Task
 from imgpca.errors import ImgpcaError, InputError, OptionError
-from imgpca.io.registry import PACKED, image_formats, is_folder_of_files, suffix_of
-from imgpca.job_options import CompressOptions, DenoiseOptions, JobOptions, SweepOptions
+from imgpca.io.registry import PACKED, ZARR, image_formats, is_folder_of_files, suffix_of
+from imgpca.job_options import (
+    CompressOptions,
+    DecompressOptions,
+    DenoiseOptions,
+    JobOptions,
+    NoiseOptions,
+    SweepOptions,
+)
 from imgpca.options import FitOptions, ImageOptions, SaveOptions
 
 # An OUT that ends like this is meant as a file, whether or not the command can write it.
@@ -140,17 +147,16 @@ def _flag(name: str, value: Any) -> str:
     if name == "noise":
         value = digest(repr(value))
     elif isinstance(value, tuple):
-        value = ",".join(map(str, value))
+        value = ",".join(map(_word, value))
     return f"{'-' if name == 'k' else '--'}{word} {getattr(value, 'id', value)}"
 
 
+def _word(item: Any) -> str:
+    return f"{item.start or ''}:{item.stop or ''}" if isinstance(item, slice) else str(item)
+
+
 def prepare_denoise(files: Files, options: DenoiseOptions, noise_image: Path | None) -> Batch:
-    if noise_image is not None:
-        if not noise_image.exists() or is_folder_of_files(noise_image):
-            raise OptionError(
-                f"noise={noise_image} is no file; give an image or a model, or a level as --sigma"
-            )
-        options = replace(options, noise=_noise_of(noise_image, options))
+    options = replace(options, noise=_noise_of(noise_image, options))
     run = _Run(files, options, image_formats(to_write=True))
     run.destination.expect(len(run.inputs))
     run.destination.protect([noise_image] if noise_image else [])
@@ -161,7 +167,13 @@ def prepare_denoise(files: Files, options: DenoiseOptions, noise_image: Path | N
     return run.named(job, partial(map, job.output_name))
 
 
-def _noise_of(path: Path, options: DenoiseOptions) -> Any:
+def _noise_of(path: Path | None, options: NoiseOptions) -> Any:
+    if path is None:
+        return None
+    if not path.exists() or is_folder_of_files(path):
+        raise OptionError(
+            f"noise={path} is no file; give an image or a model, or a level as --sigma"
+        )
     from imgpca.api.denoising import estimate_noise
     from imgpca.io.sources import as_source
     from imgpca.noise.model import NoiseModel
@@ -174,16 +186,23 @@ def _noise_of(path: Path, options: DenoiseOptions) -> Any:
         raise InputError(f"{path}: {error}") from error
 
 
-def prepare_compress(files: Files, options: CompressOptions) -> Batch:
-    run = _Run(files, options, [PACKED.suffixes])
+def prepare_compress(files: Files, options: CompressOptions, noise_image: Path | None) -> Batch:
+    options = replace(options, noise=_noise_of(noise_image, options))
+    endings = [PACKED.suffixes, ZARR.suffixes]
+    if files.format is not None:
+        if (ending := "." + files.format.lower().lstrip(".")) not in endings:
+            raise OptionError(f"format={files.format!r} is not on offer; use ipca or zarr")
+        endings = [ending]
+    run = _Run(replace(files, format=None), options, endings)
     run.destination.expect(len(run.groups))
+    run.destination.protect([noise_image] if noise_image else [])
     from imgpca.batch.compressing import CompressJob
 
     job = CompressJob(options, files.strip_metadata)
-    return run.named(job, partial(_with_endings, [PACKED.suffixes[1:]]))
+    return run.named(job, partial(_with_endings, [endings[0][1:]]))
 
 
-def prepare_decompress(files: Files, options: JobOptions) -> Batch:
+def prepare_decompress(files: Files, options: DecompressOptions) -> Batch:
     run = _Run(files, options, image_formats(to_write=True), reads=[PACKED.suffixes])
     run.destination.expect(len(run.groups))
     from imgpca.batch.decompressing import DecompressJob
@@ -220,8 +239,8 @@ def prepare_compare(reference: Path, images: Path, options: ImageOptions) -> Bat
     return _listing(analysing.CompareJob(options, reference), [images], suffixes)
 
 
-def prepare_info(inputs: Sequence[Path]) -> Batch:
-    return _listing(analysing.info_job, inputs, [PACKED.suffixes])
+def prepare_info(inputs: Sequence[Path], options: JobOptions, verify: bool) -> Batch:
+    return _listing(partial(analysing.info_job, options, verify), inputs, [PACKED.suffixes])
 
 
 def _listing(job: Job, inputs: Sequence[Path], suffixes: Collection[str]) -> Batch:

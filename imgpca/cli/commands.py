@@ -8,9 +8,16 @@ import typer
 from imgpca import __version__
 from imgpca.batch.records import explain
 from imgpca.cli import flags, output
-from imgpca.cli.flags import METHOD, OUTPUT, flag
+from imgpca.cli.flags import INPUT, METHOD, OUTPUT, flag
 from imgpca.errors import ImgpcaError, OptionError
-from imgpca.job_options import CompressOptions, DenoiseOptions, JobOptions, SweepOptions
+from imgpca.job_options import (
+    TUNES,
+    CompressOptions,
+    DecompressOptions,
+    DenoiseOptions,
+    JobOptions,
+    SweepOptions,
+)
 from imgpca.limits import MAX_PIXELS
 from imgpca.options import EFFORTS, FitOptions, ImageOptions
 
@@ -46,12 +53,8 @@ def denoise(
     mode: Annotated[str, flags.mode(DenoiseOptions)] = "auto",
     k: flags.K = None,
     keep_variance: flags.KeepVariance = None,
-    sigma: Annotated[
-        float | None, flag(METHOD, "White noise, in the image's units.", show_default="estimated")
-    ] = None,
-    noise: Annotated[
-        Path | None, flag(METHOD, "Use the noise of this image, or this .json model, for all.")
-    ] = None,
+    sigma: flags.Sigma = None,
+    noise: flags.Noise = None,
     strength: Annotated[float, flag(METHOD, "A factor on the noise: more is smoother.")] = 1.0,
     effort: Annotated[str, flag(METHOD, f"Time against quality: {', '.join(EFFORTS)}.")] = "normal",
     across_frames: Annotated[
@@ -107,6 +110,13 @@ def compress(
     max_error: Annotated[
         float | None, flag(METHOD, "The most that any value may change; 0 is lossless.")
     ] = None,
+    noise_error: Annotated[
+        float | None, flag(METHOD, "The RMS error as a share of the noise, such as 0.5.")
+    ] = None,
+    tune: Annotated[str, flag(METHOD, f"What the bytes are for: {', '.join(TUNES)}.")] = "psnr",
+    denoise: Annotated[bool, flag(METHOD, "Denoise first.", "--denoise")] = False,
+    sigma: flags.Sigma = None,
+    noise: flags.Noise = None,
     effort: Annotated[str, flag(METHOD, f"Time against size: {', '.join(EFFORTS)}.")] = "normal",
     patch_size: flags.PatchSize = 8,
     model: flags.Model = None,
@@ -119,6 +129,7 @@ def compress(
     nodata: flags.Nodata = None,
     peak: flags.Peak = None,
     max_pixels: flags.MaxPixels = MAX_PIXELS,
+    format: Annotated[str | None, flag(OUTPUT, "Write ipca, or zarr for OME-Zarr.")] = None,
     figure: flags.Figure = False,
     strip_metadata: flags.StripMetadata = False,
     overwrite: flags.Overwrite = False,
@@ -126,20 +137,37 @@ def compress(
     json: flags.Json = False,
     quiet: flags.Quiet = False,
 ) -> int:
-    """Write .ipca files. With no target, the RMS error is 1% of the data's range."""
+    """Write .ipca files. By default the error is 1% of the range; over 8 bits, under the noise."""
     size = None if max_bytes is None else flags.parse_size(max_bytes)
     options = CompressOptions.of(
-        arguments := locals(), k=flags.parse_count(k), model=_load_model(model), max_bytes=size
+        arguments := locals(),
+        k=flags.parse_count(k),
+        model=_load_model(model),
+        max_bytes=size,
+        noise=None,
     )
     from imgpca.batch.preparation import Files, prepare_compress
 
-    return output.show(prepare_compress(Files.of(arguments), options), "compress", arguments)
+    return output.show(prepare_compress(Files.of(arguments), options, noise), "compress", arguments)
 
 
 @app.command()
 def decompress(
     inputs: flags.Inputs,
     out: flags.Out = Path("decompressed"),
+    region: Annotated[
+        str | None, flag(INPUT, "Only these pixels.", metavar="X,Y,WIDTH,HEIGHT")
+    ] = None,
+    frames: Annotated[
+        str | None, flag(INPUT, "Only these frames, from 0, such as 7,10:20.")
+    ] = None,
+    names: Annotated[
+        list[str] | None,
+        flag(INPUT, "Only this file of an archive; * matches any text. Repeatable."),
+    ] = None,
+    rescue: Annotated[
+        bool, flag(INPUT, "Write what is left of a damaged file.", "--rescue")
+    ] = False,
     model: flags.Model = None,
     workers: flags.Workers = None,
     scheduler: flags.Scheduler = None,
@@ -153,7 +181,8 @@ def decompress(
     quiet: flags.Quiet = False,
 ) -> int:
     """Turn .ipca files back into images."""
-    options = JobOptions.of(arguments := locals(), model=_load_model(model))
+    chosen = {"region": flags.parse_region(region), "frames": flags.parse_frames(frames)}
+    options = DecompressOptions.of(arguments := locals(), model=_load_model(model), **chosen)
     from imgpca.batch.preparation import Files, prepare_decompress
 
     return output.show(prepare_decompress(Files.of(arguments), options), "decompress", arguments)
@@ -267,11 +296,19 @@ def sweep(
 
 
 @app.command()
-def info(inputs: flags.Inputs, report: flags.Report = None, json: flags.Json = False) -> int:
-    """Say what .ipca files hold."""
+def info(
+    inputs: flags.Inputs,
+    verify: Annotated[bool, flag(INPUT, "Decode every part too.", "--verify")] = False,
+    model: flags.Model = None,
+    max_pixels: flags.MaxPixels = MAX_PIXELS,
+    report: flags.Report = None,
+    json: flags.Json = False,
+) -> int:
+    """Say what .ipca files hold, and check them for damage."""
+    options = JobOptions.of(locals(), model=_load_model(model))
     from imgpca.batch.preparation import prepare_info
 
-    return output.show(prepare_info(inputs), "info", locals())
+    return output.show(prepare_info(inputs, options, verify), "info", locals())
 
 
 @app.command()

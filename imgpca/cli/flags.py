@@ -36,6 +36,12 @@ KeepVariance = Annotated[
     float | None,
     flag(METHOD, "Rebuild from the fewest components with this share of the variance."),
 ]
+Sigma = Annotated[
+    float | None, flag(METHOD, "White noise, in the image's units.", show_default="estimated")
+]
+Noise = Annotated[
+    Path | None, flag(METHOD, "Use the noise of this image, or this .json model, for all.")
+]
 PatchSize = Annotated[int, flag(METHOD, "The side of a patch in mode patch.")]
 Model = Annotated[Path | None, flag(METHOD, "Use this stored PCA, from imgpca fit.")]
 Workers = Annotated[int | None, flag(METHOD, "Threads to use.", show_default="one for each core")]
@@ -87,6 +93,23 @@ def parse_size(text: str) -> int:
     power = " kmg".index(match[2] or " ")
     unit: int = (1024 if match[3] else 1000) ** power
     return round(float(match[1]) * unit)
+
+
+def parse_region(text: str | None) -> tuple[int, ...] | None:
+    if text is not None and not re.fullmatch(r"\s*\d+(\s*,\s*\d+){3}\s*", text):
+        raise OptionError(f"region={text!r} is no region; write x,y,width,height like 0,0,640,480")
+    return None if text is None else tuple(map(int, text.split(",")))
+
+
+def parse_frames(text: str | None) -> tuple[int | slice, ...] | None:
+    def run(word: str) -> int | slice:
+        start, colon, stop = word.strip().partition(":")
+        return slice(*(int(end) if end else None for end in (start, stop))) if colon else int(word)
+
+    try:
+        return None if text is None else tuple(map(run, text.split(",")))
+    except ValueError as error:
+        raise OptionError(f"frames={text!r} are no frames; write them like 7 or 0,10:20") from error
 
 
 def parse_counts(given: list[str] | None) -> list[int] | None:

@@ -55,15 +55,16 @@ VALUE_RATIO, TO_SOURCE = (
 CHOSEN_BY, OUTLIERS = Column("chosen by", "{chosen_by}"), Column("outliers", "{n_outliers:,}")
 CODING = Column("version", "{version}"), Column("codec", "{codec}")
 ARRAY = Column("shape", "{axes} {shape}"), Column("dtype", "{dtype}")
+LOSSES = MAX_ERROR, Column("over noise", "{noise_error:.2f}"), Column("shift", "{mean_shift:.2g}")
 TABLES = {
     "denoise": (MODE, NOISE, SIGMA, K, VARIANCE, VALUE_RATIO, REMOVED, BEFORE, *QUALITY),
-    "compress": (MODE, K, BYTES, MODEL_BYTES, RATIO, TO_SOURCE, *QUALITY, MAX_ERROR, PEAK),
+    "compress": (MODE, K, BYTES, MODEL_BYTES, RATIO, TO_SOURCE, *QUALITY, *LOSSES, PEAK),
     "decompress": (Column("output", "{output}"),),
     "fit": (MODE, SAMPLES, PLAIN_K, VARIANCE, MODEL, MODEL_BYTES),
     "analyze": (MODE, SAMPLES, K, CHOSEN_BY, VARIANCE, SIGMA, OUTLIERS),
     "sweep": (MODE, K, VARIANCE, BYTES, RATIO, BEFORE, *QUALITY),
     "compare": (*QUALITY, MAX_ERROR, PEAK),
-    "info": (*CODING, MODE, PLAIN_K, MODEL, *ARRAY, BYTES, RATIO),
+    "info": (*CODING, MODE, PLAIN_K, MODEL, *ARRAY, BYTES, RATIO, Column("parts", "{parts}")),
 }
 
 

@@ -38,7 +38,7 @@ class Curves(NamedTuple):
         return cls(counts, starts, unit, *np.array(padded, np.float32).swapaxes(0, 1))
 
     def pieces(self) -> Floats:
-        """For each channel and knot: its place, and the value, the slope and the bend from it on."""
+        """For each channel and knot: its place, and the value, slope and bend from it on."""
         knots, slopes = self.knots.astype(float), self.slopes.astype(float) * self.unit
         widths = np.diff(knots)
         rises = widths * (slopes[:, :-1] + slopes[:, 1:]) / 2
@@ -81,7 +81,7 @@ def cell_frames(shape: tuple[int, ...]) -> int:
     return side**2 // (min(shape[1], side) * min(shape[2], side))
 
 
-def cell_grid(shape: tuple[int, ...]) -> tuple[int, ...]:
+def offset_grid(shape: tuple[int, ...]) -> tuple[int, ...]:
     frames, height, width, channels = shape
     return (
         -(-frames // cell_frames(shape)),
@@ -99,7 +99,7 @@ def expand(reader: Reader, coded: Array, dtype: DTypeLike) -> Array:
         starts.append(reader.float64())
         pairs.append(np.frombuffer(bytes(4) + reader.take(8 * count - 4), "<f4").reshape(-1, 2).T)
     curves = Curves.of(np.array(starts), unit, pairs)
-    offsets = decode_array(reader, cell_grid(coded.shape), np.int8)
+    offsets = decode_array(reader, offset_grid(coded.shape), np.int8)
     with np.errstate(all="ignore"):
         is_finite = np.isfinite(curves.pieces()).all() and np.isfinite(coded).all()
         if not (is_finite and (np.diff(curves.knots) >= 0).all()):

@@ -156,11 +156,12 @@ class Packed(FrameArray):
             found.append(f"{len(lost)} of {len(self._parts)} parts lost: {places}{more}")
         return found
 
-    def require_sound(self, decodes: bool = False) -> None:
-        """Raise for any damage; with `decodes`, also for a part that breaks the format's rules."""
+    def require_sound(self, max_pixels: int | None = None) -> None:
+        """Raise for any damage. Given a limit for the size of a part, decode them all too."""
         if found := self.damage():
             raise damaged(", and ".join(found), can_rescue=True)
-        if decodes:
+        if max_pixels:
+            self.to_source(max_pixels, FormatError)
             chunks = list(self.grid)
             list(counted(ordered_map(lambda one: self._decode(one).size, chunks), len(chunks)))
 

@@ -254,7 +254,7 @@ def _best_of(
 
 
 def _is_drawn(source: Original) -> bool:
-    """Whether the image is tiny, or has the flat ground or few colours of text, masks and digits."""
+    """Whether it is tiny, or has the flat ground or few colours of text, masks and digits."""
     if source.pixels.size <= TINY_VALUES:
         return True
     glance = source.sample(GLANCE_VALUES).pixels

@@ -199,13 +199,13 @@ class Draft(NamedTuple):
         """That of a file of this section alone."""
         parts = sum(span.length for span in self.parts)
         if indexed:
-            return START + 2 * (len(self.index()) + FRAME_BYTES) + len(self.members) + parts
+            return START + 2 * (len(self.listed()) + FRAME_BYTES) + len(self.members) + parts
         return START + len(self.opening()) + parts + WORD.size
 
     def opening(self) -> bytes:
         return joined([*self.about, *([Chunk(MEMBERS, self.members)] if self.members else [])])
 
-    def index(self) -> bytes:
+    def listed(self) -> bytes:
         def link(length: int, checksum: int | None) -> bytes:
             return varint(length) + WORD.pack(checksum)
 
@@ -227,7 +227,7 @@ def write_file(file: BinaryIO, drafts: Sequence[Draft], indexed: bool) -> None:
     if not indexed:
         write_plain(file, (piece for one in drafts for piece in one.pieces(one.opening())))
         return
-    index = b"".join(draft.index() for draft in drafts)
+    index = b"".join(draft.listed() for draft in drafts)
     frame = WORD.pack(len(index)) + WORD.pack(zlib.crc32(index))
     file.write(MAGIC + bytes([INDEXED]) + frame + index)
     for draft in drafts:

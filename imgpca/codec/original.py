@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpca.arrays import Array, Mask
+from imgpca.arrays import Array, Mask, block_sums
 from imgpca.codec.side_chunks import CELL, Bounds, FlatCells
 from imgpca.codec.tiles import SIDE_UNIT, Tile
 from imgpca.image.spec import Region
@@ -133,10 +133,8 @@ class Original:
         if ignored is not None:
             squares[ignored] = 0
         side = max(round(math.sqrt(SPOT_VALUES / channels)), 1)
-        rows = np.add.reduceat(
-            squares.reshape(-1, height, width * channels), range(0, height, side), 1
-        )
-        spots = np.add.reduceat(rows, range(0, width * channels, side * channels), 2)
+        rows = squares.reshape(-1, height, width * channels)
+        spots = block_sums(rows, (1, side, side * channels))
         return Loss(spots.sum() / max(self.counted, 1), spots.max() / (side**2 * channels))
 
     def total(self, losses: Iterable[Loss]) -> float:
@@ -172,8 +170,8 @@ def _flat_areas(pixels: Array, missing: Mask | None) -> FlatCells | None:
         return None
     rows, columns = (length - MIN_FLAT_CELLS + 1 for length in colours.shape[1:3])
     shifts = [np.s_[:, y : y + rows, x : x + columns] for y, x in np.ndindex(*[MIN_FLAT_CELLS] * 2)]
-    corners = np.all([colours[shift] == colours[shifts[0]] for shift in shifts[1:]], axis=0)
-    if not (corners := corners.all(axis=3)).any():
+    alike = np.logical_and.reduce([colours[shift] == colours[shifts[0]] for shift in shifts[1:]])
+    if not alike.any() or not (corners := alike.all(axis=3)).any():
         return None
     uneven = np.zeros(colours.shape, bool)
     for y, x in np.ndindex(CELL, CELL):

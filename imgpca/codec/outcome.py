@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from imgpca.arrays import Floats
-from imgpca.codec.tolerance import error_over_noise
+from imgpca.codec.tolerance import error_over_noise, noise_in
 from imgpca.image.source import Source
 from imgpca.image.stack import Stack
 from imgpca.models.fitting import Spectrum
-from imgpca.noise.choice import estimate_stack_noise
 from imgpca.noise.model import NoiseModel
 from imgpca.pipeline.metrics import Comparison
 from imgpca.runtime.caching import cached_property
@@ -38,7 +37,7 @@ class NoiseGauge:
     def noise_error(self) -> float | None:
         noise = self.noise
         if isinstance(noise, Stack):
-            noise = estimate_stack_noise(noise, self.is_whole)
+            noise = noise_in(noise, self.is_whole)
         return 0.0 if noise is None else error_over_noise(self.picks, noise)
 
     def signal(self) -> float:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import minimum_filter, uniform_filter
 
-from imgpca.arrays import Array, Floats
+from imgpca.arrays import Array, Floats, block_means
 from imgpca.codec.blocks.adaptive_encoder import AdaptiveCoder, fit_channels
 from imgpca.codec.blocks.tables import STEP
 from imgpca.codec.blocks.weighting import CELL_BITS, KNOTS, SCALES, WEIGHT_BITS, Weighting
@@ -19,6 +19,7 @@ from imgpca.image.stack import Stack
 
 DEFAULT_STEP = 0.008
 USUAL_FREQUENCY = 24  # at which lightness has the weight 1
+USUAL_CONTRAST = 0.02  # at which a cell has the scale 1
 ERROR_FOR_STEP = 0.8  # in whites, as a first guess
 
 
@@ -50,19 +51,12 @@ class Perception(NamedTuple):
     def scales(self, lightness: Floats) -> Array:
         """By the calmer parts of each cell, since an edge hides little of what lies beside it."""
         detail = np.square(lightness - uniform_filter(lightness, (1, 5, 5)))
-        calm = minimum_filter(_cell_means(detail, 4), (1, 2, 2))
+        calm = minimum_filter(block_means(detail, (1, 4, 4)), (1, 2, 2))
         logs = np.log2(np.maximum(calm, 0) + self.floor**2) / 2
-        octaves = self.masking * (_cell_means(logs, 1 << CELL_BITS - 2) - np.log2(0.02))
+        side = 1 << CELL_BITS - 2
+        octaves = self.masking * (block_means(logs, (1, side, side)) - np.log2(USUAL_CONTRAST))
         places: Array = np.rint(4 * octaves + np.searchsorted(SCALES, STEP)).astype(np.int32)
         return places.clip(0, len(SCALES) - 1)
-
-
-def _cell_means(planes: Floats, side: int) -> Floats:
-    for axis in (1, 2):
-        starts = np.arange(0, planes.shape[axis], side)
-        counts = np.diff(starts, append=planes.shape[axis]).astype(np.float32)
-        planes = np.add.reduceat(planes, starts, axis) / (counts[:, None] if axis == 1 else counts)
-    return planes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

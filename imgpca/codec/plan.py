@@ -33,7 +33,7 @@ from imgpca.codec.targets import (
     used_range,
 )
 from imgpca.codec.tiles import SIDE_UNIT, Tiling, cut_into_parts
-from imgpca.codec.tolerance import pick_errors
+from imgpca.codec.tolerance import noise_in, pick_errors
 from imgpca.errors import InputError, OptionError
 from imgpca.image.picture import Metadata
 from imgpca.image.source import Sink, Source
@@ -44,7 +44,7 @@ from imgpca.job_options import CompressOptions
 from imgpca.locations import scratch_file
 from imgpca.models.fitting import Spectrum, decompose, summarise, windows_for
 from imgpca.models.model import model_windows
-from imgpca.noise.choice import estimate_stack_noise, given_noise
+from imgpca.noise.choice import given_noise
 from imgpca.noise.model import NoiseModel
 from imgpca.pca.decomposition import Decomposition
 from imgpca.pca.moments import Moments
@@ -216,7 +216,7 @@ def _compress(
     # No part is larger than the room, so no length in the index takes more bytes than this.
     widest = [Span(0, max(room or 0, 0), 0)] * len(frames)
     overhead = draft(PIXEL, widest).size(indexed) - sum(span.length for span in widest)
-    noise = section.noise or _noise_of(source, options, follows_noise(spec.dtype, options))
+    noise = section.noise or noise_of(source, options, follows_noise(spec.dtype, options))
     plan, budget, counts = _plan(source, layout, noise, None if room is None else room - overhead)
     plan = replace(plan, keeps_pixels=keeps_pixels)
     if windows is not None and options.model is None:
@@ -239,7 +239,6 @@ def _compress(
         HIDDEN_COLOURS: any(one.drops_hidden for one in coded),
         NO_NOISE: is_lossy and follows and not (noise and noise.sigma),
     }
-    is_picture = spec.dtype.itemsize == 1 and (spec.colour or spec.nyxc[::3] == (1, 1))
     return written, Compressed(
         size=size,
         mode=mode,
@@ -249,8 +248,14 @@ def _compress(
         gauge=_gauge(source, np.hstack([one.picks for one in coded]), noise, is_lossy),
         decoded=sink,
         remarks=[remark for remark, holds in remarks.items() if holds],
-        is_measured=not (is_picture or options.noise_error or options.tune == "perceptual"),
+        is_measured=is_measured(spec, options),
     )
+
+
+def is_measured(spec: Spec, options: CompressOptions) -> bool:
+    """Whether an error over the noise would be news: not in a picture, nor where it was asked."""
+    is_picture = spec.dtype.itemsize == 1 and (spec.colour or spec.nyxc[::3] == (1, 1))
+    return not (is_picture or options.noise_error or options.tune == "perceptual")
 
 
 def _run_passes(
@@ -290,13 +295,13 @@ def _members(section: Section, chunks: Grid) -> bytes:
     return metadata.write_members(members) if members else b""
 
 
-def _noise_of(source: Source, options: CompressOptions, is_needed: bool) -> NoiseModel | None:
+def noise_of(source: Source, options: CompressOptions, is_needed: bool) -> NoiseModel | None:
     if not (is_needed or options.states_noise):
         return None
     stack = sample(source, NOISE_VALUES)
     require_moderate(magnitude(stack))
     is_whole = stack.pixels.shape == source.spec.nyxc
-    return given_noise(stack, options) or estimate_stack_noise(stack, is_whole)
+    return given_noise(stack, options) or noise_in(stack, is_whole)
 
 
 def _gauge(source: Source, picks: Floats, noise: NoiseModel | None, is_lossy: bool) -> NoiseGauge:

@@ -24,7 +24,7 @@ from imgpca.codec.lossless.exact import decode_array, decode_tiles, encode_array
 from imgpca.codec.tiles import Tile
 from imgpca.image.stack import Stack, avoid_nodata
 
-CELL = 8  # the side of a flat cell
+CELL = 8  # the side of the cells that are flat, or exact
 LARGEST_CORRECTION = 2**31 - 1
 
 
@@ -58,9 +58,10 @@ def write_alpha_and_mask(stack: Stack) -> list[Chunk]:
     return [Chunk(tag, encode_array(array)) for tag, array in arrays.items() if array is not None]
 
 
-def write_lows(pixels: Array, limits: Array) -> Chunk:
-    """The values that lie under their channel's limit."""
-    return Chunk(LOWS, _raw(limits) + encode_array(np.fmin(pixels, limits)))
+def write_lows(pixels: Array, cells: Mask) -> Chunk:
+    """The values in the cells that are marked, channel by channel."""
+    values = np.where(of_pixels(cells, pixels.shape), pixels, pixels.min())
+    return Chunk(LOWS, encode_array(cells) + encode_array(values))
 
 
 def _raw(values: Array) -> bytes:
@@ -103,10 +104,7 @@ class FlatCells(NamedTuple):
     colours: Array
 
     def within(self, tile: Tile) -> "FlatCells":
-        """For a tile that starts at the corner of a cell."""
-        frames, *inner = tile
-        cells = frames, *(slice(run.start // CELL, -(-run.stop // CELL)) for run in inner)
-        return FlatCells(self.marked[cells], self.colours[cells])
+        return FlatCells(self.marked[cells_of(tile)], self.colours[cells_of(tile)])
 
     def paint(self, pixels: Array) -> bool:
         """Give the marked cells their colours, and say whether that changed any."""
@@ -123,13 +121,23 @@ class FlatCells(NamedTuple):
 
     @classmethod
     def read(cls, payload: bytes, like: Array) -> Self:
-        reader, (frames, height, width, channels) = Reader(payload), like.shape
-        grid = frames, -(-height // CELL), -(-width // CELL)
+        reader, grid, channels = Reader(payload), cell_grid(like.shape), like.shape[3]
         marked = decode_array(reader, (*grid, 1), bool)
         row = 1, 1, int(np.count_nonzero(marked)), channels
         colours = np.zeros((*grid, channels), like.dtype)
         colours[marked[..., 0]] = decode_array(reader, row, like.dtype)[0, 0]
         return cls(marked, colours)
+
+
+def cell_grid(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return shape[0], -(-shape[1] // CELL), -(-shape[2] // CELL)
+
+
+def cells_of(tile: Tile) -> Tile:
+    """For a tile that starts at the corner of a cell."""
+    frames, *inner = tile
+    rows, columns = (slice(run.start // CELL, -(-run.stop // CELL)) for run in inner)
+    return frames, rows, columns
 
 
 def of_pixels(cells: Array, shape: tuple[int, ...]) -> Array:
@@ -148,9 +156,10 @@ def apply_corrections(pixels: Array, payload: bytes) -> None:
 def finished(pixels: Array, nodata: float | None, chunks: Mapping[bytes, bytes]) -> Stack:
     """The stack of a part, whose decoded `pixels` are changed in place."""
     if LOWS in chunks:
-        limits = _read_raw(reader := Reader(chunks[LOWS]), pixels.shape[3], pixels)
+        reader = Reader(chunks[LOWS])
+        cells = decode_array(reader, (*cell_grid(pixels.shape), pixels.shape[3]), bool)
         lows = decode_array(reader, pixels.shape, pixels.dtype)
-        np.copyto(pixels, lows, where=lows < limits)
+        np.copyto(pixels, lows, where=of_pixels(cells, pixels.shape))
     if RANGE in chunks:
         Bounds.read(chunks[RANGE], pixels).clamp(pixels)
     if FLAT in chunks:

@@ -77,7 +77,7 @@ def follows_noise(dtype: np.dtype[Any], options: CompressOptions) -> bool:
     if options.noise_error is not None:
         return True
     is_default = not (options.has_target or options.top_k or options.tune == "perceptual")
-    return is_default and (dtype.itemsize > 1 or options.states_noise or options.denoise)
+    return is_default and (dtype.itemsize > 1 or (options.states_noise and not options.denoise))
 
 
 def tolerance_for(noise: NoiseModel, span: float, options: CompressOptions) -> Tolerance:

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -10,16 +9,35 @@ from imgpca.arrays import Array, Floats
 from imgpca.codec.companding import MAX_KNOTS, Curves
 from imgpca.codec.original import Original
 from imgpca.image.stack import Stack
+from imgpca.noise.choice import estimate_stack_noise
 from imgpca.noise.features import quantum
 from imgpca.noise.model import NoiseModel, band_model, photon_scale, variance_at
 
 ROUNDING_VARIANCE = 1 / 12
 MIN_ERROR = 0.5  # in steps between values; with less, exact values cost about as little
 EXACT_PHOTONS = 1.5
-REACH = 2**15  # of a curve to either side, in errors, which the block coder can still resolve
+REACH = 2**17  # of a curve to either side, in errors, which the block coder can still resolve
 DISTANCES = np.geomspace(0.05, 1e10, 300)
 CURVE_PRECISION = 0.03  # of the variance
 PICKED_PIXELS = 2**16
+ORDER, SMOOTH_SHARE = 6, 0.02
+
+
+def noise_in(stack: Stack, is_whole: bool) -> NoiseModel:
+    """The estimate, unless what it took for noise is the faint end of a smooth function.
+
+    High differences of such a function vanish, and those of any noise do not.
+    """
+    noise, rows = (
+        estimate_stack_noise(stack, is_whole),
+        stack.filled.reshape(-1, *stack.pixels.shape[2:]),
+    )
+    rows = rows[:: rows.size // PICKED_PIXELS | 1].astype(float)
+    with np.errstate(over="ignore", invalid="ignore"):
+        changes = np.abs(np.diff(rows, ORDER, axis=1)) / math.comb(2 * ORDER, ORDER) ** 0.5
+    if not (changes := changes[changes > 0]).size or stack.pixels.dtype.kind != "f":
+        return noise
+    return NoiseModel.white(0) if np.quantile(changes, 0.75) < SMOOTH_SHARE * noise.sigma else noise
 
 
 def noise_variance(noise: NoiseModel, values: Array) -> Floats:
@@ -54,13 +72,15 @@ class Tolerance:
     def variance(self, values: Floats, channel: int) -> Floats:
         noise = noise_variance(band_model(self.noise, channel), values[:, None])[:, 0]
         wanted = self.share**2 * noise if noise.any() else np.full(len(values), self.noiseless**2)
-        return np.minimum(wanted, self.most**2)
+        variance: Floats = np.minimum(wanted, self.most**2)
+        return variance
 
-    def for_stack(self, source: Original) -> "Companded":
+    def for_stack(self, source: Original) -> tuple[Curves, Floats]:
+        """The curves, and for each channel the brightness under which values are to be exact."""
         pixels, (lowest, highest) = source.pixels, source.extremes
         rows = pixels.reshape(-1, pixels.shape[3])
         picks = rows[:: len(rows) // PICKED_PIXELS | 1]
-        limits, tables = lowest.copy(), []
+        limits, tables = np.full(len(lowest), -np.inf), []
         # Curves work in doubles, which cannot tell the largest integers apart.
         finest = source.resolution * max(1, 4 * float(np.spacing(source.magnitude)))
         for channel, own in enumerate(picks.T):
@@ -71,11 +91,7 @@ class Tolerance:
             is_exact = variances < (MIN_ERROR * step) ** 2
             is_exact |= counts_photons & (values < dark + EXACT_PHOTONS * gain)
             if is_exact[0]:
-                least = values[is_exact.argmin()] if not is_exact.all() else np.inf
-                column = rows[:, channel]
-                limits[channel] = column.min(initial=highest[channel], where=column >= least)
-                values = np.unique(values.clip(float(limits[channel])))
-                variances = self.variance(values, channel)
+                limits[channel] = np.inf if is_exact.all() else values[is_exact.argmin()]
             variances = np.maximum(variances - ROUNDING_VARIANCE * source.resolution, variances / 2)
             tables.append(
                 _simplified(values, variances, np.median(own), REACH / len(lowest) ** 0.5)
@@ -83,7 +99,7 @@ class Tolerance:
         unit = max(float(own[2].max()) for own in tables)
         pairs = [np.array([knots, np.maximum(slopes / unit, 1e-30)]) for _, knots, slopes in tables]
         curves = Curves.of(np.array([own[0] for own in tables]), unit, pairs)
-        return Companded(curves, limits if (limits > lowest).any() else None)
+        return curves, limits
 
     def _grid(self, channel: int, lowest: float, middle: float, highest: float) -> Floats:
         """Values that lie densely around the median and above the lowest."""
@@ -91,13 +107,6 @@ class Tolerance:
         steps = np.sqrt(self.variance(anchors, channel)) * [1, 1, -1]
         values = anchors[:, None] + steps[:, None] * DISTANCES
         return np.unique(np.append(values, [*anchors, highest]).clip(float(lowest), float(highest)))
-
-
-class Companded(NamedTuple):
-    """Values under their channel's limit, if there are any, are to be exact."""
-
-    curves: Curves
-    limits: Array | None
 
 
 def _simplified(

@@ -5,13 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from imgpca.arrays import Array, Mask, either
-from imgpca.codec.companding import CELL_BITS, Curves, cell_frames, cell_grid
+from imgpca.arrays import Array, Mask, block_means, block_sums, either
+from imgpca.codec.companding import CELL_BITS, Curves, cell_frames, offset_grid
 from imgpca.codec.container import Part
 from imgpca.codec.decoder import decode_values
 from imgpca.codec.original import Original
 from imgpca.codec.rate import Attempt
-from imgpca.codec.side_chunks import of_pixels, write_kept, write_lows
+from imgpca.codec.side_chunks import CELL, cells_of, of_pixels, write_kept, write_lows
 from imgpca.codec.tolerance import Tolerance
 from imgpca.image.spec import Region
 from imgpca.image.stack import Stack
@@ -27,16 +27,31 @@ def within_tolerance(
 ) -> Attempt | None:
     """`encode` is to keep to a mean squared error of 1. None if all values must be exact."""
     pixels, (curves, limits) = source.pixels, tolerance.for_stack(source)
-    if (curves.counts == 1).all():
+    exact, lows = source.stack.missing, np.zeros(0, bool)
+    if limits.max() > -np.inf:
+        lows = block_means(pixels, (1, CELL, CELL)) < limits
+    if (curves.counts == 1).all() or (lows.size and lows.all()):
         return None
-    exact = either(source.stack.missing, None if limits is None else pixels < limits)
-    if source.flat:
-        exact = either(
-            exact, np.broadcast_to(of_pixels(source.flat.marked, pixels.shape), pixels.shape)
-        )
     coded = curves.compress(pixels)
-    spots = {"spot_weight": MAX_SPOT_ERROR**-2, "largest": MAX_VALUE_ERROR}
-    inner = encode(Original(Stack(coded), source.cuts, spared=exact, **spots))
+    if lows.any():  # which cost nothing here if they are even
+        is_low, edge = (
+            of_pixels(lows, pixels.shape),
+            curves.compress(limits.clip(max=source.highest)[None, None, None]),
+        )
+        np.copyto(coded, edge, where=is_low)
+        exact = either(exact, is_low)
+    if source.flat:
+        is_flat = of_pixels(source.flat.marked, pixels.shape)
+        exact = either(exact, np.broadcast_to(is_flat, pixels.shape))
+    inner = encode(
+        Original(
+            Stack(coded),
+            source.cuts,
+            spot_weight=MAX_SPOT_ERROR**-2,
+            spared=exact,
+            largest=MAX_VALUE_ERROR,
+        )
+    )
     pieces = curves.pieces()
     ends = pieces[:, 0, 1], pieces[np.arange(len(pieces)), curves.counts - 1, 1]
     margins = pieces[:, 0, 2], pieces[np.arange(len(pieces)), curves.counts - 1, 2]
@@ -51,8 +66,8 @@ def within_tolerance(
         strays &= True if spared is None else ~spared
         offsets = _centring(curves, decoded, wanted, strays if spared is None else strays | spared)
         chunks = [curves.to_chunk(offsets)]
-        if limits is not None and (wanted < limits).any():
-            chunks.append(write_lows(wanted, limits))
+        if lows.size and lows[cells_of(region)].any():
+            chunks.append(write_lows(wanted, lows[cells_of(region)]))
         stack = source.stack.crop(region)
         if (kept := either(strays, stack.missing)) is not None and kept.any():
             chunks.append(write_kept(stack.pixels, kept))
@@ -70,14 +85,12 @@ def _centring(curves: Curves, decoded: Array, wanted: Array, exact: Mask) -> Arr
     The curve's bend, its ends and the rounding to whole numbers would each shift it.
     """
     decoded, shape = np.where(exact, np.float32(-np.inf), decoded), decoded.shape
-    offsets = best = np.zeros(cell_grid(shape), np.int8)
+    offsets = best = np.zeros(offset_grid(shape), np.int8)
     least = np.full(best.shape, np.inf)
     for _ in range(CENTRING_ROUNDS):
         values, speeds = curves.expand(decoded, offsets, wanted.dtype)
         shifts = np.subtract(values, wanted, dtype=float, where=~exact, out=np.zeros(shape))
-        for axis, side in enumerate((cell_frames(shape), 1 << CELL_BITS, 1 << CELL_BITS)):
-            if side > 1:
-                shifts = np.add.reduceat(shifts, range(0, shape[axis], side), axis)
+        shifts = block_sums(shifts, (cell_frames(shape), 1 << CELL_BITS, 1 << CELL_BITS))
         best, least = (
             np.where(np.abs(shifts) < least, offsets, best),
             np.minimum(np.abs(shifts), least),

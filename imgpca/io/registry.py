@@ -76,6 +76,7 @@ ENVI = Format(
     sidecars=(AUXILIARY,),
     header_files=("{name}.hdr", "{stem}.hdr"),
 )
+ZARR = Format("Zarr", "zarr", ".zarr", rb"zarr\.json|\.z(group|array)", folder=True, extra="zarr")
 FORMATS = [
     DICOM,  # whose preamble may be that of a TIFF
     PNG,
@@ -91,7 +92,7 @@ FORMATS = [
     Format("GIF", "gif", ".gif", rb"GIF8[79]a"),
     Format("PPM", "netpbm", ".pbm .pgm .ppm .pnm", rb"P[1-6]\s"),
     Format("NPY", "npy", ".npy", rb"\x93NUMPY"),
-    Format("Zarr", "zarr", ".zarr", rb"zarr\.json|\.z(group|array)", folder=True, extra="zarr"),
+    ZARR,
     Format(
         "HDF5",
         "hdf5",

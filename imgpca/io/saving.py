@@ -39,9 +39,13 @@ def format_for(target: Any, asked: str | None, source: Source) -> Format:
 
 
 def save(
-    target: Any, sources: Sequence[Source], format: Format, options: SaveOptions = AS_IT_IS
+    target: Any,
+    sources: Sequence[Source],
+    format: Format,
+    options: SaveOptions = AS_IT_IS,
+    **settings: Any,
 ) -> list[str]:
-    """Returns a note on each thing that the file could not hold."""
+    """Returns a note on each thing that the file could not hold. `settings` go to its writer."""
     module = format.load()
     sources = [stripped(source) if options.strip_metadata else source for source in sources]
     notes = [note for source in sources for note in omission_notes(source.metadata)]
@@ -56,7 +60,7 @@ def save(
         raise InputError(
             f"{target} is a folder of other files, which would be lost; choose another"
         )
-    can, settings = module.CAPABILITIES, {}
+    can = module.CAPABILITIES
     if options.quality is not None and can and can.has_quality:
         settings["quality"] = options.quality
     elif options.quality is not None:

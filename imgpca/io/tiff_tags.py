@@ -16,7 +16,8 @@ ASCII, SHORT = 2, 3
 PER_INCH = {2: 1.0, 3: 2.54}  # for each resolution unit
 
 RESOLUTION = (X_RESOLUTION, Y_RESOLUTION, RESOLUTION_UNIT)
-GEO = (33550, 33922, 34264, 34735, 34736, 34737, 42112, 50844)
+TIE_POINTS, TRANSFORMATION, RATIONAL_POLYNOMIALS = 33922, 34264, 50844
+GEO = (33550, TIE_POINTS, TRANSFORMATION, 34735, 34736, 34737, 42112, RATIONAL_POLYNOMIALS)
 IMAGEJ = (50838, 50839)
 # Document and page name, software, date, computer, IPTC, Photoshop's resources.
 CAPTIONS = (269, 285, SOFTWARE, 306, 316, 33723, 34377)
@@ -77,6 +78,26 @@ def dialect_of(description: bytes) -> str | None:
     if description.rstrip().endswith(b"OME>"):
         return "OME"
     return "shape" if description.startswith(b"{") and b'"shape":' in description else None
+
+
+def for_crop(tags: Iterable[TiffTag], left: int, top: int) -> tuple[TiffTag, ...]:
+    """The tags of a crop with this corner: its pixels stay in their places on the map."""
+    kept = []
+    for tag in tags:
+        numbers = np.frombuffer(tag.value[: len(tag.value) // 8 * 8], "<f8").copy()
+        if tag.code == TIE_POINTS and not len(numbers) % 6:
+            points = numbers.reshape(-1, 6)
+            points[:, :2] -= left, top
+            tag = tag._replace(value=points.tobytes())
+        elif tag.code == TRANSFORMATION and len(numbers) == 16:
+            matrix = numbers.reshape(4, 4)
+            matrix[:, 3] += matrix[:, :2] @ (left, top)
+            tag = tag._replace(value=matrix.tobytes())
+        elif tag.code == RATIONAL_POLYNOMIALS and len(numbers) > 3:
+            numbers[2:4] -= top, left
+            tag = tag._replace(value=numbers.tobytes())
+        kept.append(tag)
+    return tuple(kept)
 
 
 def is_personal(tag: TiffTag) -> bool:

@@ -145,6 +145,16 @@ def mean_squared_error(reference: Array, image: Array, missing: Mask | None) -> 
     return total / max(count, 1)
 
 
+def mean_change(before: Source, after: Source) -> float:
+    grid = Grid.bands(before.spec.nyxc, limits.CHUNK_VALUES)
+    sums, counts = zip(*map_chunks(_chunk_change, grid, before, after), strict=True)
+    return float(sum(sums) / max(sum(counts), 1))
+
+
+def _chunk_change(chunk: GridChunk, before: Stack, after: Stack) -> tuple[float, int]:
+    return sum_of_changes(before, after), before.valid_count
+
+
 def sum_of_changes(before: Stack, after: Stack) -> float:
     """Over the values that are valid before."""
     total = 0.0

@@ -32,6 +32,8 @@ COLUMNS = {
     "ssim": ("SSIM", ".3f"),
     "rmse": ("RMSE", ".3g"),
     "max_error": ("max error", ".4g"),
+    "noise_error": ("error over noise", ".2f"),
+    "mean_shift": ("mean shift", ".2g"),
     "seconds": ("seconds", ".2f"),
 }
 TOTALS = {

@@ -4,6 +4,8 @@ Dithering and drawings have no slope to predict. So each bit of a place is fores
 followed the same neighbours before, in several contexts, and a logistic mixer weighs those.
 """
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -38,16 +40,13 @@ SQUASH, STRETCH = _logistic()
 
 def find_palette(pixels: Array, most: int = MAX_COLOURS) -> tuple[Array, Array] | None:
     """The colours from dark to light and each pixel's place among them, unless they are many."""
-    rows = np.ascontiguousarray(pixels).reshape(-1, pixels.shape[3])
+    rows = pixels.reshape(-1, pixels.shape[3])
     size = rows.shape[1] * rows.itemsize
     if size > 8:
         return None
-    keys = np.zeros((len(rows), 8), np.uint8)
-    keys[:, :size] = rows.view(np.uint8).reshape(-1, size)
-    keys = keys.view(np.uint64).ravel()
-    if len(np.unique(keys[:: len(keys) // GLANCE_PIXELS | 1])) > most:
+    if len(np.unique(_as_keys(rows[:: len(rows) // GLANCE_PIXELS | 1]))) > most:
         return None
-    if len(found := np.unique(keys)) > most:
+    if len(found := np.unique(keys := _as_keys(rows))) > most:
         return None
     colours = found.view(np.uint8).reshape(-1, 8)[:, :size].copy().view(rows.dtype)
     with np.errstate(invalid="ignore", over="ignore"):
@@ -56,8 +55,15 @@ def find_palette(pixels: Array, most: int = MAX_COLOURS) -> tuple[Array, Array] 
     return colours[order], places.reshape(pixels.shape[:3])
 
 
+def _as_keys(rows: Array) -> Array:
+    """The bits of each row, as one number."""
+    keys = np.zeros((len(rows), 8 // rows.itemsize), rows.dtype)
+    keys[:, : rows.shape[1]] = rows
+    return keys.view(np.uint64).ravel()
+
+
 def encode_array(colours: Array, places: Array) -> bytes:
-    stream = write_stream(lambda *state: _code(*state, places, len(colours)), places.size + 64)
+    stream = write_stream(partial(_code, places, len(colours)), places.size + 64)
     return varint(len(colours)) + exact.encode_array(colours[None, None]) + stream
 
 
@@ -66,11 +72,11 @@ def decode_array(reader: Reader, shape: tuple[int, ...], dtype: DTypeLike) -> Ar
         raise damaged("its palette is out of range")
     colours = exact.decode_array(reader, (1, 1, count, shape[3]), dtype)[0, 0]
     places = np.zeros(shape[:3], np.uint8)
-    read_stream(lambda *state: _code(*state, places, count), reader.rest())
+    read_stream(partial(_code, places, count), reader.rest())
     return colours.take(places, axis=0, mode="clip")
 
 
-def _code(coder: Struct, data: Array, places: Array, count: int) -> None:
+def _code(places: Array, count: int, coder: Struct, data: Array) -> None:
     _, height, width = places.shape
     padded = np.zeros((height + PAD, width + 2 * PAD), np.uint8)
     counters = np.full((CONTEXTS, 1 << HASH_BITS), 1 << PROB_BITS - 1 << 8, np.int32)

@@ -2,7 +2,7 @@
 
 import json
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import zarr
 
 from imgpca.image.picture import Header, Metadata, Picture
 from imgpca.image.source import Source
+from imgpca.image.spec import Spec
 from imgpca.io import datasets
 from imgpca.io.capabilities import Capabilities
 from imgpca.io.opening import Request
@@ -22,11 +23,13 @@ CAPABILITIES = Capabilities(
 )
 DESCRIPTIONS = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
 FILE, LEVELS = "file:", "levels"  # parts of a header
-CHUNK_SIDE = 512
+CHUNK_SIDE, MAX_WHOLE_CHANNELS = 512, 8  # more channels in a chunk make it narrower
 UNITS = {"µm": "micrometer", "um": "micrometer", "micron": "micrometer", "nm": "nanometer"}
 UNITS |= {"mm": "millimeter", "Å": "angstrom", "s": "second", "sec": "second", "ms": "millisecond"}
 SYMBOLS = {name: symbol for symbol, name in reversed(UNITS.items())}
 KINDS = {"T": "time", "C": "channel"}
+
+Serializer = Callable[[Spec], Any] | None  # gives the codec for an array
 
 
 def _open(folder: Path, name: str = "", mode: Any = "r") -> Any:
@@ -132,12 +135,13 @@ def _nodata_of(array: Any) -> float | None:
     return float(value) if isinstance(value, int | float) else None
 
 
-def write(folder: Path, sources: Sequence[Source]) -> list[str]:
+def write(folder: Path, sources: Sequence[Source], serializer: Serializer = None) -> list[str]:
     for number, source in enumerate(sources):
         if (header := source.metadata.header) is None:
             if len(sources) > 1:
                 zarr.open_group(folder, mode="a")
-            source, levels = _create(folder / (str(number) if len(sources) > 1 else ""), source)
+            place = folder / (str(number) if len(sources) > 1 else "")
+            source, levels = _create(place, source, serializer)
         else:
             for name, content in header.parts.items():
                 if name.startswith(FILE):
@@ -146,7 +150,7 @@ def write(folder: Path, sources: Sequence[Source]) -> list[str]:
                     path.write_bytes(content)
             levels = [_inside(folder, name) for name in json.loads(header.parts[LEVELS])]
         for level, path in enumerate(levels):
-            array = _fitting(path, source, is_first=not level)
+            array = _fitting(path, source, not level, is_new=header is None)
             values = reduced(source, array.shape) if level else source.array
             for box in datasets.slabs(array.shape, array.shards or array.chunks):
                 array[box] = values[box]
@@ -170,14 +174,18 @@ def _inside(folder: Path, name: str) -> Path:
     return folder / name
 
 
-def _fitting(path: Path, source: Source, is_first: bool) -> Any:
-    """The array that the header has there, with the type and the nodata of the source."""
+def _fitting(path: Path, source: Source, is_first: bool, is_new: bool) -> Any:
+    """The array that is there, with the type and the nodata of the source.
+
+    One from a header does not keep imgpca's codec, which would add a second loss.
+    """
     array, spec = _open(path, mode="r+"), source.spec
     if is_first and array.shape != spec.shape:
         raise ValueError("the pixels no longer have the shape of its header")
-    if array.dtype.name != spec.dtype.name:
-        is_new = array.metadata.zarr_format == 3
-        encoding = array.metadata.chunk_key_encoding if is_new else None
+    is_v3 = array.metadata.zarr_format == 3
+    is_ours = is_v3 and array.serializer.to_dict()["name"] == "imgpca"
+    if array.dtype.name != spec.dtype.name or (is_ours and not is_new):
+        encoding = array.metadata.chunk_key_encoding if is_v3 else None
         array = zarr.create_array(
             path,
             shape=array.shape,
@@ -187,7 +195,7 @@ def _fitting(path: Path, source: Source, is_first: bool) -> Any:
             fill_value=spec.nodata or 0,
             attributes=dict(array.attrs),
             zarr_format=array.metadata.zarr_format,
-            dimension_names=array.metadata.dimension_names if is_new else None,
+            dimension_names=array.metadata.dimension_names if is_v3 else None,
             chunk_key_encoding=encoding
             or {"name": "v2", "separator": array.metadata.dimension_separator},
             overwrite=True,
@@ -197,15 +205,19 @@ def _fitting(path: Path, source: Source, is_first: bool) -> Any:
     return array
 
 
-def _create(folder: Path, source: Source) -> tuple[Source, list[Path]]:
+def _create(folder: Path, source: Source, serializer: Serializer) -> tuple[Source, list[Path]]:
     """OME-Zarr 0.5, or a plain array for frames of which nothing is known."""
     axes = "".join(sorted(source.spec.axes, key="NTCZYX".index))
     source = datasets.arranged(source, axes)
     shape, metadata = source.spec.shape, source.metadata
-    chunks = tuple(
-        min(n, CHUNK_SIDE if axis in "YX" else 1) for axis, n in zip(axes, shape, strict=True)
-    )
     create = partial(zarr.create_array, dtype=source.spec.dtype, dimension_names=[*axes.lower()])
+    most = dict.fromkeys("YX", CHUNK_SIDE)
+    if serializer:  # its PCA needs all channels in one chunk
+        create = partial(create, serializer=serializer(source.spec), compressors=None)
+        channels = source.spec.length("C")
+        side = CHUNK_SIDE >> ((channels - 1) // MAX_WHOLE_CHANNELS).bit_length() // 2
+        most = {"C": channels, "Y": side, "X": side}
+    chunks = tuple(min(n, most.get(axis, 1)) for axis, n in zip(axes, shape, strict=True))
     if "N" in axes:
         frames = min(shape[0], CHUNK_SIDE**2 // (chunks[-2] * chunks[-1]))
         create(folder, shape=shape, chunks=(frames, *chunks[1:]))

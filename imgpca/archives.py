@@ -1,0 +1,102 @@
+"""What `compress` does around the codec: denoise first, and write an `.ipca` file or a Zarr."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from imgpca.codec.outcome import Compressed, NoiseGauge
+from imgpca.codec.plan import GAUGE_VALUES, NOISE_VALUES, Section, is_measured, noise_of
+from imgpca.codec.targets import DEFAULT_NOISE_SHARE, DENOISED_NOISE_SHARE, follows_noise
+from imgpca.codec.tolerance import pick_errors
+from imgpca.errors import OptionError
+from imgpca.image.source import Source
+from imgpca.image.spec import Spec
+from imgpca.io.opening import Request, open_images, picture_of
+from imgpca.io.registry import ZARR
+from imgpca.io.saving import save
+from imgpca.job_options import CompressOptions, DenoiseOptions
+from imgpca.options import ImageOptions
+from imgpca.pipeline.metrics import compare_sources, mean_change, peak_of
+from imgpca.pipeline.run import sample
+from imgpca.runtime.progress import portion
+
+DENOISING_SHARE = 0.7  # of the time
+DENOISED = "it was denoised first, and the errors are against the denoised image"
+
+
+def denoised(
+    sections: Sequence[Section], options: CompressOptions, scratch: Path | None
+) -> tuple[list[Section], list[str]]:
+    """The sections as `denoise` leaves them, if that was asked for, and all that it notes."""
+    if not options.denoise:
+        return list(sections), []
+    from imgpca.denoising.report import denoise_and_report
+
+    denoising = DenoiseOptions(sigma=options.sigma, noise=options.noise, effort=options.effort)
+    results, notes = [], [DENOISED]
+    for section in sections:
+        with portion(DENOISING_SHARE / len(sections)):
+            done, report = denoise_and_report(section.source, None, denoising, scratch)
+        members = [
+            replace(one, metadata=done.plan.amended(one.metadata)) for one in section.members
+        ]
+        results.append(Section(done.result, members, noise=report.noise))
+        notes += report.notes
+    return results, list(dict.fromkeys(notes))
+
+
+def compress_to_zarr(
+    path: Path, sections: Sequence[Section], options: CompressOptions
+) -> Compressed:
+    """Write OME-Zarr in imgpca's coding, and measure what zarr reads back."""
+    ZARR.load()
+    from imgpca.zarr import SETTINGS, Codec
+
+    for name in ("max_bytes", "k", "keep_variance", "model"):
+        if getattr(options, name) is not None:
+            raise OptionError(f"{name} and format cannot be combined for Zarr; give another target")
+    if len(sections) > 1:
+        raise OptionError(
+            "format='zarr' holds one array, and the pages differ in size; leave it out"
+        )
+    (section,), notes = sections, []
+    source, metadata = section.source, section.source.metadata
+    if metadata.labels:
+        options = CompressOptions(max_error=0, effort=options.effort)
+    if len(section.members) > 1:
+        notes.append("Zarr cannot hold the names and metadata of the single files")
+    if metadata.format == ZARR.name and metadata.header:  # it would bring back the old codecs
+        omitted = *metadata.omitted, "other arrays and attributes"
+        source = source.with_(replace(metadata, header=None, omitted=omitted))
+
+    # What is settled once here, each chunk would otherwise estimate from its own few pixels.
+    follows, peak = follows_noise(source.spec.dtype, options), peak_of(source, options.peak)
+    noise = stated = section.noise or noise_of(source, options, follows)
+    if noise and options.denoise and options.noise_error is None:
+        stated = noise.scaled(DENOISED_NOISE_SHARE / DEFAULT_NOISE_SHARE)
+    settings = {name: getattr(options, name) for name in SETTINGS}
+    settings |= {"peak": peak, "sigma": None, "noise": stated if follows else None}
+
+    def serializer(spec: Spec) -> Any:
+        return Codec(**settings | {"axes": spec.axes, "alpha": spec.alpha, "nodata": spec.nodata})
+
+    notes += save(path, [source], ZARR, serializer=serializer)
+    picture = picture_of(open_images(path, Request(options.max_pixels))[0])
+    decoded = Source.of(
+        picture, ImageOptions(alpha=source.spec.alpha, max_pixels=options.max_pixels)
+    )
+    before, after = (one.with_(sorted_frames=True) for one in (source, decoded))
+    quality, stack = compare_sources(before, after, peak), sample(before, NOISE_VALUES)
+    picks = pick_errors(stack, sample(after, NOISE_VALUES), GAUGE_VALUES)
+    return Compressed(
+        size=sum(file.stat().st_size for file in path.rglob("*") if file.is_file()),
+        mode=options.mode,
+        spectrum=None,
+        quality=quality,
+        mean_shift=mean_change(before, after) if quality.max_error else 0.0,
+        gauge=NoiseGauge(picks, (noise or stack) if quality.max_error else None),
+        decoded=after.with_(colour=source.spec.colour),
+        remarks=notes,
+        is_measured=is_measured(source.spec, options),
+    )
