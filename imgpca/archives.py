@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from imgpca.codec.outcome import Compressed, NoiseGauge
-from imgpca.codec.plan import GAUGE_VALUES, NOISE_VALUES, Section, is_measured, noise_of
+from imgpca.codec.plan import GAUGE_VALUES, Section, is_measured, noise_of, noise_sample
 from imgpca.codec.targets import DEFAULT_NOISE_SHARE, DENOISED_NOISE_SHARE, follows_noise
 from imgpca.codec.tolerance import pick_errors
 from imgpca.errors import OptionError
@@ -18,7 +18,6 @@ from imgpca.io.saving import save
 from imgpca.job_options import CompressOptions, DenoiseOptions
 from imgpca.options import ImageOptions
 from imgpca.pipeline.metrics import compare_sources, mean_change, peak_of
-from imgpca.pipeline.run import sample
 from imgpca.runtime.progress import portion
 
 DENOISING_SHARE = 0.7  # of the time
@@ -87,8 +86,8 @@ def compress_to_zarr(
         picture, ImageOptions(alpha=source.spec.alpha, max_pixels=options.max_pixels)
     )
     before, after = (one.with_(sorted_frames=True) for one in (source, decoded))
-    quality, stack = compare_sources(before, after, peak), sample(before, NOISE_VALUES)
-    picks = pick_errors(stack, sample(after, NOISE_VALUES), GAUGE_VALUES)
+    quality, stack = compare_sources(before, after, peak), noise_sample(before)
+    picks = pick_errors(stack, noise_sample(after), GAUGE_VALUES)
     return Compressed(
         size=sum(file.stat().st_size for file in path.rglob("*") if file.is_file()),
         mode=options.mode,

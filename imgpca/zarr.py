@@ -5,7 +5,7 @@ Examples
 >>> array = zarr.create_array(
 ...     {}, shape=(2, 50, 60), dtype="u2", serializer=Codec(max_error=0), compressors=None
 ... )
->>> array[1] = np.arange(60)
+>>> array[1] = np.tile(np.arange(60), (50, 1))
 >>> array[1, 7, :3]
 array([0, 1, 2], dtype=uint16)
 """

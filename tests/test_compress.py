@@ -55,11 +55,11 @@ def test_targets_are_kept(photo, scale, dtype):
     packed = imgpca.compress(image, psnr=33)
     assert 33 <= psnr(image, imgpca.decompress(packed.data), packed.peak) <= 33.15
     assert 3800 <= len(imgpca.compress(image, max_bytes=4000).data) <= 4000
-    assert 12 <= imgpca.compress(image, ratio=12).ratio <= 12.6
+    assert 20 <= imgpca.compress(image, ratio=20).ratio <= 21
 
 
-def test_the_default_follows_the_range_in_use(gray):
-    image = gray.astype(np.uint16) * 2 + 20000
+def test_the_default_follows_the_range_in_use(gray, rng):
+    image = (gray * 2.0 + rng.normal(20000, 40, gray.shape)).astype(np.uint16)
     spread = np.ptp(image)
     image[5, 5] = 65535
     assert 0.008 * spread < imgpca.compress(image).rmse <= 0.01 * spread

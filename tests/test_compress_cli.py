@@ -7,17 +7,17 @@ from PIL import Image, ImageOps
 
 import imgpca
 from imgpca.batch import figures
-from imgpca.batch.figures import jpeg_of_size
+from imgpca.batch.figures import rival_of_size
 from imgpca.image.stack import Stack
 
 
 def test_the_rival_is_the_jpeg_of_the_nearest_size(photo):
     Image.fromarray(photo).save(file := io.BytesIO(), "JPEG", quality=60, optimize=True)
-    label, jpeg = jpeg_of_size(Stack(photo[None]), len(file.getvalue()) + 3, 255)
+    label, jpeg = rival_of_size(Stack(photo[None]), len(file.getvalue()) + 3, 255)
     assert f"quality 60: {len(file.getvalue()):,} bytes" in label
     assert f"PSNR {psnr(photo, Image.open(file)):.2f}" in label
     assert np.array_equal(jpeg.pixels[0], Image.open(file))
-    assert jpeg_of_size(Stack(photo[None].astype("u2")), 5000, 255) is None
+    assert rival_of_size(Stack(photo[None].astype("u2")), 5000, 255) is None
 
 
 def test_bounds_and_efforts_are_flags(cli, photo):

@@ -119,7 +119,7 @@ def test_progress_moves_within_an_image_and_adds_up(cli, photo, monkeypatch):
     files = Files(inputs=[Path("a.png")], out=Path("out"))
     for run in (
         prepare_denoise(files, DenoiseOptions(sigma=10, effort="fast"), None),
-        prepare_compress(files, CompressOptions(effort="fast")),
+        prepare_compress(files, CompressOptions(effort="fast"), None),
     ):
         steps = []
         assert [record["status"] for record in run.records(steps.append)] == ["ok"]

@@ -37,6 +37,7 @@ def test_golden_files_open_as_the_specification_says(name):
 
 def test_uncompiled_kernels_give_the_same_bits():
     names = ["adaptive-frames.ipca", "gaps-and-alpha.ipca", "pixel-colour-matching.ipca"]
+    names += ["fast-floats.ipca", "noise-speckle.ipca", "perceptual-gray.ipca"]
     script = (
         "import sys, imgpca; from tools.make_golden import GOLDEN, digest\n"
         "for name in sys.argv[1:]: print(digest(imgpca.read(GOLDEN / name).pixels))"
@@ -60,8 +61,9 @@ def test_the_decoder_does_not_import_the_encoder():
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
 
 
-def test_every_cut_and_flip_is_refused():
-    data = golden("gaps-and-alpha")
+@pytest.mark.parametrize("name", ["gaps-and-alpha", "indexed"])
+def test_every_cut_and_flip_is_refused(name):
+    data = golden(name)
     for position, byte in enumerate(data):
         flipped = data[:position] + bytes([byte ^ 1 << position % 8]) + data[position + 1 :]
         for case in (data[:position], flipped):
@@ -70,16 +72,19 @@ def test_every_cut_and_flip_is_refused():
 
 
 @pytest.mark.parametrize("name", DIGESTS)
-def test_damage_behind_a_good_checksum_is_refused_or_decoded(name, rng):
+def test_damage_behind_a_good_checksum_is_refused_or_decoded(name, rng, monkeypatch):
+    monkeypatch.setattr("imgpca.codec.index.matches", lambda *_: True)
     data, refused = (GOLDEN / name).read_bytes(), 0
+    tail = data[-4:] if data[4] > 1 else None
     for trial in range(60):
         body = bytearray(data[:-4])
         start = rng.integers(5, min(len(body), 80) if trial % 2 else len(body))
         length = min(rng.choice([1, 1, 1, 4, 200]), len(body) - start)
         body[start : start + length] = rng.bytes(length) if trial % 5 else b"\xff" * length
+        case = bytes(body) + tail if tail else resealed(body)
         try:
-            pixels = imgpca.decompress(resealed(body), model=MODEL, max_pixels=10**5)
-            assert pixels.shape == imgpca.info(resealed(body)).shape
+            pixels = imgpca.decompress(case, model=MODEL, max_pixels=10**5)
+            assert pixels.shape == imgpca.info(case).shape
         except imgpca.FormatError:
             refused += 1
     assert refused > 10
@@ -95,7 +100,7 @@ def test_what_a_later_version_may_add():
         pack([head, blocks, Chunk(b"NEXT", b"")]),
         pack([head, other_tables]),
         pack([Chunk(head.tag, b"\x63" + head.payload[1:]), blocks]),
-        resealed(data[:4] + b"\x02" + data[5:-4]),
+        resealed(data[:4] + b"\x03" + data[5:-4]),
     ):
         with pytest.raises(imgpca.FormatError, match="newer version"):
             imgpca.decompress(newer)

@@ -24,7 +24,7 @@ SIDE = 72
 @pytest.fixture
 def film(gray, rng, small_chunks, monkeypatch):
     """It brightens, so that no chunk has the peak or the range of the whole."""
-    monkeypatch.setattr("imgpca.codec.plan.PART_CHUNKS", 1)
+    monkeypatch.setattr("imgpca.codec.plan.CHUNKS_AT_ONCE", 1)
     frames = np.stack([gray[5 * n :, 9 * n :][:SIDE, :SIDE] * (4.0 + n) for n in range(11)])
     return (frames + 200 + rng.normal(0, 30, frames.shape)).astype(np.uint16)
 
@@ -192,14 +192,14 @@ def test_a_damaged_long_file_writes_nothing(cli, film, place):
     data = bytearray(Path("a.ipca").read_bytes())
     data[place] ^= 1
     Path("a.ipca").write_bytes(data)
-    assert "checksum" in cli("decompress", "a.ipca").err and not Path("decompressed").exists()
+    assert "cut or damaged" in cli("decompress", "a.ipca").err and not Path("decompressed").exists()
 
 
 @pytest.mark.parametrize("grown", [(32, 128, 128), (1, 4096, 256)])
 def test_memory_does_not_grow_with_the_input(cli, rng, monkeypatch, grown):
     monkeypatch.setattr(limits, "CACHE_BYTES", 2**14)
     monkeypatch.setattr("imgpca.io.formats.tiff.writer.CODING_BYTES", 2**14)
-    monkeypatch.setattr("imgpca.codec.container.BLOCK_BYTES", 2**14)
+    monkeypatch.setattr("imgpca.codec.index.BLOCK_BYTES", 2**14)
     monkeypatch.setattr("imgpca.codec.tiles.USUAL_AREA", 64**2)
     commands = (
         # On two threads, the peak depends on whether they happen to code their tiles at once.

@@ -5,7 +5,7 @@
     NUMBA_BOUNDSCHECK=1 python -m tools.fuzz corpus -runs=100000
 
 The first run sees the coverage of the uncompiled kernels. The second replays what it found, and
-goes on, in the compiled ones. An input is a file without its checksum, which is added here.
+goes on, in the compiled ones. Checksums are taken as right, or few inputs would pass them.
 """
 
 import os
@@ -18,11 +18,19 @@ import atheris
 if not os.environ.get("NUMBA_DISABLE_JIT"):  # numba cannot compile instrumented code
     import imgpca.codec.basis
     import imgpca.codec.blocks.syntax
+    import imgpca.codec.companding
+    import imgpca.codec.lossless.fast
+    import imgpca.codec.lossless.palette
 
 with atheris.instrument_imports(include=["imgpca"]):
     import imgpca
     import imgpca.codec.blocks.adaptive_decoder
+    import imgpca.codec.companding
     import imgpca.codec.decoder
+    import imgpca.codec.index
+    import imgpca.codec.lossless.fast
+    import imgpca.codec.lossless.palette
+    import imgpca.codec.opsin
     import imgpca.codec.side_chunks
     import imgpca.codec.top_k_decoder
 
@@ -32,7 +40,8 @@ MAX_PIXELS = 30_000
 
 
 def decode(body: bytes) -> None:
-    data = body + zlib.crc32(body).to_bytes(4, "little")
+    is_plain = body[4:5] == b"\1"
+    data = body[:-4] + zlib.crc32(body[:-4]).to_bytes(4, "little") if is_plain else body
     try:
         pixels = imgpca.decompress(data, model=MODEL, max_pixels=MAX_PIXELS, workers=1)
     except imgpca.FormatError:
@@ -41,8 +50,9 @@ def decode(body: bytes) -> None:
 
 
 def main() -> None:
+    imgpca.codec.index.matches = lambda data, checksum: True
     for path in GOLDEN.glob("*.ipca"):
-        Path(sys.argv[1], path.stem).write_bytes(path.read_bytes()[:-4])
+        Path(sys.argv[1], path.stem).write_bytes(path.read_bytes())
     atheris.Setup(sys.argv, decode)
     atheris.Fuzz()
 

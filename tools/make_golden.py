@@ -95,6 +95,43 @@ def files(model: imgpca.Model) -> Iterator[tuple[str, bytes]]:
         sidecars=(("{stem}.{world}", b"10\n0\n0\n-10\n5\n5\n"),),
     )
     yield "map", packed(imgpca.Picture(small[..., 0] // 64, metadata=about))
+    yield from _archives(photo, gray, digits, rng)
+
+
+def _archives(
+    photo: np.ndarray, gray: np.ndarray, digits: np.ndarray, rng: np.random.Generator
+) -> Iterator[tuple[str, bytes]]:
+    def packed(image: np.ndarray | imgpca.Picture, **options: object) -> bytes:
+        return imgpca.compress(image, **options).data
+
+    yield "perceptual", packed(photo, tune="perceptual", max_bytes=1500)
+    yield "perceptual-gray", packed(gray[:70, 40:110] / 255, tune="perceptual")
+    photons = imgpca.NoiseModel(3.0, (1.0,), (0.0,))
+    counts = rng.poisson(np.geomspace(0.1, 300, 48), (2, 36, 48)).astype("u2")
+    counts[0, 9, 40] = 60000
+    yield "noise-counts", packed(counts, noise_error=0.5, noise=photons, axes="NYX")
+    speckle = imgpca.NoiseModel(9.0, (0.0,), (1.0,), quadratics=(0.1,))
+    bands = (photo[:20, :40, :2] * rng.gamma(10, 0.1, (20, 40, 2))).astype("f4")
+    yield "noise-speckle", packed(bands, noise_error=1, noise=speckle, alpha=False)
+    yield "noise-pixel", packed(bands[..., 0], noise_error=0.5, sigma=0.01, mode="pixel")
+    page = np.full((60, 70, 3), (250, 240, 230), "u1")
+    page[35:55, 35:65] = photo[20:40, 30:60].clip(60, 200)
+    yield "flat-and-span", packed(page, psnr=32, mode="adaptive")
+    yield (
+        "stacked",
+        packed(digits[:, 6:20, 8:20].repeat(2, 0), psnr=25, mode="adaptive", axes="NYX"),
+    )
+    yield "palette", packed(photo[:40, :50] // 50 * 50, max_error=0)
+    yield "palette-frames", packed(digits // 64, max_error=0, axes="NYX")
+    with patch("imgpca.codec.lossless.fast.MIN_VALUES", 0):
+        fast = {"max_error": 0, "effort": "fast"}
+        yield "fast-frames", packed(counts[:, :20], axes="NYX", **fast)
+        yield "fast-levels", packed(photo[:24, :30] // 8 * np.int16(-16), **fast)
+        yield "fast-floats", packed(bands - 99, alpha=False, **fast)
+    with patch("imgpca.codec.tiles.USUAL_AREA", 64**2):
+        holed = np.ma.masked_greater(np.dstack([photo, photo[..., 0] // 128]), 250)
+        named = imgpca.Picture(holed, metadata=imgpca.Metadata(dpi=(300, 300)))
+        yield "indexed", packed(named, psnr=26)
 
 
 def main() -> None:

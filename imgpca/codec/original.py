@@ -170,8 +170,10 @@ def _flat_areas(pixels: Array, missing: Mask | None) -> FlatCells | None:
         return None
     rows, columns = (length - MIN_FLAT_CELLS + 1 for length in colours.shape[1:3])
     shifts = [np.s_[:, y : y + rows, x : x + columns] for y, x in np.ndindex(*[MIN_FLAT_CELLS] * 2)]
-    alike = np.logical_and.reduce([colours[shift] == colours[shifts[0]] for shift in shifts[1:]])
-    if not alike.any() or not (corners := alike.all(axis=3)).any():
+    alike: Mask = np.logical_and.reduce(
+        [colours[shift] == colours[shifts[0]] for shift in shifts[1:]]
+    )
+    if not alike.any() or not (corners := np.asarray(alike.all(axis=3))).any():
         return None
     uneven = np.zeros(colours.shape, bool)
     for y, x in np.ndindex(CELL, CELL):

@@ -17,7 +17,7 @@ from imgpca.codec.rate import Attempt, Guess
 from imgpca.codec.tiles import Tile
 from imgpca.image.stack import Stack
 
-DEFAULT_STEP = 0.008
+DEFAULT_STEP = 0.013
 USUAL_FREQUENCY = 24  # at which lightness has the weight 1
 USUAL_CONTRAST = 0.02  # at which a cell has the scale 1
 ERROR_FOR_STEP = 0.8  # in whites, as a first guess
@@ -30,10 +30,10 @@ class Perception(NamedTuple):
     The values come from `python -m tools.tune_perception`.
     """
 
-    knee: float = 8.0
-    power: float = 0.6
-    red_gain: float = 0.7
-    red_power: float = 0.8
+    knee: float = 9.6
+    power: float = 0.4
+    red_gain: float = 1.0
+    red_power: float = 1.2
     blue_gain: float = 0.7
     blue_power: float = 0.8
     masking: float = 0.2

@@ -56,7 +56,7 @@ from imgpca.runtime.progress import portion
 
 CHUNKS_AT_ONCE = 2  # times a chunk's usual values, so that it has tiles for all cores
 SAMPLES_FOR_EACH_VALUE = 16  # of a sample, in a part that stores its basis again
-NOISE_VALUES, GAUGE_VALUES = 2**21, 2**16
+GAUGE_VALUES = 2**16
 SURVEY_SHARE, FITTING_SHARE, PASS_SHARE = 0.05, 0.2, 0.95  # of the time that is left
 HIDDEN_COLOURS = (
     "colours under alpha 0 get none of the bytes, and the errors leave them out; "
@@ -295,10 +295,15 @@ def _members(section: Section, chunks: Grid) -> bytes:
     return metadata.write_members(members) if members else b""
 
 
+def noise_sample(source: Source) -> Stack:
+    """Smaller than the denoiser's, since a few percent of the level matter less here."""
+    return sample(source, limits.CHUNK_VALUES // 4)
+
+
 def noise_of(source: Source, options: CompressOptions, is_needed: bool) -> NoiseModel | None:
     if not (is_needed or options.states_noise):
         return None
-    stack = sample(source, NOISE_VALUES)
+    stack = noise_sample(source)
     require_moderate(magnitude(stack))
     is_whole = stack.pixels.shape == source.spec.nyxc
     return given_noise(stack, options) or noise_in(stack, is_whole)
@@ -307,7 +312,7 @@ def noise_of(source: Source, options: CompressOptions, is_needed: bool) -> Noise
 def _gauge(source: Source, picks: Floats, noise: NoiseModel | None, is_lossy: bool) -> NoiseGauge:
     if noise or not is_lossy:
         return NoiseGauge(picks, noise if is_lossy else None)
-    stack = sample(source, NOISE_VALUES)  # a copy, since the caller may change the array
+    stack = noise_sample(source)  # a copy, since the caller may change the array
     copy = replace(stack, pixels=stack.pixels.copy())
     return NoiseGauge(picks, copy, stack.pixels.shape == source.spec.nyxc)
 

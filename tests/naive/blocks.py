@@ -1,3 +1,4 @@
+import math
 from collections import defaultdict
 from functools import cache
 from importlib import resources
@@ -8,12 +9,24 @@ from naive.fields import RangeDecoder, bits, clamp, half_octave
 
 LOW, DEPTH, FIRST = [16, 64, 128, 128, 64], [4, 5, 4, 3, 1], [0, 16, 48, 64, 72]
 LEVEL, REF, ENERGY = range(3)
+KNOTS = [0, 8, 16, 32, 64, 128, 256]
+SCALES = [32, 38, 45, 54, 64, 76, 91, 108, 128, 152, 181, 215]
 
 
 @cache
 def table(name):
     with np.load(resources.files("imgpca") / "codec/blocks/tables-1.npz") as stored:
         return stored[name].astype(int)
+
+
+@cache
+def weights_at(w, level):
+    weights = np.zeros((32, 64), int)
+    for u, v in np.ndindex(32, 32):
+        f = min(math.isqrt((2 * u + 1) ** 2 + (2 * v + 1) ** 2 << 2 * (4 - level)), 255)
+        i = max(n for n in range(6) if KNOTS[n] <= f)
+        weights[u, v] = w[i] + (w[i + 1] - w[i]) * (f - KNOTS[i]) // (KNOTS[i + 1] - KNOTS[i])
+    return weights
 
 
 def class_matrix(level, klass):
@@ -39,19 +52,21 @@ def log_energy(units):
     return 1 + half_octave(units[..., ENERGY].sum() // units[..., 0].size) if units.size else 0
 
 
-def read_tile(stream, frames, k, height, width):
+def read_tile(stream, frames, k, height, width, weights=None, scales=None):
     coder = RangeDecoder(stream, {at: int(v) for at, v in np.ndenumerate(table("contexts"))})
     planes = []
     for frame, channel in np.ndindex(frames, k):
         before = [planes[-k]] if frame else planes[-1:] if channel > 1 else []
         refs = [planes[-channel], *before] if channel else before
-        planes.append(Plane(coder, height, width, int(channel > 0), refs))
+        weighting = weights and (weights[channel], scales[frame])
+        planes.append(Plane(coder, height, width, int(channel > 0), refs, weighting))
     assert not coder.bytes
     return np.array([plane.samples for plane in planes], int).reshape(frames, k, height, width)
 
 
 class Plane:
-    def __init__(self, coder, height, width, later, refs):
+    def __init__(self, coder, height, width, later, refs, weighting):
+        self.weighting = weighting
         self.coder, self.later, self.refs = coder, later, refs
         self.samples = np.zeros((height, width), int)
         self.units = np.zeros((-(-height // 4), -(-width // 4), 3), int)
@@ -97,6 +112,16 @@ class Plane:
         mean = (boundary.sum() + len(boundary) // 2) // len(boundary)
         return boundary - mean, mean
 
+    def steps(self, y, x, level):
+        """The weight of each DCT position, and the block's scale."""
+        if not self.weighting:
+            return np.full((32, 64), 16), 64
+        knots, scales = self.weighting
+        cells = scales[
+            y // 16 : (y + (4 << level) + 15) // 16, x // 16 : (x + (4 << level) + 15) // 16
+        ]
+        return weights_at(tuple(knots), level), SCALES[cells.sum() // cells.size]
+
     def read_block(self, y, x, level):
         coder, later, side, low = self.coder, self.later, 4 << level, LOW[level]
         B, mean = self.boundary(y, x, side)
@@ -139,8 +164,11 @@ class Plane:
         C = table("cosines")[level].reshape(64, 64)[:, :side]
         value, t = np.zeros(min(side, 32) ** 2, int), 0
         if not coder.flag(20, predict_context(summed, 2)):
-            S = [self.spectrum(j, y, x, C) for j in range(self.spectra)]
+            W, scale = self.steps(y, x, level)
+            S = [self.spectrum(j, y, x, C, W, scale) for j in range(self.spectra)]
             t = read_scores(coder, level, FIRST[level] + klass, summed, S, value)
+            w = W.flat[table("homes")[FIRST[level] + klass, : len(value)]]
+            value = np.sign(value) * np.minimum(abs(value) // 64 * scale * w >> 4, 2**29)
         self.units[down, across] = level, ref, min((t << 4 >> 2 * level) + (t > 0), 32767)
 
         rotated = np.concatenate([B, value[:low]]) @ class_matrix(level, klass)
@@ -151,7 +179,7 @@ class Plane:
         target = self.samples[y : y + side, x : x + side]
         target[:] = samples[: target.shape[0], : target.shape[1]]
 
-    def spectrum(self, j, y, x, C):
+    def spectrum(self, j, y, x, C, W, scale):
         side = C.shape[1]
         n = min(side, 16)
         if j:
@@ -164,6 +192,8 @@ class Plane:
         for square in squares:
             T = rounded(rounded(C @ square) @ C.T)[:n, :n]
             T[0, 0] = max(abs(T[0, 1]), abs(T[1, 0]))
+            if self.weighting:
+                T = np.minimum(abs(T) * (4096 // W[:n, :n]) * (4096 // scale) >> 14, 2**26)
             A[1:-1, 1:-1] += abs(T) >> 4
         beside = A[:-2, 1:-1] + A[2:, 1:-1] + A[1:-1, :-2] + A[1:-1, 2:]
         return np.pad((4 if j else 2) * A[1:-1, 1:-1] + beside >> 2, (0, 32))

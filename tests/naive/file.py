@@ -1,22 +1,54 @@
 import itertools
+import struct
 import zlib
+from functools import partial
 
 import numpy as np
 
 from naive.blocks import read_tile
 from naive.fields import Fields
+from naive.pixels import read_fast, read_places
 from naive.planes import read_planes
 
 TYPES = ["?", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8"]
 AXES = ["YX", "YXC", "CYX", "NYX", "NYXC", "NCYX"]
 
 
+def chunks_of(data):
+    """The chunks of a file of either version, as version 1 has them."""
+    assert data[:4] == b"\x89PCA"
+    if data[4] == 1:
+        assert zlib.crc32(data[:-4]) == int.from_bytes(data[-4:], "little")
+        return data[5:-4]
+    length, checksum = struct.unpack("<2I", data[5:13])
+    index, body, chunks = data[13 : 13 + length], Fields(data[13 + length :]), b""
+    assert data[4] == 2 and zlib.crc32(index) == checksum
+
+    def linked(link):
+        content = body.read(link.number())
+        assert zlib.crc32(content) == int.from_bytes(link.read(4), "little")
+        return content
+
+    fields, start = Fields(index), 0
+    while tag := fields.read(4):
+        payload = Fields(fields.sized())
+        if tag == b"META":
+            linked(payload)
+        elif tag == b"PART":
+            payload.number()
+            while payload.tell() < len(payload.getvalue()):
+                payload.number()
+                chunks += linked(payload)
+        else:
+            chunks += index[start : fields.tell()]
+        start = fields.tell()
+    assert body.read() == index + data[5:13]
+    return chunks
+
+
 def decode(data, model=None):
     """`model` holds the arrays of a model file."""
-    assert data[:5] == b"\x89PCA\x01" and zlib.crc32(data[:-4]) == int.from_bytes(
-        data[-4:], "little"
-    )
-    fields, parts = Fields(data[5:-4]), []
+    fields, parts = Fields(chunks_of(data)), []
     assert fields.read(4) == b"HEAD"
     head = Fields(fields.sized())
     _, kind, axes, flags, frames, *frame = (head.number() for _ in range(8))
@@ -31,10 +63,10 @@ def decode(data, model=None):
         elif tag in CODERS:
             places = list(itertools.product(*sizes))
             shape = payload.number(), *places[len(parts) % len(places)], frame[2]
-            parts.append((CODERS[tag](payload, shape, dtype, model), {}))
-        elif tag == "mask" or not tag[0].islower():
+            parts.append((partial(CODERS[tag], payload, shape, model=model), {}))
+        elif tag in ("mask", "span", "flat") or not tag[0].islower():
             parts[-1][1][tag] = payload
-    pieces = [finished(*part, nodata) for part in parts]
+    pieces = [finished(*part, dtype, nodata) for part in parts]
     for axis, count in ((2, len(sizes[1])), (1, len(sizes[0])), (0, len(parts))):
         join = np.ma.concatenate if any(map(np.ma.isMA, pieces)) else np.concatenate
         pieces = [join(pieces[n : n + count], axis) for n in range(0, len(pieces), count)]
@@ -71,13 +103,20 @@ def combine(scores, V, offset, step):
     return (V[0] + scores @ V[1:]) * (step * 2.0**-28) + offset
 
 
-def blocks(fields, shape, dtype, model):
+def blocks(fields, shape, dtype, model, has_flags=False):
     k, values = fields.number(), np.empty(shape)
     assert fields.number() == 1
+    flags = fields.number() if has_flags else 0
+    weights = [list(fields.read(7)) for _ in range(k)] if flags == 2 else None
     basis = read_basis(fields, k, 1, 1, shape[3])
     for tile, stream in tiles(fields, values):
-        planes = read_tile(stream, len(tile), k, *tile.shape[1:3])
-        tile[:] = combine(planes.transpose(0, 2, 3, 1), *basis)
+        frames, h, w = (
+            (1, len(tile) * tile.shape[1], tile.shape[2]) if flags == 1 else tile.shape[:3]
+        )
+        inner = Fields(stream)
+        scales = weights and read_planes(inner.sized(), (frames, -(-h // 16), -(-w // 16)))
+        planes = read_tile(inner.read(), frames, k, h, w, weights, scales)
+        tile[:] = combine(planes.transpose(0, 2, 3, 1), *basis).reshape(tile.shape)
     return convert(values, dtype)
 
 
@@ -117,6 +156,23 @@ def exact(fields, shape, dtype, model=None):
         levels = read_keys(inner, (1, 1, count), 1).cumsum() if count else None
         planes = read_keys(inner, (frames * c, h, w), c).reshape(frames, c, h, w)
         tile[:] = (levels[planes] if count else planes).transpose(0, 2, 3, 1)
+    return from_keys(keys, dtype)
+
+
+def fast(fields, shape, dtype, model):
+    keys = np.empty(shape, int)
+    for tile, data in tiles(fields, keys):
+        frames, h, w, c = tile.shape
+        tile[:] = read_fast(data, *tile.shape).reshape(frames, c, h, w).transpose(0, 2, 3, 1)
+    return from_keys(keys, dtype)
+
+
+def palette(fields, shape, dtype, model):
+    colours = exact(fields, (1, 1, count := fields.number(), shape[3]), dtype)[0, 0]
+    return colours[read_places(fields.read(), *shape[:3], count)]
+
+
+def from_keys(keys, dtype):
     if dtype.kind == "f":
         bits = keys.astype(f"i{dtype.itemsize}")
         bits[bits < 0] ^= np.iinfo(bits.dtype).max
@@ -124,11 +180,71 @@ def exact(fields, shape, dtype, model=None):
     return (keys + 2**31 * (dtype == "u4")).astype(dtype)
 
 
-def finished(values, chunks, nodata):
-    dtype = values.dtype
+def curves(fields, coded):
+    (frames, h, w, c), unit, values = coded.shape, fields.double(), np.empty(coded.shape)
+    lists = []
+    for _ in range(c):
+        n, x = fields.number(), [fields.double()]
+        numbers = [0.0, *struct.unpack(f"<{2 * n - 1}f", fields.read(8 * n - 4))]
+        t, s = numbers[::2], [slope * unit for slope in numbers[1::2]]
+        for i in range(n - 1):
+            x.append(x[i] + (t[i + 1] - t[i]) * (s[i] + s[i + 1]) / 2)
+        lists.append((t, s, x))
+    depth = 1024 // (min(h, 32) * min(w, 32))
+    offsets = exact(fields, (-(-frames // depth), -(-h // 32), -(-w // 32), c), np.dtype("i1"))
+    for (n, row, column, channel), value in np.ndenumerate(coded):
+        t, s, x = lists[channel]
+        moved = float(value) + int(offsets[n // depth, row // 32, column // 32, channel]) / 32
+        place = max(0.0, min(moved, t[-1]))
+        i = max(j for j in range(len(t)) if t[j] <= place)
+        bend = (s[i + 1] - s[i]) / (2 * (t[i + 1] - t[i])) if i + 1 < len(t) else 0
+        values[n, row, column, channel] = x[i] + (place - t[i]) * (s[i] + (place - t[i]) * bend)
+    return values
+
+
+def opsin(fields, coded):
+    planes = list(np.moveaxis(coded.astype(float), 3, 0))
+    if len(planes) == 3:
+        Y, X, B = planes
+        planes = [Y + X / 16, Y - X / 16, Y + B]
+    light = [r * r * r - 2**-8 for r in planes]
+    if len(planes) == 3:
+        rows = [(2824, -2526, -42), (-833, 1131, -42), (-937, 695, 498)]
+        light = [a / 256 * light[0] + b / 256 * light[1] + c / 256 * light[2] for a, b, c in rows]
+    root = np.sqrt(np.sqrt(np.maximum(np.stack(light, 3) + 2**-8, 0)))
+    return (root * np.sqrt(root) - 0.125) * (fields.double() / 0.875)
+
+
+def cells(fields, shape, channels):
+    frames, h, w, _ = shape
+    return exact(fields, (frames, -(-h // 8), -(-w // 8), channels), np.dtype(bool))
+
+
+def finished(coder, chunks, dtype, nodata):
+    values = coder(np.dtype("f4") if chunks.keys() & {"CURV", "OPSN"} else dtype)
     if fields := chunks.get("CORR"):
         width = fields.double()
-        values = convert(exact(fields, values.shape, np.dtype("i4")) * width + values, dtype)
+        values = convert(exact(fields, values.shape, np.dtype("i4")) * width + values, values.dtype)
+    if fields := chunks.get("CURV"):
+        values = convert(curves(fields, values), dtype)
+    if fields := chunks.get("OPSN"):
+        values = convert(opsin(fields, values), dtype)
+    if fields := chunks.get("LOWS"):
+        marked, lows = (
+            cells(fields, values.shape, values.shape[3]),
+            exact(fields, values.shape, dtype),
+        )
+        for n, y, x, c in np.argwhere(marked):
+            cell = np.s_[n, 8 * y : 8 * y + 8, 8 * x : 8 * x + 8, c]
+            values[cell] = lows[cell]
+    if fields := chunks.get("span"):
+        lowest, highest = np.frombuffer(fields.read(), dtype.newbyteorder("<")).reshape(2, -1)
+        values = np.where(values < lowest, lowest, np.where(values > highest, highest, values))
+    if fields := chunks.get("flat"):
+        marked = np.argwhere(cells(fields, values.shape, 1))
+        colours = exact(fields, (1, 1, len(marked), values.shape[3]), dtype)[0, 0]
+        for (n, y, x, _), colour in zip(marked, colours, strict=True):
+            values[n, 8 * y : 8 * y + 8, 8 * x : 8 * x + 8] = colour
     if nodata is not None and dtype.kind == "f":
         values[values == nodata] = np.nextafter(dtype.type(nodata), dtype.type(nodata == 0))
     elif nodata is not None:
@@ -144,3 +260,4 @@ def finished(values, chunks, nodata):
 
 
 CODERS = {"BLKS": blocks, "TOPK": top_k, "MODL": by_model, "PIXL": exact}
+CODERS |= {"BLK2": partial(blocks, has_flags=True), "FAST": fast, "PALT": palette}

@@ -1,7 +1,7 @@
 """Quantiser steps that differ by frequency and from place to place, as the eye's tolerance does."""
 
 import math
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -48,12 +48,18 @@ def count_cells(length: int) -> int:
     return -(-length >> CELL_BITS)
 
 
+@cache
+def _frequencies() -> Array:
+    odd = 2 * np.arange(MAX_FREQUENCIES)[:, None] + 1, 2 * np.arange(CTU) + 1
+    squares = odd[0] ** 2 + odd[1] ** 2 << 2 * np.arange(LEVELS)[::-1, None, None]
+    frequencies: Array = np.vectorize(math.isqrt)(squares).clip(max=KNOTS[-1] - 1)
+    return frequencies
+
+
 @lru_cache(maxsize=16)
 def weight_table(weights: tuple[int, ...]) -> Array:
     """For each level and DCT position, interpolated in integers."""
-    odd = 2 * np.arange(MAX_FREQUENCIES)[:, None] + 1, 2 * np.arange(CTU) + 1
-    squares = odd[0] ** 2 + odd[1] ** 2 << 2 * np.arange(LEVELS)[::-1, None, None]
-    frequencies = np.vectorize(math.isqrt)(squares).clip(max=KNOTS[-1] - 1)
+    frequencies = _frequencies()
     piece, heights = np.searchsorted(KNOTS, frequencies, "right") - 1, np.array(weights)
     rise = np.diff(heights)[piece] * (frequencies - KNOTS[piece]) // np.diff(KNOTS)[piece]
     table: Array = (heights[piece] + rise).reshape(LEVELS, -1)
