@@ -8,6 +8,7 @@ from pathlib import Path
 import typer.main
 
 import imgpca
+import imgpca.zarr
 from imgpca.api import denoising
 from imgpca.cli.main import app
 from imgpca.job_options import DenoiseOptions
@@ -42,11 +43,14 @@ def parameters(name, function):
 def python_names():
     public = {name: getattr(imgpca, name) for name in [*imgpca.__all__, "open"]}
     public |= {f"plot.{name}": getattr(imgpca.plot, name) for name in imgpca.plot.__all__}
+    public["zarr.Codec"] = imgpca.zarr.Codec
     for name, thing in public.items():
         yield name
         if inspect.isfunction(thing) or name in ("PCA", "Picture", "NoiseModel"):
             yield from parameters(name, thing)
-        if not inspect.isclass(thing):
+        if name == "zarr.Codec":
+            yield from (f"{name}({word}) keyword" for word in imgpca.zarr.SETTINGS)
+        if not inspect.isclass(thing) or name == "zarr.Codec":
             continue
         if issubclass(thing, Exception):
             yield f"{name} is a {thing.__base__.__name__}"

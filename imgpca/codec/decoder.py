@@ -258,6 +258,7 @@ def decode_values(
     mapped = [tag for tag in inverses if tag in chunks]
     if len(mapped) > 1 or (mapped and CODERS[part.coded.tag] == CODERS[container.MODEL]):
         raise damaged("a part has chunks that exclude each other")
+    dtype = dtype.newbyteorder("=")
     coded_type = np.dtype(np.float32) if mapped else dtype
     reader.varint()  # its frames
     if part.model_id is None:

@@ -109,7 +109,7 @@ def encode_chunk(stack: Stack, cuts: tuple[Region, ...], brief: Brief) -> Encode
         attempt = _within_error(source, brief)
     lossy = _finish(source, attempt, exact, options.model)
     if is_finished and options.mode == "auto" and _lossless_may_win(source, attempt):
-        lossless = PixelCoder(source, options.effort).lossless()
+        lossless = _exactly(source, brief)
         size = lossless.size + sum(len(joined(own)) for own in always)
         if size <= max(room or 0, sum(len(part.to_bytes()) for part in lossy.parts)):
             return _finish(replace(source, clamps=False, paints=False), lossless, always)
@@ -135,7 +135,7 @@ def _finish(
     source: Original, attempt: Attempt, exact: Sequence[list[Chunk]], model: Model | None = None
 ) -> Encoded:
     """Decode each part, and give it the bounds and the flat areas if they change anything."""
-    dtype = source.pixels.dtype.newbyteorder("=")
+    dtype = source.pixels.dtype
 
     def finish(task: tuple[Region, Part, list[Chunk]]) -> tuple[Part, Stack]:
         region, part, chunks = task
@@ -156,7 +156,8 @@ def _finish(
 def _lossless_may_win(source: Original, attempt: Attempt) -> bool:
     """It takes longer than the lossy coding, so it is tried only where it has a chance."""
     exact = sum(len(one.side_chunks.get(tag, b"")) for one in attempt.parts for tag in (KEPT, LOWS))
-    if attempt.mode == PIXEL or exact > attempt.size / 4 or _is_drawn(source):
+    is_large = attempt.size > source.counted * source.pixels.itemsize / 2
+    if attempt.mode == PIXEL or exact > attempt.size / 4 or is_large or _is_drawn(source):
         return True
     return attempt.error < quantum(source.pixels) ** 2 / 4
 

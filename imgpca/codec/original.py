@@ -88,8 +88,16 @@ class Original:
 
     @cached_property
     def extremes(self) -> Bounds:
-        """Of each channel."""
-        return Bounds(*(end(end(self.pixels, axis=(0, 1)), axis=0) for end in (np.min, np.max)))
+        """Of each channel's valid values, if it has any."""
+        pixels, missing = self.pixels, self.stack.missing
+        lowest, highest = (end(end(pixels, axis=(0, 1)), axis=0) for end in (np.min, np.max))
+        if missing is not None:  # a mean that fills a gap may be rounded past them
+            gaps = missing & ~missing.all(axis=(0, 1, 2))
+            lowest, highest = (
+                np.where(gaps, highest, pixels).min(axis=(0, 1, 2)),
+                np.where(gaps, lowest, pixels).max(axis=(0, 1, 2)),
+            )
+        return Bounds(lowest, highest)
 
     @cached_property
     def bounds(self) -> Bounds | None:

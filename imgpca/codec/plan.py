@@ -12,7 +12,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from imgpca import limits
-from imgpca.arrays import Array, Floats, either
+from imgpca.arrays import Array, Floats, block_means, either
 from imgpca.codec import metadata
 from imgpca.codec.blocks.adaptive_decoder import MAX_CHANNELS
 from imgpca.codec.encoder import Brief, encode_chunk, is_plain
@@ -32,7 +32,7 @@ from imgpca.codec.targets import (
     tolerance_for,
     used_range,
 )
-from imgpca.codec.tiles import SIDE_UNIT, Tiling, cut_into_parts
+from imgpca.codec.tiles import MIN_PART_FRAMES, SIDE_UNIT, Tiling, cut_into_parts
 from imgpca.codec.tolerance import noise_in, pick_errors
 from imgpca.errors import InputError, OptionError
 from imgpca.image.picture import Metadata
@@ -49,7 +49,7 @@ from imgpca.noise.model import NoiseModel
 from imgpca.pca.decomposition import Decomposition
 from imgpca.pca.moments import Moments
 from imgpca.pca.streaming import StreamedFit
-from imgpca.pipeline.grid import Grid, GridChunk
+from imgpca.pipeline.grid import Grid, GridChunk, excerpt_region
 from imgpca.pipeline.metrics import Errors, magnitude, require_moderate, sum_of_changes
 from imgpca.pipeline.run import map_chunks, sample
 from imgpca.runtime.progress import portion
@@ -57,6 +57,7 @@ from imgpca.runtime.progress import portion
 CHUNKS_AT_ONCE = 2  # times a chunk's usual values, so that it has tiles for all cores
 SAMPLES_FOR_EACH_VALUE = 16  # of a sample, in a part that stores its basis again
 GAUGE_VALUES = 2**16
+STILL_SHARE = 0.02  # a drift of one pixel a frame gives about three times this
 SURVEY_SHARE, FITTING_SHARE, PASS_SHARE = 0.05, 0.2, 0.95  # of the time that is left
 HIDDEN_COLOURS = (
     "colours under alpha 0 get none of the bytes, and the errors leave them out; "
@@ -158,8 +159,24 @@ class _Layout(NamedTuple):
         spec = section.source.spec
         options, windows = _checked_mode(spec, options)
         chunks = _grid(section.source, windows, options)
-        parts = cut_into_parts(chunks, spec.nyxc) if windows is None else chunks
+        if windows is not None:
+            return cls(options, windows, chunks, chunks, False)
+        keeps_noise = options.max_error == 0 or follows_noise(spec.dtype, options)
+        parts = cut_into_parts(chunks, spec.nyxc, not keeps_noise and _is_still(section.source))
         return cls(options, windows, chunks, parts, False)
+
+
+def _is_still(source: Source) -> bool:
+    """Whether, but for noise, the middle frames differ far less in time than from place to place."""
+    shape = source.spec.nyxc
+    if shape[0] < 2 * MIN_PART_FRAMES:
+        return False
+    middle = excerpt_region((1, *shape[1:]), GAUGE_VALUES)
+    pixels = source.read(middle._replace(frames=slice(shape[0] // 2, shape[0] // 2 + 4))).filled
+    with np.errstate(over="ignore", invalid="ignore"):
+        means = block_means(pixels, (1, 4, 4))
+        in_time, across = (np.square(np.diff(means, axis=axis)).sum() for axis in (0, 2))
+    return bool(in_time < STILL_SHARE * across)
 
 
 def compress_sections(

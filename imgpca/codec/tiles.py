@@ -50,11 +50,14 @@ class Tiling(NamedTuple):
         return varint(*self.size)
 
 
-def cut_into_parts(chunks: Grid, shape: tuple[int, ...]) -> Grid:
-    """The chunks cut finer, so that little has to be decoded to get at a region or a frame."""
+def cut_into_parts(chunks: Grid, shape: tuple[int, ...], is_still: bool) -> Grid:
+    """The chunks cut finer, so that little has to be decoded to get at a region or a frame.
+
+    In a scene that `is_still`, most bytes go to each part's first frame, so its parts are long.
+    """
     largest = *(int(np.diff(edges).max()) for edges in chunks.edges), shape[3]
     down, across = _sides(largest, PART_VALUES)
-    values = max(math.prod(shape) // WANTED_PARTS, MIN_PART_VALUES)
+    values = max(math.prod(shape) // WANTED_PARTS, USUAL_VALUES if is_still else MIN_PART_VALUES)
     frame = down * across * shape[3]
     frames = max(min(max(values // frame, MIN_PART_FRAMES), USUAL_VALUES // frame), 1)
 

@@ -1,6 +1,7 @@
 """The error that each value may have, given its noise; and an error measured against that."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,6 @@ from imgpca.codec.companding import MAX_KNOTS, Curves
 from imgpca.codec.original import Original
 from imgpca.image.stack import Stack
 from imgpca.noise.choice import estimate_stack_noise
-from imgpca.noise.features import quantum
 from imgpca.noise.model import NoiseModel, band_model, photon_scale, variance_at
 
 ROUNDING_VARIANCE = 1 / 12
@@ -77,15 +77,19 @@ class Tolerance:
 
     def for_stack(self, source: Original) -> tuple[Curves, Floats]:
         """The curves, and for each channel the brightness under which values are to be exact."""
-        pixels, (lowest, highest) = source.pixels, source.extremes
-        rows = pixels.reshape(-1, pixels.shape[3])
+        pixels, channels = source.pixels, source.pixels.shape[3]
+        rows = pixels.reshape(-1, channels)
         picks = rows[:: len(rows) // PICKED_PIXELS | 1]
-        limits, tables = np.full(len(lowest), -np.inf), []
+        limits, tables = np.full(channels, -np.inf), []
         # Curves work in doubles, which cannot tell the largest integers apart.
         finest = source.resolution * max(1, 4 * float(np.spacing(source.magnitude)))
-        for channel, own in enumerate(picks.T):
-            values = self._grid(channel, lowest[channel], float(np.median(own)), highest[channel])
-            variances, step = self.variance(values, channel), max(quantum(own), finest)
+        for channel, ends in enumerate(zip(*source.extremes, strict=True)):
+            levels = np.unique(picks[:, channel]).astype(float)
+            values = self._grid(channel, levels[len(levels) // 2], ends, rows[:, channel], channels)
+            variances, step = (
+                self.variance(values, channel),
+                max(np.diff(levels).min(initial=np.ptp(levels)), finest),
+            )
             gain, dark = photon_scale(band_model(self.noise, channel), 1)
             counts_photons = 0 < gain < EXACT_PHOTONS * step
             is_exact = variances < (MIN_ERROR * step) ** 2
@@ -93,42 +97,57 @@ class Tolerance:
             if is_exact[0]:
                 limits[channel] = np.inf if is_exact.all() else values[is_exact.argmin()]
             variances = np.maximum(variances - ROUNDING_VARIANCE * source.resolution, variances / 2)
-            tables.append(
-                _simplified(values, variances, np.median(own), REACH / len(lowest) ** 0.5)
-            )
+            tables.append(_simplified(values, variances))
         unit = max(float(own[2].max()) for own in tables)
         pairs = [np.array([knots, np.maximum(slopes / unit, 1e-30)]) for _, knots, slopes in tables]
         curves = Curves.of(np.array([own[0] for own in tables]), unit, pairs)
         return curves, limits
 
-    def _grid(self, channel: int, lowest: float, middle: float, highest: float) -> Floats:
-        """Values that lie densely around the median and above the lowest."""
-        anchors = np.array([lowest, middle, middle], float)
+    def _grid(
+        self, channel: int, middle: float, ends: Sequence[float], column: Array, channels: int
+    ) -> Floats:
+        """Values that lie densely around the middle and above the lowest.
+
+        They end with the last of the `column` that is in reach; a fill value may lie far beyond.
+        """
+        lowest, highest = map(float, ends)
+        anchors = np.array([lowest, middle, middle])
         steps = np.sqrt(self.variance(anchors, channel)) * [1, 1, -1]
-        values = anchors[:, None] + steps[:, None] * DISTANCES
-        return np.unique(np.append(values, [*anchors, highest]).clip(float(lowest), float(highest)))
+        values = np.append(anchors[:, None] + steps[:, None] * DISTANCES, [*anchors, highest])
+        values = np.unique(values.clip(lowest, highest))
+        widths, centre = (
+            _widths(values, self.variance(values, channel)),
+            values.searchsorted(middle),
+        )
+        reach = REACH / math.sqrt(channels)
+        below, above = (
+            (own.cumsum() < reach).sum() for own in (widths[:centre][::-1], widths[centre:])
+        )
+        if below + above == len(widths):
+            return values
+        near = column[(column >= values[centre - below]) & (column <= values[centre + above])]
+        return np.unique(values.clip(float(near.min()), float(near.max())))
 
 
-def _simplified(
-    values: Floats, variances: Floats, middle: float, reach: float
-) -> tuple[float, Floats, Floats]:
+def _widths(values: Floats, variances: Floats) -> Floats:
+    """The distances between the values, in errors."""
+    slopes = np.sqrt(variances).clip(1e-150)
+    with np.errstate(over="ignore"):
+        widths: Floats = 2 * np.diff(values) / (slopes[1:] + slopes[:-1])
+    return widths
+
+
+def _simplified(values: Floats, variances: Floats) -> tuple[float, Floats, Floats]:
     """The first value, and the fewest knots and slopes that follow the variances closely."""
     variances = np.maximum(variances, max(variances.max() * 1e-24, 1e-300))
-    slopes, centre = np.sqrt(variances), min(int(np.searchsorted(values, middle)), len(values) - 1)
-    with np.errstate(over="ignore"):
-        widths = 2 * np.diff(values) / (slopes[1:] + slopes[:-1])
-        below, above = widths[:centre][::-1].cumsum(), widths[centre:].cumsum()
-    near = slice(centre - (below < reach).sum(), centre + 1 + (above < reach).sum())
-    values, variances, slopes = values[near], variances[near], slopes[near]
     chosen = sorted({0, len(values) - 1})
     while len(chosen) < MAX_KNOTS:
         misses = np.abs(np.interp(values, values[chosen], variances[chosen]) / variances - 1)
         if misses.max() < CURVE_PRECISION:
             break
         chosen = sorted([*chosen, int(misses.argmax())])
-    values, slopes = values[chosen], slopes[chosen]
-    widths = 2 * np.diff(values) / (slopes[1:] + slopes[:-1])
-    return float(values[0]), np.append(0, widths.cumsum()), slopes
+    knots = np.append(0, _widths(values[chosen], variances[chosen]).cumsum())
+    return float(values[0]), knots, np.sqrt(variances[chosen])
 
 
 def pick_errors(before: Stack, after: Stack, count: int) -> Floats:

@@ -34,7 +34,7 @@ REPORTED_BLOCK = 64
 ROUNDING_ERROR = 1 / 12
 ATTEMPT_SHARE = 0.6  # of the work that is left, as no one knows how many attempts will follow
 SAMPLED_VALUES = 2**22
-MAX_STACKED_PIXELS = 256  # in frames that would each cost more to start than to code
+MAX_STACKED_PIXELS = 1024  # in frames that would each cost more to start than to code
 BASIS_ERROR = 2.0  # in steps
 
 

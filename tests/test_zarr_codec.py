@@ -1,0 +1,94 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+import zarr
+from helpers import psnr, with_noise
+from numpy.testing import assert_array_equal
+
+import imgpca
+from imgpca.zarr import Codec
+
+
+def stored(values, chunks, store=None, fill=0, shards=None, **settings):
+    layout = {"chunks": chunks, "shards": shards, "fill_value": fill, "compressors": None}
+    store = {} if store is None else store
+    return zarr.create_array(store, data=values, serializer=Codec(**settings), **layout)
+
+
+def test_a_program_that_never_names_imgpca_reads_it(gray, tmp_path):
+    stored(gray, (128, 128), tmp_path / "a.zarr", max_error=3)
+    program = "import sys, numpy, zarr; numpy.save('back.npy', zarr.open_array('a.zarr')[:])"
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+    assert np.abs(np.load(tmp_path / "back.npy") - 1.0 * gray).max() == 3
+
+
+@pytest.mark.parametrize(
+    "shape, chunks, dtype, fill",
+    [
+        ((70,), (32,), "i4", 7),
+        ((20, 30, 3), (16, 16, 3), "u1", 0),
+        ((2, 3, 2, 9, 9), (1, 2, 2, 8, 8), "f4", np.nan),
+        ((5, 9, 9), (2, 8, 8), "?", True),
+    ],
+)
+def test_any_array_is_exact(rng, shape, chunks, dtype, fill):
+    values = rng.normal(0, 50, shape).round().clip(-0.0).astype(dtype)
+    assert stored(values, chunks, fill=fill, max_error=0)[:].tobytes() == values.tobytes()
+
+
+def test_shards_and_partial_writes(gray):
+    array = stored(gray, (32, 32), shards=(128, 128), max_error=0)
+    array[40:50, 100:140] = 9
+    wanted = gray.copy()
+    wanted[40:50, 100:140] = 9
+    assert_array_equal(array[:], wanted)
+
+
+def test_the_padding_of_a_chunk_dilutes_no_error(gray):
+    back = stored(gray, (192, 192), psnr=35)[:]
+    assert 35 <= psnr(gray[192:], back[192:]) < 36
+
+
+def test_bad_settings_and_foreign_chunks_are_refused(gray):
+    for settings in ({"quality": 9}, {"psnr": 30, "ratio": 9}):
+        with pytest.raises(imgpca.OptionError):
+            Codec(**settings)
+    array = stored(gray, (64, 64), store := {}, max_error=9)
+    store["c/0/0"] = type(store["c/0/1"]).from_bytes(imgpca.compress(gray, psnr=20).data)
+    with pytest.raises(imgpca.FormatError, match="its Zarr chunk"):
+        array[0, 0]
+
+
+def test_the_command_writes_ome_zarr(cli, gray):
+    clean = np.stack([gray, gray[::-1], gray, gray[:, ::-1]]).reshape(2, 2, 200, 210)[..., :96, :96]
+    stack = with_noise(clean * 30.0 + 400, 40).astype("u2")
+    tifffile.imwrite(
+        "a.tif", stack, imagej=True, metadata={"axes": "ZCYX", "spacing": 2.5, "unit": "um"}
+    )
+    flags = "--format", "zarr", "--noise-error", 0.5, "--sigma", 40, "--effort", "fast", "--json"
+    (record,) = cli("compress", "a.tif", *flags).records
+    group = zarr.open_group(record["output"])
+    (scales,) = group.attrs["ome"]["multiscales"]
+    assert [axis["name"] for axis in scales["axes"]] == [*"czyx"]
+    assert scales["datasets"][0]["coordinateTransformations"][0]["scale"][1] == 2.5
+    errors = group["0"][:].swapaxes(0, 1) - 1.0 * stack
+    assert errors.std() == pytest.approx(record["rmse"], rel=0.01) == pytest.approx(20, rel=0.05)
+    assert record["noise_error"] == pytest.approx(0.5, rel=0.05) and record["ratio"] > 4
+    assert record["mean_shift"] == pytest.approx(errors.mean())
+
+    # Written again by another command, it loses nothing more.
+    assert cli("denoise", record["output"], "--sigma", 0, "-o", "b.zarr").code == 0
+    assert_array_equal(zarr.open_group("b.zarr")["0"][:], group["0"][:])
+    assert json.loads(Path("b.zarr/0/zarr.json").read_text())["codecs"][0]["name"] == "bytes"
+    assert "another target" in cli("compress", "a.tif", "-o", "c.zarr", "--max-bytes", 9000).err
+
+
+def test_a_path_in_python(photo, tmp_path):
+    report = imgpca.compress(photo, out=tmp_path / "a.zarr", psnr=33)
+    assert report.image.axes == "CYX" and 33 <= report.psnr < 33.2
+    assert psnr(photo, np.moveaxis(report.image[...], 0, 2)) == pytest.approx(report.psnr)
