@@ -189,7 +189,7 @@ def _flat_areas(pixels: Array, missing: Mask | None) -> FlatCells | None:
         cells = Region.whole(pixels[some].shape)
         uneven[cells] |= pixels[some] != colours[cells]
         uneven[cells] |= False if missing is None else missing[some]
-    even, marked = ~uneven.any(axis=3), np.zeros(colours.shape[:3], bool)
+    even, marked = ~np.asarray(uneven.any(axis=3)), np.zeros(colours.shape[:3], bool)
     for shift in shifts:
         corners &= even[shift]
     for shift in shifts:

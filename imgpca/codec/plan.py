@@ -167,7 +167,7 @@ class _Layout(NamedTuple):
 
 
 def _is_still(source: Source) -> bool:
-    """Whether, but for noise, the middle frames differ far less in time than from place to place."""
+    """Whether, but for noise, the middle frames differ far less in time than in space."""
     shape = source.spec.nyxc
     if shape[0] < 2 * MIN_PART_FRAMES:
         return False
