@@ -10,7 +10,7 @@ from PIL import Image
 
 from imgpca.api.files import save_and_warn
 from imgpca.arrays import Array
-from imgpca.denoising.plan import blank_result, blind_noise
+from imgpca.denoising.plan import blank_result
 from imgpca.denoising.report import DenoiseReport, denoise_and_report
 from imgpca.denoising.running import Denoised, denoise_lazily, denoise_source, in_time_order
 from imgpca.errors import LossWarning
@@ -27,6 +27,7 @@ from imgpca.locations import FileLike, is_file_like, scratch_folder
 from imgpca.models.fitting import APPROXIMATE
 from imgpca.models.model import Model
 from imgpca.noise.model import NoiseModel
+from imgpca.noise.sensor import blind_noise
 from imgpca.options import ImageOptions
 from imgpca.pca.samples import is_chunked
 from imgpca.pipeline.run import sample

@@ -9,24 +9,10 @@ import numpy as np
 from imgpca import __version__
 from imgpca.arrays import Array, Mask, either, to_dtype
 from imgpca.denoising.adaptive import denoise_adaptive
-from imgpca.denoising.artefacts import (
-    find_noiseless,
-    with_fills_as_gaps,
-    without_spikes,
-    without_stripes,
-)
 from imgpca.denoising.brightness import FEW_COUNTS, dither_few_counts, restore_means
 from imgpca.denoising.chunking import grid_of_frames, grid_of_runs
 from imgpca.denoising.global_pca import Filter, shrinking_filter
 from imgpca.denoising.mosaic import denoise_sensor
-from imgpca.denoising.noise_choice import (
-    at_strength,
-    estimate_stack_noise,
-    first_channel,
-    given_noise,
-    is_colour,
-    is_gray,
-)
 from imgpca.denoising.nonlocal_pca.schedules import Kept
 from imgpca.denoising.sequences import Tuning
 from imgpca.denoising.spectral import denoise_cube
@@ -42,10 +28,23 @@ from imgpca.io.datasets import OWN_TYPE
 from imgpca.job_options import DenoiseOptions
 from imgpca.models.fitting import chosen_k, decompose, is_fitted_exactly, summarise, windows_for
 from imgpca.models.model import model_windows
+from imgpca.noise.artefacts import (
+    find_noiseless,
+    with_fills_as_gaps,
+    without_spikes,
+    without_stripes,
+)
+from imgpca.noise.choice import (
+    at_strength,
+    first_channel,
+    given_noise,
+    is_colour,
+    is_gray,
+)
 from imgpca.noise.clipping import clip_within
 from imgpca.noise.level_map import Placement
 from imgpca.noise.model import NoiseModel, grows, is_uneven
-from imgpca.noise.sensor import fit_sensor
+from imgpca.noise.sensor import blind_noise
 from imgpca.noise.stabilisation import stabilise
 from imgpca.pca.moments import Moments
 from imgpca.pca.rank import asked_k, find_noise_floor
@@ -332,13 +331,6 @@ class Denoiser:
         if self.mode == "spectral" and not options.top_k:
             return denoise_cube(stack, chosen.fit, chosen.gains, noise, tuning)
         return chosen._replace(stabiliser=chosen.stabiliser and noise).apply(stack, windows), None
-
-
-def blind_noise(sample: Stack, whole: bool, sensor: Sensor | None) -> NoiseModel:
-    """The noise that a sample shows, which may be the `whole` input."""
-    if sensor and sensor.is_mosaic:
-        return fit_sensor(sample.filled, sample.missing, sensor).noise
-    return estimate_stack_noise(sample, whole)
 
 
 def _max_depth(source: Source) -> int:

@@ -76,6 +76,7 @@ ENVI = Format(
     sidecars=(AUXILIARY,),
     header_files=("{name}.hdr", "{stem}.hdr"),
 )
+ZARR = Format("Zarr", "zarr", ".zarr", rb"zarr\.json|\.z(group|array)", folder=True, extra="zarr")
 # Most raw files begin as a TIFF does, and `_raw_format` tells those apart.
 DNG = Format("DNG", "raw", ".dng", rb"(?!)", extra="raw")
 CAMERA_RAW = Format(
@@ -102,7 +103,7 @@ FORMATS = [
     Format("GIF", "gif", ".gif", rb"GIF8[79]a"),
     Format("PPM", "netpbm", ".pbm .pgm .ppm .pnm", rb"P[1-6]\s"),
     Format("NPY", "npy", ".npy", rb"\x93NUMPY"),
-    Format("Zarr", "zarr", ".zarr", rb"zarr\.json|\.z(group|array)", folder=True, extra="zarr"),
+    ZARR,
     Format(
         "HDF5",
         "hdf5",

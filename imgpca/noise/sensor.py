@@ -11,7 +11,9 @@ import numpy as np
 
 from imgpca.arrays import Array, Floats, Mask
 from imgpca.image.mosaic import Sensor
+from imgpca.image.stack import Stack
 from imgpca.noise.block_spectra import cut_blocks
+from imgpca.noise.choice import estimate_stack_noise
 from imgpca.noise.estimation import ROUNDING_NOISE
 from imgpca.noise.level_function import PLAIN, Points, misfits_of
 from imgpca.noise.model import NoiseModel, photon_scale
@@ -30,6 +32,13 @@ class SensorFit(NamedTuple):
 
     noise: NoiseModel
     texture: float = 1.0
+
+
+def blind_noise(sample: Stack, whole: bool, sensor: Sensor | None) -> NoiseModel:
+    """The noise that a sample shows, which may be the `whole` input."""
+    if sensor and sensor.is_mosaic:
+        return fit_sensor(sample.filled, sample.missing, sensor).noise
+    return estimate_stack_noise(sample, whole)
 
 
 def fit_sensor(pixels: Array, missing: Mask | None, sensor: Sensor) -> SensorFit:
