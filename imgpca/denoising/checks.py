@@ -6,7 +6,6 @@ import numpy as np
 
 from imgpca import limits
 from imgpca.denoising.running import Denoised
-from imgpca.image.mosaic import Sensor
 from imgpca.image.stack import Stack
 from imgpca.models.fitting import APPROXIMATE
 from imgpca.noise.artefacts import find_spikes, find_stripes, with_fills_as_gaps
@@ -24,7 +23,7 @@ STRIPE_SHARE = 0.25  # of the noise's sigma
 FAINT_SHARE = 1 / 250  # of the range
 FLOOR_RINGS, FLOOR_QUANTILES = slice(3, 6), (0.05, 0.35)
 FLOOR_RATIO = 2.5  # from tools/tune_floor_ratio.py
-SENSOR_TEXTURE = 2  # at which the flattest patches hold as much detail as noise
+SENSOR_TEXTURE = 1.3  # noise alone gives up to 1.15
 
 NOTHING_REMOVED = (
     "no noise was found, so none was removed; if there is some, give --sigma, or --strength 2"
@@ -73,9 +72,12 @@ def check_result(done: Denoised, removed_rms: float, mean_shift: float) -> Itera
         span = np.ptp(np.quantile(values, [0.001, 0.999]))
         is_blind = options.sigma is None and options.noise is None
         may_harm = is_blind and removed_rms > FAINT_SHARE * span
-        if faintest_detail(result) > max(GRAIN_LEFT * removed_rms, VISIBLE_SHARE * span):
+        if is_blind and plan.sensor and plan.sensor.is_mosaic:  # whose planes tell grain from noise
+            if fit_sensor(noisy.filled, noisy.missing, plan.sensor).texture > SENSOR_TEXTURE:
+                yield NO_PLAIN_AREA
+        elif faintest_detail(result) > max(GRAIN_LEFT * removed_rms, VISIBLE_SHARE * span):
             yield NOISE_LEFT
-        elif may_harm and _lacks_plain_area(noisy, noise, plan.sensor):
+        elif may_harm and floor_ratio(noisy, noise) > FLOOR_RATIO:
             yield NO_PLAIN_AREA
     if abs(mean_shift) > VISIBLE_SHARE * max(abs(noisy.filled.mean(dtype=float)), removed_rms):
         yield UNCLIPPED_MEAN if noise.clip != UNCLIPPED and not grows(noise) else ROUNDED_MEAN
@@ -92,12 +94,6 @@ def check_result(done: Denoised, removed_rms: float, mean_shift: float) -> Itera
         floats = noisy.filled.astype(np.float32)
         if max(find_stripes(floats, axis).std() for axis in (1, 2)) > STRIPE_SHARE * noise.sigma:
             yield STRIPES
-
-
-def _lacks_plain_area(noisy: Stack, noise: NoiseModel, sensor: Sensor | None) -> bool:
-    if sensor and sensor.is_mosaic:
-        return fit_sensor(noisy.filled, noisy.missing, sensor).texture > SENSOR_TEXTURE
-    return floor_ratio(noisy, noise) > FLOOR_RATIO
 
 
 def floor_ratio(stack: Stack, noise: NoiseModel) -> float:

@@ -134,6 +134,7 @@ def fit(source: Source, format: Format) -> tuple[Source, list[str]]:
     spec, metadata = source.spec, source.metadata
     if can.deep and spec.dtype.name == "uint16":
         can, name = can.deep, f"{name} of {metadata.coded_bits} bits"
+    is_mosaic = is_raw(metadata, spec.nyxc)  # whose planes would no longer interleave if turned
     lost = _lost_fields(metadata, can, spec.nyxc[0])
     names = [FIELD_NAMES[field] for field in lost]
     names += [BLOCK_NAMES.get(kind, "") for kind, _ in metadata.blocks if kind not in can.blocks]
@@ -154,7 +155,7 @@ def fit(source: Source, format: Format) -> tuple[Source, list[str]]:
     if "exif" in lost and "exif" in can.fields:
         source = source.with_(with_only_orientation(metadata))
         lost.remove("exif")
-    elif "exif" not in can.fields and orientation_of(metadata) != 1:
+    elif "exif" not in can.fields and orientation_of(metadata) != 1 and not is_mosaic:
         source = upright(source)
     changes: dict[str, Any] = {field: getattr(Metadata(), field) for field in lost}
     changes["blocks"] = tuple(block for block in metadata.blocks if block[0] in can.blocks)
