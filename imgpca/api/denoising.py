@@ -14,6 +14,7 @@ from imgpca.denoising.plan import blank_result
 from imgpca.denoising.report import DenoiseReport, denoise_and_report
 from imgpca.denoising.running import Denoised, denoise_lazily, denoise_source, in_time_order
 from imgpca.errors import LossWarning
+from imgpca.image.mosaic import sensor_of
 from imgpca.image.picture import Picture, detached, to_pillow
 from imgpca.io.capabilities import require_fit
 from imgpca.io.datasets import dataset_of
@@ -25,8 +26,8 @@ from imgpca.limits import MAX_PIXELS
 from imgpca.locations import FileLike, is_file_like, scratch_folder
 from imgpca.models.fitting import APPROXIMATE
 from imgpca.models.model import Model
-from imgpca.noise.choice import estimate_stack_noise
 from imgpca.noise.model import NoiseModel
+from imgpca.noise.sensor import blind_noise
 from imgpca.options import ImageOptions
 from imgpca.pca.samples import is_chunked
 from imgpca.pipeline.run import sample
@@ -257,7 +258,8 @@ def estimate_noise(
     with thread_budget(None):
         source = in_time_order(load(image, options).source)
         seen = sample(source)
-        return estimate_stack_noise(seen, whole=seen.pixels.shape == source.spec.nyxc)
+        sensor = sensor_of(source.metadata, source.spec.nyxc[3])
+        return blind_noise(seen, seen.pixels.shape == source.spec.nyxc, sensor)
 
 
 def _load_for(image: ImageLike, options: DenoiseOptions, out: FileLike | None) -> Loaded:

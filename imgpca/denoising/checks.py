@@ -12,6 +12,7 @@ from imgpca.noise.artefacts import find_spikes, find_stripes, with_fills_as_gaps
 from imgpca.noise.choice import faintest_detail
 from imgpca.noise.features import RING_SIZES, SIDE, cut_grid, ring_energies
 from imgpca.noise.model import UNCLIPPED, NoiseModel, grows, variance_at
+from imgpca.noise.sensor import fit_sensor
 from imgpca.pipeline.run import sample
 
 CHECKED_SHARE = 8  # a chunk holds this many times the values that are looked at
@@ -22,6 +23,7 @@ STRIPE_SHARE = 0.25  # of the noise's sigma
 FAINT_SHARE = 1 / 250  # of the range
 FLOOR_RINGS, FLOOR_QUANTILES = slice(3, 6), (0.05, 0.35)
 FLOOR_RATIO = 2.5  # from tools/tune_floor_ratio.py
+SENSOR_TEXTURE = 1.3  # noise alone gives up to 1.15
 
 NOTHING_REMOVED = (
     "no noise was found, so none was removed; if there is some, give --sigma, or --strength 2"
@@ -70,7 +72,10 @@ def check_result(done: Denoised, removed_rms: float, mean_shift: float) -> Itera
         span = np.ptp(np.quantile(values, [0.001, 0.999]))
         is_blind = options.sigma is None and options.noise is None
         may_harm = is_blind and removed_rms > FAINT_SHARE * span
-        if faintest_detail(result) > max(GRAIN_LEFT * removed_rms, VISIBLE_SHARE * span):
+        if is_blind and plan.sensor and plan.sensor.is_mosaic:  # whose planes tell grain from noise
+            if fit_sensor(noisy.filled, noisy.missing, plan.sensor).texture > SENSOR_TEXTURE:
+                yield NO_PLAIN_AREA
+        elif faintest_detail(result) > max(GRAIN_LEFT * removed_rms, VISIBLE_SHARE * span):
             yield NOISE_LEFT
         elif may_harm and floor_ratio(noisy, noise) > FLOOR_RATIO:
             yield NO_PLAIN_AREA
@@ -82,7 +87,7 @@ def check_result(done: Denoised, removed_rms: float, mean_shift: float) -> Itera
     if options.top_k or not noise.sigma:
         return
     if not options.despike:  # saturated hot pixels pass for a fill value
-        count = len(find_spikes(given.filled, noise, gross=True)[1])
+        count = len(find_spikes(given.filled, noise, True, plan.period)[1])
         if count >= max(MIN_SPIKES, MIN_SPIKE_SHARE * noisy.pixels.size):
             yield SPIKES
     if not (options.destripe or noise.correlated):

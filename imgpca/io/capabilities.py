@@ -10,6 +10,7 @@ import numpy as np
 from imgpca import limits
 from imgpca.arrays import Array
 from imgpca.errors import InputError
+from imgpca.image.mosaic import is_raw
 from imgpca.image.picture import Header, Metadata
 from imgpca.image.source import Source
 from imgpca.image.stack import Stack
@@ -66,11 +67,17 @@ class Capabilities(NamedTuple):
     deep: "Capabilities | None" = None  # in place of these, for 16-bit pixels
 
 
+def is_developed(source: Source, can: Capabilities | None) -> bool:
+    """Whether these are raw values, and the format is one to look at."""
+    return bool(can and can.is_viewed and is_raw(source.metadata, source.spec.nyxc))
+
+
 def obstacle(sources: Sequence[Source], format: Format) -> str | None:
     """What of the pixels the format cannot hold; None if they fit."""
     can: Capabilities | None = format.load().CAPABILITIES
     if can and len(sources) > 1 and not can.sections:
         return f"{len(sources)} sections of different sizes or types"
+    sources = [source for source in sources if not is_developed(source, can)]
     if can is None or can.modes is None:
         has_own_limits = hasattr(module := format.load(), "obstacle")
         return next(filter(None, map(module.obstacle, sources)), None) if has_own_limits else None
@@ -127,6 +134,7 @@ def fit(source: Source, format: Format) -> tuple[Source, list[str]]:
     spec, metadata = source.spec, source.metadata
     if can.deep and spec.dtype.name == "uint16":
         can, name = can.deep, f"{name} of {metadata.coded_bits} bits"
+    is_mosaic = is_raw(metadata, spec.nyxc)  # whose planes would no longer interleave if turned
     lost = _lost_fields(metadata, can, spec.nyxc[0])
     names = [FIELD_NAMES[field] for field in lost]
     names += [BLOCK_NAMES.get(kind, "") for kind, _ in metadata.blocks if kind not in can.blocks]
@@ -147,7 +155,7 @@ def fit(source: Source, format: Format) -> tuple[Source, list[str]]:
     if "exif" in lost and "exif" in can.fields:
         source = source.with_(with_only_orientation(metadata))
         lost.remove("exif")
-    elif "exif" not in can.fields and orientation_of(metadata) != 1:
+    elif "exif" not in can.fields and orientation_of(metadata) != 1 and not is_mosaic:
         source = upright(source)
     changes: dict[str, Any] = {field: getattr(Metadata(), field) for field in lost}
     changes["blocks"] = tuple(block for block in metadata.blocks if block[0] in can.blocks)
