@@ -15,7 +15,7 @@ from imgpca.image.stack import Stack
 from imgpca.job_options import DenoiseOptions
 from imgpca.pca.streaming import StreamedFit
 from imgpca.pipeline.grid import Grid, GridChunk
-from imgpca.pipeline.run import map_chunks, run, sample
+from imgpca.pipeline.run import map_chunks, run, run_in_pairs, sample
 
 FITTING_SHARE = 0.3  # of the time
 
@@ -44,7 +44,7 @@ def denoise_source(
         for summary in map_chunks(plan.summarise, grid, noisy, share=FITTING_SHARE):
             streamed.add(summary)
         plan = plan.fitted(streamed)
-    figures = run(plan, grid, noisy, sink)
+    figures = run_in_pairs(plan, grid, noisy, sink)
     noisy = source if noisy is given else noisy.with_(sorted_frames=False)
     return Denoised(noisy, sink.with_(sorted_frames=False), plan, figures)
 

@@ -9,7 +9,7 @@ from imgpca.arrays import Array
 from imgpca.denoising.local_pca import project_locally
 from imgpca.denoising.neighbours import Spectra, find_links, stillness
 from imgpca.denoising.nonlocal_pca.pyramid import denoise_planes
-from imgpca.denoising.nonlocal_pca.schedules import SCHEDULES, Kept, Pass
+from imgpca.denoising.nonlocal_pca.schedules import FADES, SCHEDULES, Kept, Schedule
 from imgpca.denoising.rare_events import FLASHES, restore_rare_events
 from imgpca.noise.level_map import Placement
 from imgpca.noise.model import NoiseModel, amplitudes
@@ -18,6 +18,8 @@ MIN_SIDE = 8  # of frames that can be compared
 SURELY_RELATED = 0.7  # the correlation that frames need, which could also be denoised as a set
 MIN_STILL_FRAMES, MIN_STILL_SHARE = 4, 0.5
 MIN_MOVIE_FRAMES = 16
+FINE_FREQUENCIES = np.linspace(0.28, 0.56, 5)
+MAX_FINE_CHROMA = 0.2  # of the energy that white noise of the same variance has there
 TRACE_BLOCK, TRACE_RIDGE, TRACE_SMOOTHING = 16, 0.3, 1.0
 
 
@@ -31,19 +33,29 @@ class Tuning(NamedTuple):
     slices: int = 1
     max_depth: int = 99  # of a patch, in frames
     period: int = 1  # of the mosaic whose planes the channels are
-
-    def passes(self, shape: tuple[int, ...]) -> list[Pass]:
-        """For CYX planes, or for ones with frames."""
-        schedule = SCHEDULES[self.effort]
-        if len(shape) == 3 and self.period == 2:
-            return list(schedule.bayer)
-        if len(shape) == 3:
-            return list(schedule.colour if shape[0] == 3 else schedule.gray)
-        return [one._replace(depth=min(one.depth, self.max_depth)) for one in schedule.sequence]
+    schedule: Schedule | None = None  # in place of the effort's
 
     def denoise(self, planes: Array, noise: NoiseModel) -> tuple[Array, Kept]:
+        """For CYX planes, or for ones with frames. Their kind and their noise choose the passes."""
+        schedule, fades = self.schedule or SCHEDULES[self.effort], FADES
+        if planes.ndim > 3:
+            passes = tuple(
+                one._replace(depth=min(one.depth, self.max_depth)) for one in schedule.sequence
+            )
+        elif self.period == 2:
+            passes = schedule.bayer
+        elif has_coarse_chroma(noise) and len(planes) == 3:
+            passes, fades = schedule.camera, schedule.camera_fades
+        else:
+            passes = schedule.colour if len(planes) == 3 else schedule.gray
         _, top, left = self.placement.corner
-        return denoise_planes(planes, noise, self.strength, self.passes(planes.shape), (top, left))
+        return denoise_planes(planes, noise, self.strength, passes, (top, left), fades)
+
+
+def has_coarse_chroma(noise: NoiseModel) -> bool:
+    """Whether colour noise has little chroma that only the finest scale would see."""
+    fine = amplitudes(noise, FINE_FREQUENCIES)[1:]
+    return noise.colour and len(fine) == 2 and bool(np.mean(fine**2) < MAX_FINE_CHROMA)
 
 
 def find_runs(planes: Array, noise: NoiseModel, may_be_set: bool = False) -> list[slice]:

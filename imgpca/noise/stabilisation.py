@@ -19,7 +19,7 @@ RUN_PIXELS = 2**16  # restored by one thread at a time
 def stabilise(pixels: Array, model: NoiseModel) -> Floats:
     """Each channel over its sigma, or its generalised Anscombe transform, or a logarithm."""
     scales = _scales(model, pixels.shape[-1])
-    stable: Floats = pixels / scales
+    stable: Floats = pixels / scales.astype(np.float32 if pixels.dtype == np.uint8 else float)
     for index, quadratic, gain, variance in _growing_channels(model, len(scales)):
         if quadratic:  # the integral of 1 / sigma, which ends in a line where sigma would vanish
             vertex, width = _speckle_shape(quadratic, gain, variance, scales[index])
@@ -99,9 +99,11 @@ class StabilisedPlanes:
             opponent_rotation(*terms_of(noise, 3)) if pixels.shape[-1] == 3 else np.eye(1)
         )
         samples = self._stable.reshape(-1, pixels.shape[-1])
-        centred = samples - _typical(samples)
+        centred = np.subtract(samples.T, _typical(samples)[:, None], order="C")
         centred = np.clip(centred, -FARTHEST, FARTHEST, out=centred)
-        planes = np.dot(self._rotation, centred.T).astype(np.float32)
+        planes = np.dot(self._rotation.astype(centred.dtype), centred).astype(
+            np.float32, copy=False
+        )
         self.values = planes.reshape(-1, *pixels.shape[:-1])
         # What was a step between whole numbers; a curve leaves no even one.
         self.unit = 0.0 if grows(noise) else 1 / float(_scales(noise, pixels.shape[-1]).mean())

@@ -16,6 +16,7 @@ from imgpca.image.spec import Region
 from imgpca.image.stack import Stack
 from imgpca.pipeline.grid import Grid, GridChunk, excerpt_region, sample_regions
 from imgpca.runtime.progress import counted, portion, share_left
+from imgpca.runtime.threads import allowed_threads, interleave
 
 EXCERPT_FRAMES = 400
 
@@ -85,6 +86,30 @@ def run(
     for chunk, (core, own) in zip(grid, map_chunks(plan, grid, source, share=share), strict=True):
         sink.write(chunk.core, core)
         statistics.append(own)
+    return statistics
+
+
+def run_in_pairs(
+    plan: Callable[[GridChunk, Stack], tuple[Stack, Result]], grid: Grid, source: Source, sink: Sink
+) -> list[Result]:
+    """As `run`, but while one chunk does what needs one thread, another has the rest.
+
+    That takes the memory of two, so it is only for a source that is small enough to be held.
+    """
+    if _cluster.get() or not source.is_small or allowed_threads() == 1:
+        return run(plan, grid, source, sink)
+    chunks, step = list(grid), share_left() / len(grid)
+
+    def work(task: tuple[GridChunk, Stack]) -> tuple[Stack, Result]:
+        with portion(step):
+            return plan(*task)
+
+    statistics = []
+    for pair in (chunks[start : start + 2] for start in range(0, len(chunks), 2)):
+        results = interleave(work, [(chunk, source.read(chunk.padded)) for chunk in pair])
+        for chunk, (core, own) in zip(pair, results, strict=True):
+            sink.write(chunk.core, core)
+            statistics.append(own)
     return statistics
 
 

@@ -82,7 +82,7 @@ def interleave(function: Callable[[Task], Result], tasks: Sequence[Task]) -> lis
     The first runs in this thread, where it can reuse the memory that the caller has freed.
     """
     workers = allowed_threads()
-    if min(workers, len(tasks)) <= 1:
+    if min(workers, len(tasks)) <= 1 or _shared_pool.get():
         return [function(task) for task in tasks]
     # The pool closes first, so that after an error or Ctrl-C the tasks end at their next tile.
     with single_threaded_blas(), _pool(len(tasks) - 1) as leaders, _pool(workers) as pool:

@@ -14,7 +14,7 @@ from imgpca.denoising.nonlocal_pca.matching import (
     SPARE_ROWS,
     Stacking,
 )
-from imgpca.denoising.nonlocal_pca.schedules import Kept, Pass
+from imgpca.denoising.nonlocal_pca.schedules import ALL, Kept, Pass
 from imgpca.runtime.threads import ordered_map
 
 MIN_SIDE = 16
@@ -23,7 +23,7 @@ STAGGER = 3, 5  # rows and columns, of one layer's references against the last's
 
 
 def run_passes(
-    noisy: Array, passes: Sequence[Pass], origin: tuple[int, int] = (0, 0)
+    noisy: Array, passes: Sequence[Pass], origin: tuple[int, int] = (0, 0), is_finest: bool = False
 ) -> tuple[Array, Kept]:
     """Denoise CYX, CZYX or CTZYX planes of at least MIN_SIDE, grouping by the first channel.
 
@@ -31,9 +31,14 @@ def run_passes(
     """
     estimate, reports = noisy, []
     for step in passes:
-        source = noisy if step.feedback == 1 else estimate + step.feedback * (noisy - estimate)
-        result, kept = run_pass(source, estimate, step, origin)
-        estimate = result if step.blend == 1 else estimate + step.blend * (result - estimate)
+        if not (count := min(step.finest if is_finest else ALL, len(noisy))):
+            continue
+        given = noisy[:count]
+        pilot = given if estimate is noisy else estimate[:count]
+        source = given if step.feedback == 1 else pilot + step.feedback * (given - pilot)
+        result, kept = run_pass(source, pilot, step, origin)
+        result = result if step.blend == 1 else pilot + step.blend * (result - pilot)
+        estimate = result if count == len(noisy) else np.concatenate([result, estimate[count:]])
         reports.append((step.piloted, kept))
     # Later passes work on less noise, so the first Wiener pass says most about the image.
     return estimate, max(reports, key=lambda report: report[0])[1]

@@ -3,6 +3,12 @@
 from functools import partial
 from typing import NamedTuple
 
+ALL = 99
+# In cycles per pixel of a scale: from where to where it gives way to the next finer scale. The
+# second pair is for chroma, at the finest scale.
+Fades = tuple[float, float, float, float]
+FADES = (0.03, 0.28, 0.03, 0.28)
+
 
 class Pass(NamedTuple):
     """One sweep of groups over the image.
@@ -27,6 +33,7 @@ class Pass(NamedTuple):
     blend: float = 1.0  # the estimate moves this far towards the pass's result
     depth: int = 1  # the frames that a patch spans
     reach: int = 0  # the frames that are searched on either side
+    finest: int = ALL  # the channels that it filters at the finest scale: none, the first, or all
 
 
 class Kept(NamedTuple):
@@ -47,6 +54,10 @@ class Schedule(NamedTuple):
     colour: tuple[Pass, ...]
     bayer: tuple[Pass, ...]  # for the four planes of a mosaic, whose pixels are twice as wide
     sequence: tuple[Pass, ...]  # across frames, for each channel
+    # For colour as cameras leave it. Its noise is coarse, most of all in chroma, so the finest
+    # scale needs little work.
+    camera: tuple[Pass, ...]
+    camera_fades: Fades
 
 
 # The first passes have only noisy patches, so they threshold the eigenvalues: this
@@ -77,6 +88,11 @@ SCHEDULES = {
             _quick_threshold(7, 16, 7, 8),
             _across_planes(4, 32, 4, 6, ridge=0.5, nearness=0.06, pilot_mean=0.7),
         ),
+        camera=(
+            _quick_threshold(10, 16, 10, 8, finest=1),
+            _across_pixels(8, 32, 8, 4, ridge=0.35, finest=1),
+        ),
+        camera_fades=(0.03, 0.28, 0.3, 0.6),
         sequence=(
             _quick_threshold(10, 16, 10, 4, depth=2, reach=5, ridge=1.5, nearness=0.03),
             _deep_pixels(8, 32, 8, 2, depth=3, reach=5, ridge=0.3, pilot_mean=0.48, blend=1.2),
@@ -100,6 +116,12 @@ SCHEDULES = {
             _across_planes(4, 64, 4, 12, blend=1.3),
             _across_patches(6, 32, 6, 12, ridge=0.64, pilot_mean=1.5, feedback=0.26, blend=0.86),
         ),
+        camera=(
+            _quick_threshold(9, 16, 8, 8),
+            _across_pixels(8, 32, 8, 8, ridge=0.3, finest=1),
+            _across_patches(7, 32, 7, 8, ridge=0.64, feedback=0.4, blend=0.86, finest=1),
+        ),
+        camera_fades=(0.03, 0.28, 0.2, 0.5),
         sequence=_SEQUENCE,
     ),
     "best": Schedule(
@@ -127,6 +149,13 @@ SCHEDULES = {
             _across_planes(4, 96, 3, 20, ridge=0.35, blend=1.2),
             _across_patches(6, 48, 4, 20, ridge=0.5, pilot_mean=1.5, feedback=0.26, blend=0.86),
         ),
+        camera=(
+            _threshold(9, 32, 7, 16),
+            _across_pixels(8, 32, 6, 16, ridge=0.22),
+            _across_colours(5, 64, 5, 16, ridge=0.325, feedback=0.75, blend=1.2, finest=0),
+            _across_patches(7, 32, 6, 16, ridge=0.64, feedback=0.4, blend=0.86),
+        ),
+        camera_fades=(0.03, 0.28, 0.1, 0.4),
         sequence=tuple(one._replace(step=one.step // 2 + 1) for one in _SEQUENCE),
     ),
 }
