@@ -75,6 +75,8 @@ class NoiseOptions(JobOptions):
 @dataclass(frozen=True, kw_only=True)
 class DenoiseOptions(NoiseOptions):
     strength: float = 1.0
+    chroma_strength: float | None = None
+    grain: float = 0.0
     effort: str = "normal"
     across_frames: bool = True
     despike: bool = False
@@ -89,7 +91,9 @@ class DenoiseOptions(NoiseOptions):
         if self.dtype is not None:
             object.__setattr__(self, "dtype", _name_of_type(self.dtype))
             self._check_choice("dtype", DTYPES)
-        self._check_number("strength", "a factor from 0 to 100", lambda value: 0 <= value <= 100)
+        for name in ("strength", "chroma_strength"):
+            self._check_number(name, "a factor from 0 to 100", lambda value: 0 <= value <= 100)
+        self._check_number("grain", "a share from 0 to 1", lambda value: 0 <= value <= 1)
         self._check_number("add_noise", "a number from 0 up", lambda value: value >= 0)
         self._check_count("seed", 0)
         self._check_at_most_one("k", "keep_variance", "sigma", "noise")
@@ -99,6 +103,16 @@ class DenoiseOptions(NoiseOptions):
                 f"{name}={getattr(self, name)!r} lets the noise choose the components; leave it "
                 "out, or leave out k and keep_variance"
             )
+
+    @property
+    def most_strength(self) -> float:
+        return max(self.strength, self.chroma_strength or 0)
+
+    @property
+    def look(self) -> list[str]:
+        """The names of the options that were given for a photo's look."""
+        given = {"chroma_strength": self.chroma_strength is not None, "grain": self.grain}
+        return [name for name, is_given in given.items() if is_given]
 
 
 def _name_of_type(dtype: "DTypeLike") -> str:

@@ -40,6 +40,8 @@ class DenoiseKeywords(TypedDict, total=False):
     sigma: float | None
     noise: NoiseModel | None
     strength: float
+    chroma_strength: float | None
+    grain: float
     effort: str
     across_frames: bool
     despike: bool
@@ -85,6 +87,8 @@ def denoise(
     sigma: float | None = None,
     noise: NoiseModel | None = None,
     strength: float = 1.0,
+    chroma_strength: float | None = None,
+    grain: float = 0.0,
     effort: str = "normal",
     across_frames: bool = True,
     despike: bool = False,
@@ -121,7 +125,11 @@ def denoise(
     noise : NoiseModel, optional
         From `estimate_noise` or `NoiseModel.load`, to treat several images alike.
     strength : float
-        A factor on the noise. Below 1 keeps more grain; above 1 smooths more.
+        A factor on the noise. Below 1 keeps more detail and noise; above 1 smooths more.
+    chroma_strength : float, optional
+        That factor for the colours of a photo. `strength` is then for its luma alone.
+    grain : float
+        The share of the fine noise in luma to leave in, such as 0.3, which keeps skin natural.
     effort : {"fast", "normal", "best"}
         Each takes several times as long as the one before.
     across_frames : bool

@@ -56,6 +56,10 @@ def denoise(
     sigma: flags.Sigma = None,
     noise: flags.Noise = None,
     strength: Annotated[float, flag(METHOD, "A factor on the noise: more is smoother.")] = 1.0,
+    chroma_strength: Annotated[
+        float | None, flag(METHOD, "That factor for colour noise.", show_default="--strength")
+    ] = None,
+    grain: Annotated[float, flag(METHOD, "The share of fine, colourless grain to keep.")] = 0.0,
     effort: Annotated[str, flag(METHOD, f"Time against quality: {', '.join(EFFORTS)}.")] = "normal",
     across_frames: Annotated[
         bool, flag(METHOD, "Use related frames.", "--across-frames/--no-across-frames")

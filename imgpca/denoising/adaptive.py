@@ -1,7 +1,7 @@
 """Adaptive PCA on frames of gray, colour or separate bands, under any noise model."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise, starmap
 from typing import Any
 
@@ -9,9 +9,10 @@ import numpy as np
 
 from imgpca import limits
 from imgpca.arrays import Array, Mask, to_dtype
+from imgpca.denoising.look import with_look
 from imgpca.denoising.mixture import denoise_by_mixture
 from imgpca.denoising.nonlocal_pca.schedules import Kept
-from imgpca.denoising.sequences import Tuning, denoise_sequence, find_runs
+from imgpca.denoising.sequences import Denoise, Tuning, denoise_sequence, find_runs
 from imgpca.noise.level_map import find_levels, smoothed
 from imgpca.noise.model import NoiseModel, amplitudes, band_model, grows
 from imgpca.noise.stabilisation import StabilisedPlanes
@@ -22,8 +23,6 @@ MAX_MIXTURE_PIXELS = 64 * 64  # frames up to this size hold too few patches of t
 MIN_MIXTURE_FRAMES = 8
 SHARED_PIXELS = 512 * 512  # frames up to this size are too small to share between threads
 STEADY_FRAMES, LEVEL_LEAP = 8, 1.25
-
-Denoise = Callable[[Array, NoiseModel, Tuning], tuple[Array, Kept]]
 
 
 def denoise_adaptive(
@@ -57,7 +56,7 @@ def _denoise_channels(
         typical = np.sqrt((levels**2).mean(axis=(2, 3), keepdims=True))
         shift = smoothed(even) * (levels / typical - 1) if levels[0, 0].size > 1 else 0
         even = (even + shift) / levels
-    denoised, kept = denoise_frames(even, noise, tuning)
+    denoised, kept = with_look(denoise_frames, even, noise, tuning)
     if levels is not None:
         denoised = denoised * levels - shift
     return to_dtype(planes.to_pixels(denoised), pixels.dtype), kept

@@ -63,7 +63,7 @@ def check_result(done: Denoised, removed_rms: float, mean_shift: float) -> Itera
         yield APPROXIMATE
     if done.noisy.spec.assumed_alpha and not given.has_opacity:
         yield ASSUMED_ALPHA
-    if not noisy.valid_count or options.sigma == 0 or options.strength == 0:
+    if not noisy.valid_count or options.sigma == 0 or options.most_strength == 0:
         return
     if not removed_rms and not options.top_k:
         yield NOTHING_REMOVED
@@ -75,7 +75,9 @@ def check_result(done: Denoised, removed_rms: float, mean_shift: float) -> Itera
         if is_blind and plan.sensor and plan.sensor.is_mosaic:  # whose planes tell grain from noise
             if fit_sensor(noisy.filled, noisy.missing, plan.sensor).texture > SENSOR_TEXTURE:
                 yield NO_PLAIN_AREA
-        elif faintest_detail(result) > max(GRAIN_LEFT * removed_rms, VISIBLE_SHARE * span):
+        elif not options.look and faintest_detail(result) > max(
+            GRAIN_LEFT * removed_rms, VISIBLE_SHARE * span
+        ):
             yield NOISE_LEFT
         elif may_harm and floor_ratio(noisy, noise) > FLOOR_RATIO:
             yield NO_PLAIN_AREA

@@ -4,6 +4,7 @@ import numpy as np
 
 from imgpca.arrays import Array, to_dtype
 from imgpca.denoising.adaptive import denoise_frames
+from imgpca.denoising.look import with_look
 from imgpca.denoising.nonlocal_pca.schedules import Kept
 from imgpca.denoising.sequences import Tuning
 from imgpca.image.mosaic import Sensor, to_mosaic, to_planes
@@ -44,7 +45,9 @@ def _denoise_phases(planes: Array, tuning: Tuning) -> tuple[Array, Kept]:
         window = np.s_[:, *(slice(phase, phase + period * (n + 1)) for n in (height, width))]
         basis = principal_axes(cells := to_planes(mosaic[window], period))
         with portion(share):
-            scores, own = denoise_frames(np.tensordot(basis, cells, (0, 3)), UNIT_NOISE, tuning)
+            scores, own = with_look(
+                denoise_frames, np.tensordot(basis, cells, (0, 3)), UNIT_NOISE, tuning
+            )
         total[window] += to_mosaic(np.tensordot(scores, basis, (0, 1)), period)
         kept.append(own)
     return to_planes(total, period)[:, 1:-1, 1:-1] / len(phases), Kept.mean(kept)

@@ -106,6 +106,11 @@ class Denoiser:
             windows_for(mode, shape, options, overlap=True)
         elif mode == "auto":
             mode = "spectral" if shape[3] > MAX_COLOUR_CHANNELS and not sensor else "adaptive"
+        if options.look and mode != "adaptive":
+            names = " and ".join(options.look)
+            raise InputError(
+                f"only mode adaptive takes {names}, and this is {mode}; leave that out"
+            )
         white, exact = metadata.max_value, is_fitted_exactly(source)
         dtype, length = blank_result(source, options).spec.dtype, source.spec.length
         slices = length("Z") if length("T") > 1 else 1
@@ -130,7 +135,7 @@ class Denoiser:
     @property
     def is_idle(self) -> bool:
         """Whether there is nothing to remove."""
-        return not (self.options.top_k or (self.noise.sigma and self.options.strength))
+        return not (self.options.top_k or (self.noise.sigma and self.options.most_strength))
 
     def amended(self, metadata: Metadata) -> Metadata:
         """An input's metadata as its result has it."""
@@ -148,6 +153,9 @@ class Denoiser:
         else:
             facts += [f"{noise.kind} noise", f"sigma {noise.sigma:.4g}"]
             facts += [f"strength {options.strength:g}", f"effort {options.effort}"]
+            facts += [
+                f"{name.replace('_', ' ')} {getattr(options, name):g}" for name in options.look
+            ]
         facts += [name for name in ("despike", "destripe") if getattr(options, name)]
         return (f"denoised by imgpca {__version__}: {', '.join(facts)}",)
 
@@ -180,7 +188,7 @@ class Denoiser:
             if options.despike or options.destripe:
                 sample, _ = self._cleaned(sample)
             noise = blind_noise(sample, sample.pixels.shape == shape, self.sensor)
-            noise = at_strength(noise, sample, options.strength)
+            noise = at_strength(noise, sample, options.most_strength)
             # Rows and whole images show their noise best in their own spectrum, as signal may
             # look white.
             measure_level = model is None and self.mode in ("rows", "image")
@@ -290,6 +298,7 @@ class Denoiser:
         placement = Placement(corner, self.shape[:3])
         frames = self.across_frames, self.slices, self.max_depth
         tuning = Tuning(options.effort, options.strength, placement, *frames)
+        tuning = tuning._replace(chroma_strength=options.chroma_strength, grain=options.grain)
         pixels, kept = self._filtered(stack, noise, tuning)
         clipped = self._clipped(given, stack)
         if options.top_k:

@@ -1,5 +1,6 @@
 """Groups across frames, for runs of related ones. A still scene is its mean plus what varies."""
 
+from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -33,6 +34,8 @@ class Tuning(NamedTuple):
     slices: int = 1
     max_depth: int = 99  # of a patch, in frames
     period: int = 1  # of the mosaic whose planes the channels are
+    chroma_strength: float | None = None
+    grain: float = 0.0
     schedule: Schedule | None = None  # in place of the effort's
 
     def denoise(self, planes: Array, noise: NoiseModel) -> tuple[Array, Kept]:
@@ -50,6 +53,9 @@ class Tuning(NamedTuple):
             passes = schedule.colour if len(planes) == 3 else schedule.gray
         _, top, left = self.placement.corner
         return denoise_planes(planes, noise, self.strength, passes, (top, left), fades)
+
+
+Denoise = Callable[[Array, NoiseModel, Tuning], tuple[Array, Kept]]
 
 
 def has_coarse_chroma(noise: NoiseModel) -> bool:

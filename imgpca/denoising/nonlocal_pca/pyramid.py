@@ -25,21 +25,17 @@ INTERLEAVED_VALUES = 2**21  # above it the scales run one by one, which bounds t
 def denoise_planes(
     noisy: Array,
     noise: NoiseModel,
-    strength: float | Sequence[float],
+    strength: float,
     passes: Sequence[Pass],
     origin: tuple[int, int] = (0, 0),
     fades: Fades = FADES,
 ) -> tuple[Array, Kept]:
-    """Denoise float32 CYX, CZYX or CTZYX planes of any size, whose noise has `noise`'s spectrum.
-
-    There may be a `strength` for each channel.
-    """
+    """Denoise float32 CYX, CZYX or CTZYX planes of any size, whose noise has `noise`'s spectrum."""
     height, width = noisy.shape[-2:]
     padded = pad_for_transform(noisy, 2 ** (SCALES - 1), MIN_SIDE)
     coefficients = to_cosines(padded)
     # Mirroring a thin image repeats its noise within a patch, where that looks like signal.
-    thinness = (max(1, THIN_SIDE / height) * max(1, THIN_SIDE / width)) ** THIN_EXPONENT
-    strengths = np.reshape(strength, (-1, 1)) * thinness
+    strength *= (max(1, THIN_SIDE / height) * max(1, THIN_SIDE / width)) ** THIN_EXPONENT
     coarser = [s for s in range(1, SCALES) if min(height, width) >> s >= MIN_COARSE_SIDE]
 
     def denoise_scale(scale: int) -> tuple[Array, Kept]:
@@ -50,7 +46,7 @@ def denoise_planes(
         if noise.correlated:
             # Whitening halfway does better than fully, which magnifies the spectrum's errors.
             levels = np.sqrt(levels * amplitudes(noise, RADII / 2**scale))
-        levels = (levels * strengths)[:count].astype(np.float32)
+        levels = (levels * strength)[:count].astype(np.float32)
         levels = levels.take(rings_of(band), axis=1) if noise.correlated else levels[..., None]
         levels = np.expand_dims(levels, tuple(range(1, noisy.ndim - 2)))
         is_plain = not (scale or noise.correlated)
