@@ -12,6 +12,7 @@ from imgpca.codec.tolerance import pick_errors
 from imgpca.errors import OptionError
 from imgpca.image.source import Source
 from imgpca.image.spec import Spec
+from imgpca.io.exif import orientation_of, upright
 from imgpca.io.opening import Request, open_images, picture_of
 from imgpca.io.registry import ZARR
 from imgpca.io.saving import save
@@ -45,6 +46,11 @@ def denoised(
     return results, list(dict.fromkeys(notes))
 
 
+def for_zarr(source: Source) -> Source:
+    """Turned as a viewer shows it, since Zarr has no EXIF to say so."""
+    return source if orientation_of(source.metadata) == 1 else upright(source)
+
+
 def compress_to_zarr(
     path: Path, sections: Sequence[Section], options: CompressOptions
 ) -> Compressed:
@@ -60,7 +66,7 @@ def compress_to_zarr(
             "format='zarr' holds one array, and the pages differ in size; leave it out"
         )
     (section,), notes = sections, []
-    source, metadata = section.source, section.source.metadata
+    metadata = (source := for_zarr(section.source)).metadata
     if metadata.labels:
         options = CompressOptions(max_error=0, effort=options.effort)
     if len(section.members) > 1:

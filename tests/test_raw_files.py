@@ -94,11 +94,20 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_lossless_archive_gives_back_what_libraw_saw(cli, photo, kind):
     KINDS[kind](name := "a.nef" if kind == "maker's" else "a.dng", photo)
-    assert cli("compress", name, "-o", "packed", "--max-error", 0).code == 0
+    assert cli("compress", name, "-o", "packed").code == 0
     back = cli("decompress", "packed", "-o", "back", "--json").records[0]["output"]
     assert back.endswith(".dng")
     assert np.array_equal(values_of(back), values_of(name))
     assert np.array_equal(developed(back), developed(name))
+
+
+def test_a_lossy_archive_follows_the_sensors_noise_and_says_so(tmp_path, photo):
+    clean = light(photo, X_TRANS)[:126, :150]
+    write_raw(tmp_path / "a.dng", noisy := exposed(clean), X_TRANS)
+    packed = imgpca.compress(tmp_path / "a.dng", noise_error=0.5)
+    imgpca.decompress(packed.data, out=tmp_path / "b.dng")
+    errors = (values_of(tmp_path / "b.dng") - 1.0 * noisy) / np.sqrt(20 * clean + 900)
+    assert errors.std() == pytest.approx(0.5, abs=0.1) and "highlights" in packed.notes[0]
 
 
 def test_the_active_area_is_denoised_and_the_border_stays(cli, photo):

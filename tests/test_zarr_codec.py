@@ -9,6 +9,7 @@ import tifffile
 import zarr
 from helpers import psnr, with_noise
 from numpy.testing import assert_array_equal
+from PIL import Image
 
 import imgpca
 from imgpca.zarr import Codec
@@ -92,3 +93,12 @@ def test_a_path_in_python(photo, tmp_path):
     report = imgpca.compress(photo, out=tmp_path / "a.zarr", psnr=33)
     assert report.image.axes == "CYX" and 33 <= report.psnr < 33.2
     assert psnr(photo, np.moveaxis(report.image[...], 0, 2)) == pytest.approx(report.psnr)
+
+
+def test_a_turned_photo_is_stored_upright(cli, photo):
+    (exif := Image.Exif())[274] = 6
+    Image.fromarray(photo).save("a.png", exif=exif)
+    assert (
+        cli("compress", "a.png", "-o", "a.zarr", "--max-error", 0, "--report", "a.html").code == 0
+    )
+    assert_array_equal(np.moveaxis(imgpca.open("a.zarr")[...], 0, 2), np.rot90(photo, -1))

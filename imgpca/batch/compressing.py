@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from imgpca.archives import compress_to_zarr, denoised
+from imgpca.archives import compress_to_zarr, denoised, for_zarr
 from imgpca.batch.inputs import InputFile
 from imgpca.batch.records import Record, fields_of, skipped
 from imgpca.batch.showing import (
@@ -96,8 +96,12 @@ class CompressJob:
             records.append(shared | record | {"notes": [*notes | dict.fromkeys(of_all)]})
         return records
 
-    def _section(self, images: Loaded, names: list[str], keeps_axes: bool) -> Section:
-        source = images.source if keeps_axes else as_read_gives(images.source, images, self.options)
+    def _section(self, images: Loaded, names: list[str], is_zarr: bool) -> Section:
+        source = (
+            for_zarr(images.source)
+            if is_zarr
+            else as_read_gives(images.source, images, self.options)
+        )
         with explained(*READ_FAILURE):
             metadata = [detached(stated.metadata) for stated in images.stated]
         if self.strip_metadata and len(names) == 1:

@@ -30,7 +30,7 @@ from imgpca.job_options import (
 from imgpca.options import FitOptions, ImageOptions, SaveOptions
 
 # An OUT that ends like this is meant as a file, whether or not the command can write it.
-OTHER_FILE_SUFFIXES = {PACKED.suffixes, ".npz", ".exr", ".dng"}
+OTHER_FILE_SUFFIXES = {PACKED.suffixes, ".npz", ".exr"}
 WITHOUT_EFFECT = ("workers", "max_pixels")  # on what is written
 FILE_FLAGS = ("together", "strip_metadata", "quality")  # that have one
 

@@ -107,10 +107,10 @@ class Packed(FrameArray):
     def __reduce__(self) -> tuple[Any, ...]:
         return Packed, self._arguments
 
-    @property
-    def batches(self) -> Grid:
+    def batches(self, max_pixels: int) -> Grid:
         """Runs of parts, each with work for all cores."""
-        return self.grid.merged(2 * limits.CHUNK_VALUES // self.spec.nyxc[3])
+        allowed = max_pixels // count_pixels((1, 1, 1, self.spec.length("C")))
+        return self.grid.merged(min(2 * limits.CHUNK_VALUES // self.spec.nyxc[3], allowed))
 
     def to_source(self, max_pixels: int | None, error: type[ImgpcaError] = InputError) -> Source:
         """An archive comes as one stack, without the metadata of its single files."""

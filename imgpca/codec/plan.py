@@ -35,6 +35,7 @@ from imgpca.codec.targets import (
 from imgpca.codec.tiles import MIN_PART_FRAMES, SIDE_UNIT, Tiling, cut_into_parts
 from imgpca.codec.tolerance import noise_in, pick_errors
 from imgpca.errors import InputError, OptionError
+from imgpca.image.mosaic import sensor_of
 from imgpca.image.picture import Metadata
 from imgpca.image.source import Sink, Source
 from imgpca.image.spec import Region, Spec
@@ -46,6 +47,7 @@ from imgpca.models.fitting import Spectrum, decompose, summarise, windows_for
 from imgpca.models.model import model_windows
 from imgpca.noise.choice import given_noise
 from imgpca.noise.model import NoiseModel
+from imgpca.noise.sensor import blind_noise
 from imgpca.pca.decomposition import Decomposition
 from imgpca.pca.moments import Moments
 from imgpca.pca.streaming import StreamedFit
@@ -64,6 +66,10 @@ HIDDEN_COLOURS = (
     "--psnr or --no-alpha keeps them"
 )
 LABELS = "the values are class codes, so they are stored exactly whatever the target"
+LOSSY_RAW = (
+    "the raw values have changed, and clipped highlights may no longer be at white; with no "
+    "options a raw file is stored exactly"
+)
 NO_NOISE = "no noise was found, so the error is at most 0.01% of the range; --sigma states a noise"
 
 
@@ -157,6 +163,8 @@ class _Layout(NamedTuple):
             exact = CompressOptions(max_error=0, effort=options.effort, peak=options.peak)
             return cls.of(section, exact)._replace(has_labels=True)
         spec = section.source.spec
+        if _is_raw_by_default(section, options):  # people delete the originals
+            options = replace(options, max_error=0)
         options, windows = _checked_mode(spec, options)
         chunks = _grid(section.source, windows, options)
         if windows is not None:
@@ -233,7 +241,10 @@ def _compress(
     # No part is larger than the room, so no length in the index takes more bytes than this.
     widest = [Span(0, max(room or 0, 0), 0)] * len(frames)
     overhead = draft(PIXEL, widest).size(indexed) - sum(span.length for span in widest)
-    noise = section.noise or noise_of(source, options, follows_noise(spec.dtype, options))
+    # The gauge's own estimate knows nothing of a mosaic.
+    is_lossy_raw = source.metadata.format == "DNG" and options.max_error != 0
+    is_needed = follows_noise(spec.dtype, options) or is_lossy_raw
+    noise = section.noise or noise_of(source, options, is_needed)
     plan, budget, counts = _plan(source, layout, noise, None if room is None else room - overhead)
     plan = replace(plan, keeps_pixels=keeps_pixels)
     if windows is not None and options.model is None:
@@ -253,6 +264,7 @@ def _compress(
     is_lossy, follows = bool(errors.largest), follows_noise(spec.dtype, options)
     remarks = {
         LABELS: layout.has_labels,
+        LOSSY_RAW: is_lossy and is_lossy_raw,
         HIDDEN_COLOURS: any(one.drops_hidden for one in coded),
         NO_NOISE: is_lossy and follows and not (noise and noise.sigma),
     }
@@ -323,7 +335,17 @@ def noise_of(source: Source, options: CompressOptions, is_needed: bool) -> Noise
     stack = noise_sample(source)
     require_moderate(magnitude(stack))
     is_whole = stack.pixels.shape == source.spec.nyxc
-    return given_noise(stack, options) or noise_in(stack, is_whole)
+    if given := given_noise(stack, options):
+        return given
+    sensor = sensor_of(source.metadata, source.spec.nyxc[3])
+    return blind_noise(stack, is_whole, sensor) if sensor else noise_in(stack, is_whole)
+
+
+def _is_raw_by_default(section: Section, options: CompressOptions) -> bool:
+    """Whether these are a camera's raw values, and no option asks for a loss."""
+    asks = options.has_target or options.top_k or options.denoise or options.states_noise
+    is_plain_call = not (asks or options.model) and (options.tune, options.mode) == ("psnr", "auto")
+    return is_plain_call and section.source.metadata.format == "DNG"
 
 
 def _gauge(source: Source, picks: Floats, noise: NoiseModel | None, is_lossy: bool) -> NoiseGauge:

@@ -40,12 +40,13 @@ class Selection(NamedTuple):
     ) -> Self:
         """With `skips_lost`, a member of which nothing can be rescued is left out."""
         whole, spec = packed.to_source(options.max_pixels, error), packed.spec
+        batches = packed.batches(options.max_pixels)
         if not (options.rescue or options.selects):
             packed.require_sound()
         found = packed.damage() if options.rescue else []
         notes = [RESCUED.format(", and ".join(found))] if found else []
         if not (found or options.selects):
-            return cls(whole, packed.members, packed.batches, notes)
+            return cls(whole, packed.members, batches, notes)
         owners = np.repeat(range(len(packed.members)), [one.frames for one in packed.members])
         is_wanted = _wanted_frames(spec.nyxc[0], options) & _named(packed, options)[owners]
         if found and skips_lost:
@@ -53,7 +54,7 @@ class Selection(NamedTuple):
         if not is_wanted.any():
             raise InputError("nothing that was asked for is left in the file; choose other frames")
         if is_wanted.all() and options.region is None:
-            return cls(whole, packed.members, packed.batches, notes)
+            return cls(whole, packed.members, batches, notes)
 
         rows, columns = _area(spec, options.region)
         crop = columns.start, rows.start
@@ -66,7 +67,7 @@ class Selection(NamedTuple):
         ]
         array = _Excerpt(packed, np.flatnonzero(is_wanted), rows, columns)
         about = members[0].metadata if len(members) == 1 else Metadata()
-        size = [int(np.diff(edges).max()) for edges in packed.batches.edges]
+        size = [int(np.diff(edges).max()) for edges in batches.edges]
         source = Source(array, array.spec, about, options.max_pixels)
         return cls(source, members, Grid.cut(array.spec.nyxc, size), notes)
 

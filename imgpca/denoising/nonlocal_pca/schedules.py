@@ -69,6 +69,7 @@ _across_patches = partial(Pass, pilot_mean=1.0)
 _across_pixels = partial(Pass, across_patches=False, pilot_mean=0.15, feedback=0.91)
 _across_colours = partial(Pass, across_patches=False, joint=True, pilot_mean=0.3)
 _across_planes = partial(_across_colours, ridge=0.4, nearness=0.025)
+_luma_pixels = partial(Pass, across_patches=False, pilot_mean=0.61, finest=1)
 _deep_pixels = partial(Pass, across_patches=False, nearness=4e-5, pilot_mean=0.04, feedback=1.1)
 _flat_patches = partial(Pass, nearness=0.036, pilot_mean=0.62)
 
@@ -89,10 +90,10 @@ SCHEDULES = {
             _across_planes(4, 32, 4, 6, ridge=0.5, nearness=0.06, pilot_mean=0.7),
         ),
         camera=(
-            _quick_threshold(10, 16, 10, 8, finest=1),
-            _across_pixels(8, 32, 8, 4, ridge=0.35, finest=1),
+            _quick_threshold(15, 16, 15, 12, ridge=1.7, nearness=0.0012, finest=1),
+            _luma_pixels(8, 32, 8, 4, ridge=0.58, nearness=0.015, feedback=1.1),
         ),
-        camera_fades=(0.03, 0.28, 0.3, 0.6),
+        camera_fades=(0.068, 0.63, 0.45, 0.9),
         sequence=(
             _quick_threshold(10, 16, 10, 4, depth=2, reach=5, ridge=1.5, nearness=0.03),
             _deep_pixels(8, 32, 8, 2, depth=3, reach=5, ridge=0.3, pilot_mean=0.48, blend=1.2),
@@ -117,11 +118,11 @@ SCHEDULES = {
             _across_patches(6, 32, 6, 12, ridge=0.64, pilot_mean=1.5, feedback=0.26, blend=0.86),
         ),
         camera=(
-            _quick_threshold(9, 16, 8, 8),
-            _across_pixels(8, 32, 8, 8, ridge=0.3, finest=1),
-            _across_patches(7, 32, 7, 8, ridge=0.64, feedback=0.4, blend=0.86, finest=1),
+            _quick_threshold(9, 16, 8, 24, nearness=0.00048),
+            _luma_pixels(8, 32, 8, 12, ridge=0.3, nearness=0.00015, feedback=1.2),
+            Pass(7, 32, 6, 2, ridge=0.64, pilot_mean=1.3, feedback=0.4, blend=1.2, finest=1),
         ),
-        camera_fades=(0.03, 0.28, 0.2, 0.5),
+        camera_fades=(0.03, 0.63, 0.45, 0.75),
         sequence=_SEQUENCE,
     ),
     "best": Schedule(
@@ -155,7 +156,7 @@ SCHEDULES = {
             _across_colours(5, 64, 5, 16, ridge=0.325, feedback=0.75, blend=1.2, finest=0),
             _across_patches(7, 32, 6, 16, ridge=0.64, feedback=0.4, blend=0.86),
         ),
-        camera_fades=(0.03, 0.28, 0.1, 0.4),
+        camera_fades=(0.03, 0.63, 0.45, 0.75),
         sequence=tuple(one._replace(step=one.step // 2 + 1) for one in _SEQUENCE),
     ),
 }
