@@ -42,8 +42,12 @@ def concatenate(blocks: Sequence[Array], axis: int = 0) -> Array:
 def block_sums(values: Array, sides: Sequence[int]) -> Floats:
     """Over blocks with these sides along the first axes. Those at the far edges may be smaller."""
     for axis, side in enumerate(sides):
-        if side > 1:
-            values = np.add.reduceat(values, range(0, values.shape[axis], side), axis, float)
+        if side > 1:  # by strided sums, which are several times quicker than `reduceat`
+            along = np.moveaxis(values, axis, 0)
+            sums = along[::side].astype(float)
+            for offset in range(1, min(side, len(along))):
+                sums[: len(along[offset::side])] += along[offset::side]
+            values = np.moveaxis(sums, 0, axis)
     return values
 
 

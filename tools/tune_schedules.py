@@ -1,10 +1,13 @@
-"""Tune the numbers of a schedule's passes for PSNR, on simulated cases.
+"""Tune a schedule's passes for PSNR, on simulated cases.
 
     python -m tools.tune_schedules PHOTO_FOLDER normal sequence
-    python -m tools.tune_schedules PHOTO_FOLDER fast camera --cases 24 --budget 550
+    python -m tools.tune_schedules PHOTO_FOLDER best gray --budget 12000
+    python -m tools.tune_schedules PHOTO_FOLDER normal camera --cases 32 --budget 2200
 
 It prints the passes, for imgpca/denoising/nonlocal_pca/schedules.py. Their sizes stay as they are,
-unless there is a budget. The photos must be clean, and none that measure the product.
+unless there is a budget. A camera's passes are those for colour, less what does least for its
+cost, with a search window of their own: filters that were tuned on simulated cameras did worse on real ones.
+The photos must be clean, and none that measure the product.
 """
 
 import argparse
@@ -15,25 +18,21 @@ from pathlib import Path
 import numpy as np
 
 from imgpca import NoiseModel
-from imgpca.denoising.adaptive import denoise_adaptive
 from imgpca.denoising.mosaic import principal_axes
 from imgpca.denoising.nonlocal_pca.pyramid import denoise_planes
 from imgpca.denoising.nonlocal_pca.schedules import ALL, SCHEDULES, Pass, Schedule
-from imgpca.denoising.sequences import Tuning, has_coarse_chroma
+from imgpca.denoising.sequences import has_coarse_chroma
 from imgpca.image.mosaic import to_planes
+from imgpca.noise.dct import frequencies_of, from_cosines
 from imgpca.noise.estimation import estimate_model
-from imgpca.noise.level_map import Placement
-from imgpca.noise.model import OPPONENT
-from imgpca.runtime.threads import thread_budget
+from imgpca.noise.model import OPPONENT, amplitudes
 from tools.scenes import Scenes, log_uniform
 from tools.simulate_noise import as_gray, camera
 from tools.simulate_stacks import video, volume
 
-Case = tuple[np.ndarray, np.ndarray]  # noisy and clean planes, in units of the noise
-CameraCase = tuple[np.ndarray, np.ndarray, NoiseModel]  # pixels, and the estimate
+Case = tuple[np.ndarray, np.ndarray, NoiseModel]  # noisy and clean planes, in units of the noise
 CAMERA_SIDE = 160
 SIZES = {
-    "finest": (0, 1, ALL),
     "members": (16, 32, 48, 64, 96),
     "radius": (2, 4, 8, 12, 16, 24, 32, 40),
     "patch": tuple(range(4, 17)),
@@ -61,34 +60,37 @@ def simulate(photos: Path, kind: str, count: int) -> list[Case]:
             clean = scenes.photo(rng, 256, log_uniform(rng, 0.4, 1))
             clean = clean @ OPPONENT.T if kind == "colour" else as_gray(clean)
         clean = np.moveaxis(clean, -1, 0) * 255 / log_uniform(rng, 8, 40)
-        cases.append((np.float32(clean + rng.normal(size=clean.shape)), clean))
+        cases.append((np.float32(clean + rng.normal(size=clean.shape)), clean, NoiseModel.white(1)))
     return cases
 
 
-def simulate_cameras(photos: Path, count: int) -> list[CameraCase]:
-    """Colour photos whose noise, as it is estimated, calls for the camera's passes."""
-    scenes, cases = Scenes.from_folder(photos), []
-    for number in itertools.count():
-        noisy, clean = camera(np.random.default_rng(number), scenes, CAMERA_SIDE).pair[:, None]
-        noise = estimate_model(noisy, None)
-        if has_coarse_chroma(noise) and np.std(noisy - clean) > 1.5 / 255:
-            cases.append((noisy, clean, noise))
-        if len(cases) == count:
-            return cases
-    raise AssertionError
+def simulate_cameras(photos: Path, count: int) -> list[Case]:
+    """Photos with noise of a simulated camera's spectrum.
+
+    It is known exactly, or the passes would be tuned to make up for the estimator.
+    """
+    scenes, cases, numbers = Scenes.from_folder(photos), [], itertools.count()
+    while len(cases) < count:
+        rng = np.random.default_rng(next(numbers))
+        noise = estimate_model(camera(rng, scenes, CAMERA_SIDE).pair[:1], None)
+        if has_coarse_chroma(noise):
+            clean = scenes.photo(rng, CAMERA_SIDE, log_uniform(rng, 0.6, 2)) @ OPPONENT.T
+            clean = np.moveaxis(clean, -1, 0) * 255 / log_uniform(rng, 3, 15)
+            added = from_cosines(
+                rng.normal(size=clean.shape) * amplitudes(noise, frequencies_of(clean))
+            )
+            cases.append((np.float32(clean + added), clean, noise))
+    return cases
 
 
-def gain(schedule: Schedule, kind: str, cases: Sequence[Case | CameraCase]) -> float:
+def gain(passes: Sequence[Pass], cases: Sequence[Case]) -> float:
     """The mean, in dB."""
-    tuning = Tuning("", 1.0, Placement((0, 0, 0), (1, CAMERA_SIDE, CAMERA_SIDE)), schedule=schedule)
-    gains = []
-    for noisy, clean, *noise in cases:
-        if noise:
-            result = denoise_adaptive(noisy, None, True, noise[0], tuning)[0]
-        else:
-            result = denoise_planes(noisy, NoiseModel.white(1), 1, getattr(schedule, kind))[0]
-        gains.append(10 * np.log10(np.mean((noisy - clean) ** 2) / np.mean((result - clean) ** 2)))
-    return float(np.mean(gains))
+    errors = [
+        np.mean((noisy - clean) ** 2)
+        / np.mean((denoise_planes(noisy, noise, 1, passes)[0] - clean) ** 2)
+        for noisy, clean, noise in cases
+    ]
+    return float(10 * np.log10(errors).mean())
 
 
 def cost(passes: Sequence[Pass], channels: int) -> float:
@@ -126,64 +128,67 @@ def changes(step: Pass, name: str, is_first: bool, power: float) -> list[Pass]:
     return [one for one in steps if one.step <= one.patch]
 
 
-def moves(schedule: Schedule, kind: str, place: int, name: str, power: float) -> list[Schedule]:
-    if name == "fade":
-        fades = schedule.camera_fades
-        tried = [round(fades[place] * 1.5 ** (sign * power), 3) for sign in (1, -1)]
-        lists = [(*fades[:place], one, *fades[place + 1 :]) for one in tried]
-        return [schedule._replace(camera_fades=f) for f in lists if f[0] < f[1] and f[2] < f[3]]
-    passes = getattr(schedule, kind)
-    steps = changes(passes[place], name, not place, power)
-    lists = [(*passes[:place], one, *passes[place + 1 :]) for one in steps]
-    # A pass needs the estimate of the first as its pilot.
-    sound = [one for one in lists if one[0].finest >= max(1, *(step.finest for step in one))]
-    return [schedule._replace(**{kind: one}) for one in sound]
-
-
-def tune(schedule: Schedule, kind: str, cases: list, rounds: int, budget: float | None) -> None:
+def tune(
+    passes: list[Pass], cases: list[Case], rounds: int, budget: float | None, names: Sequence[str]
+) -> None:
     """A search along one number at a time, in steps that shrink with each round."""
-    channels = cases[0][0].shape[-1 if kind == "camera" else 0]
+    channels = len(cases[0][0])
 
-    def merit(tried: Schedule) -> float:
-        doublings = np.log2(cost(getattr(tried, kind), channels) / budget) if budget else 0
-        return gain(tried, kind, cases) - doublings * PRICES[int(doublings > 0)]
+    def merit(tried: list[Pass]) -> float:
+        doublings = np.log2(cost(tried, channels) / budget) if budget else 0
+        return gain(tried, cases) - doublings * PRICES[int(doublings > 0)]
 
-    names = [*(SIZES if budget else ()), *FACTORS]
-    names = [name for name in names if name != "finest" or kind == "camera"]
-    knobs = list(itertools.product(range(len(getattr(schedule, kind))), names))
-    knobs += [(place, "fade") for place in range(4) if kind == "camera"]
-    best = merit(schedule)
-    for round_, knob in itertools.product(range(rounds), knobs):
-        seen, has_moved = {schedule}, True
-        while has_moved:
-            has_moved = False
-            for tried in moves(schedule, kind, *knob, 1 / 2**round_):
-                if tried not in seen and (found := merit(tried)) > best + MIN_GAIN:
-                    schedule, best, has_moved = tried, found, True
-                    break
-                seen.add(tried)
-            seen.add(schedule)
-        if knob == knobs[-1]:
-            passes = getattr(schedule, kind)
-            print(f"{gain(schedule, kind, cases):.3f} dB at a cost of {cost(passes, channels):.0f}")
-            print(*passes, *([schedule.camera_fades] * (kind == "camera")), sep="\n", flush=True)
+    best = merit(passes)
+    for round_ in range(rounds):
+        for place, name in itertools.product(range(len(passes)), names):
+            seen = {passes[place]}
+            while untried := [
+                s for s in changes(passes[place], name, not place, 0.5**round_) if s not in seen
+            ]:
+                seen.add(untried[0])
+                tried = [*passes[:place], untried[0], *passes[place + 1 :]]
+                if (found := merit(tried)) > best + MIN_GAIN:
+                    passes, best = tried, found
+        show(passes, cases)
+
+
+def prune(passes: list[Pass], cases: list[Case], budget: float) -> list[Pass]:
+    """The best way within the budget to leave out passes, or channels at the finest scale."""
+    ways = []
+    for counts in itertools.product((ALL, 1), *[(ALL, 1, 0, None)] * (len(passes) - 1)):
+        pairs = zip(passes, counts, strict=True)
+        tried = [step._replace(finest=count) for step, count in pairs if count is not None]
+        # A later pass needs the first one's estimate as its pilot.
+        if all(step.finest <= counts[0] for step in tried) and cost(tried, 3) <= budget:
+            ways.append(tried)
+    return max(ways, key=lambda tried: gain(tried, cases))
+
+
+def show(passes: list[Pass], cases: list[Case]) -> None:
+    print(f"{gain(passes, cases):.3f} dB at a cost of {cost(passes, len(cases[0][0])):.0f}")
+    print(*passes, sep="\n", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("photos", type=Path)
     parser.add_argument("effort", choices=SCHEDULES)
-    parser.add_argument("kind", choices=[one for one in Schedule._fields if one != "camera_fades"])
+    parser.add_argument("kind", choices=Schedule._fields)
     parser.add_argument("--cases", type=int, default=10)
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--budget", type=float, help="tune the sizes too, for about this cost")
     given = parser.parse_args()
+    schedule = SCHEDULES[given.effort]
     if given.kind == "camera":
-        cases: list = simulate_cameras(given.photos, given.cases)
+        cases, names = simulate_cameras(given.photos, given.cases), ["radius", "nearness"]
+        passes = prune(list(schedule.colour), cases, given.budget or np.inf)
     else:
-        cases = simulate(given.photos, given.kind, given.cases)
-    with thread_budget(1):
-        tune(SCHEDULES[given.effort], given.kind, cases, given.rounds, given.budget)
+        cases, passes = (
+            simulate(given.photos, given.kind, given.cases),
+            getattr(schedule, given.kind),
+        )
+        names = [*(SIZES if given.budget else ()), *FACTORS]
+    tune(list(passes), cases, given.rounds, given.budget, names)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from imgpca.arrays import Array
 from imgpca.denoising.local_pca import project_locally
 from imgpca.denoising.neighbours import Spectra, find_links, stillness
 from imgpca.denoising.nonlocal_pca.pyramid import denoise_planes
-from imgpca.denoising.nonlocal_pca.schedules import FADES, SCHEDULES, Kept, Schedule
+from imgpca.denoising.nonlocal_pca.schedules import SCHEDULES, Kept
 from imgpca.denoising.rare_events import FLASHES, restore_rare_events
 from imgpca.noise.level_map import Placement
 from imgpca.noise.model import NoiseModel, amplitudes
@@ -36,11 +36,10 @@ class Tuning(NamedTuple):
     period: int = 1  # of the mosaic whose planes the channels are
     chroma_strength: float | None = None
     grain: float = 0.0
-    schedule: Schedule | None = None  # in place of the effort's
 
     def denoise(self, planes: Array, noise: NoiseModel) -> tuple[Array, Kept]:
         """For CYX planes, or for ones with frames. Their kind and their noise choose the passes."""
-        schedule, fades = self.schedule or SCHEDULES[self.effort], FADES
+        schedule = SCHEDULES[self.effort]
         if planes.ndim > 3:
             passes = tuple(
                 one._replace(depth=min(one.depth, self.max_depth)) for one in schedule.sequence
@@ -48,11 +47,11 @@ class Tuning(NamedTuple):
         elif self.period == 2:
             passes = schedule.bayer
         elif has_coarse_chroma(noise) and len(planes) == 3:
-            passes, fades = schedule.camera, schedule.camera_fades
+            passes = schedule.camera
         else:
             passes = schedule.colour if len(planes) == 3 else schedule.gray
         _, top, left = self.placement.corner
-        return denoise_planes(planes, noise, self.strength, passes, (top, left), fades)
+        return denoise_planes(planes, noise, self.strength, passes, (top, left))
 
 
 Denoise = Callable[[Array, NoiseModel, Tuning], tuple[Array, Kept]]

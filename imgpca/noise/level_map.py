@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpca.arrays import Array, Floats, Mask, either
+from imgpca.arrays import Array, Floats, Mask, block_means, either
 from imgpca.noise.clipping import observed_variance
 from imgpca.noise.features import RING_SIZES, SIDE, cut_grid, quantum
 from imgpca.noise.model import FREQUENCIES, UNCLIPPED, NoiseModel, amplitudes, is_uneven, terms_of
@@ -50,12 +50,7 @@ def _stabilised_variances(pixels: Array, model: NoiseModel) -> tuple[Floats, Mas
     counts = (gains > 0) & (quadratics == 0)
     if not counts.any() and (model.clip == UNCLIPPED or quadratics.any()):
         return np.ones(1), None
-    means, places = pixels, []
-    for axis in (1, 2):
-        length = pixels.shape[axis]
-        sizes = np.diff(starts := np.arange(0, length, CELL), append=length)
-        means = np.add.reduceat(means, starts, axis, float) / sizes.reshape(-1, *[1] * (3 - axis))
-        places.append(np.arange(length) // CELL)
+    means = block_means(pixels, (1, CELL, CELL))
     shares, is_dim = np.ones(means.shape), np.zeros(means.shape[:3], bool)
     for channel, (gain, variance) in enumerate(zip(gains, variances, strict=True)):
         if counts[channel]:
@@ -65,7 +60,7 @@ def _stabilised_variances(pixels: Array, model: NoiseModel) -> tuple[Floats, Mas
         elif variance > 0 and not quadratics[channel]:
             observed = observed_variance(means[..., channel], variance**0.5, model.clip)
             shares[..., channel] = observed / variance
-    rows, columns = np.ix_(*places)
+    rows, columns = np.ix_(*(np.arange(length) // CELL for length in pixels.shape[1:3]))
     by_pixel = shares.mean(axis=-1, dtype=np.float32)[:, rows, columns]
     by_block = cut_grid(by_pixel).mean(axis=(-2, -1))[..., None].clip(0.1)
     return by_block, is_dim[:, rows, columns] if is_dim.any() else None

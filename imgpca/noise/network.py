@@ -12,11 +12,12 @@ import numpy as np
 
 from imgpca.arrays import Array, Mask
 from imgpca.noise.features import LOG_SCALE, RING_SIZES, RINGS, block_features
+from imgpca.runtime.threads import ordered_map
 
 WEIGHTS_FILE = "network.npz"
 ENERGIES = 3 * RINGS
 TRAINED_BLOCKS = 200  # in a frame, at about the most
-BATCH_PIXELS = 2**20
+BATCH_PIXELS = 2**18
 MIDDLE_RINGS, FINE_RINGS = slice(3, 5), slice(5, None)
 DETAIL_FALLOFF = 6.0  # from the middle rings to the fine ones, of a power that goes as f^-2.5
 PLAIN_EXCESS = 0.5  # of the middle rings over the fine ones, at which a block counts half
@@ -37,8 +38,9 @@ class NoiseReading(NamedTuple):
 def read_noise(planes: Array, step: float, gaps: Mask | None = None) -> NoiseReading:
     """The noise in (channel, frame, y, x) planes of at least a block each."""
     channels, frames = planes.shape[:2]
-    batch, parts = max(1, BATCH_PIXELS // planes[0, 0].size), []
-    for start in range(0, frames, batch):
+    batch = max(1, BATCH_PIXELS // planes[0, 0].size)
+
+    def read_batch(start: int) -> tuple[Array, ...]:
         some = slice(start, start + batch)
         values, live, units, spiky = block_features(
             planes[:, some], step, None if gaps is None else gaps[some]
@@ -53,7 +55,9 @@ def read_noise(planes: Array, step: float, gaps: Mask | None = None) -> NoiseRea
                 levels[frame], odds[frame, 1] = np.log(level) - spectrum, -odds[frame, 1]
             else:
                 levels[frame] += _misreading(middle, fine, levels[frame] + spectrum, usable)
-        parts.append((spectra + units[:, None, None], levels, *odds.T, live))
+        return spectra + units[:, None, None], levels, *odds.T, live
+
+    parts = ordered_map(read_batch, range(0, frames, batch))
     return NoiseReading(*map(np.concatenate, zip(*parts, strict=True)))
 
 

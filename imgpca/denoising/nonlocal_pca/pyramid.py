@@ -9,15 +9,19 @@ import numpy as np
 
 from imgpca.arrays import Array
 from imgpca.denoising.nonlocal_pca.passes import MIN_SIDE, run_passes
-from imgpca.denoising.nonlocal_pca.schedules import ALL, FADES, Fades, Kept, Pass
+from imgpca.denoising.nonlocal_pca.schedules import ALL, Kept, Pass
 from imgpca.noise.dct import frequencies_of, from_cosines, pad_for_transform, to_cosines
 from imgpca.noise.model import NoiseModel, amplitudes
 from imgpca.runtime.threads import interleave
 
 SCALES = 3
 MIN_COARSE_SIDE = 24
-TYPICAL_FREQUENCY = 0.06  # in cycles per pixel of a scale, where its patches have most to decide
+# In cycles per pixel of a scale: where its patches have most to decide, and from where to where
+# it gives way to the next finer scale.
+TYPICAL_FREQUENCY = 0.06
+FADE = (0.03, 0.28)
 RADII = np.arange(0, 0.71, 0.0005)  # up to the corner of a spectrum
+COARSE_SHARES = np.interp(RADII, FADE, (1, 0)).astype(np.float32)
 THIN_SIDE, THIN_EXPONENT = 7, 0.8
 INTERLEAVED_VALUES = 2**21  # above it the scales run one by one, which bounds the memory
 
@@ -28,7 +32,6 @@ def denoise_planes(
     strength: float,
     passes: Sequence[Pass],
     origin: tuple[int, int] = (0, 0),
-    fades: Fades = FADES,
 ) -> tuple[Array, Kept]:
     """Denoise float32 CYX, CZYX or CTZYX planes of any size, whose noise has `noise`'s spectrum."""
     height, width = noisy.shape[-2:]
@@ -51,23 +54,20 @@ def denoise_planes(
         levels = np.expand_dims(levels, tuple(range(1, noisy.ndim - 2)))
         is_plain = not (scale or noise.correlated)
         planes = padded[:count] / levels if is_plain else from_cosines(band / levels)
-        result, kept = run_passes(
-            planes, passes, (origin[0] >> scale, origin[1] >> scale), is_finest
-        )
-        return to_cosines(result) * levels, kept
+        # The padding is there for the DCT's sake, and is not worth filtering.
+        inside = (slice(max(-(-side >> scale), MIN_SIDE)) for side in (height, width))
+        corner = origin[0] >> scale, origin[1] >> scale
+        result, kept = run_passes(planes[..., *inside], passes, corner, is_finest)
+        spare = [(0, whole - own) for whole, own in zip(planes.shape, result.shape, strict=True)]
+        return to_cosines(np.pad(result, spare, "symmetric")) * levels, kept
 
     each = interleave if noisy.size <= INTERLEAVED_VALUES else map
     (fine, kept), *others = each(denoise_scale, [0, *coarser])
     result = coefficients
     result[: len(fine)] = fine
-    for scale, (coarse, _) in enumerate(others):
-        finer, rings = result[..., : coarse.shape[-2], : coarse.shape[-1]], rings_of(coarse)
-        for channels, fade in (
-            (np.s_[:1], fades[:2]),
-            (np.s_[1:], fades[:2] if scale else fades[2:]),
-        ):
-            shares = np.interp(RADII, fade, (1, 0)).astype(np.float32).take(rings)
-            finer[channels] += shares * (coarse[channels] - finer[channels])
+    for coarse, _ in others:
+        finer = result[..., : coarse.shape[-2], : coarse.shape[-1]]
+        finer += COARSE_SHARES.take(rings_of(coarse)) * (coarse - finer)
     return from_cosines(result)[..., :height, :width], kept
 
 

@@ -4,10 +4,6 @@ from functools import partial
 from typing import NamedTuple
 
 ALL = 99
-# In cycles per pixel of a scale: from where to where it gives way to the next finer scale. The
-# second pair is for chroma, at the finest scale.
-Fades = tuple[float, float, float, float]
-FADES = (0.03, 0.28, 0.03, 0.28)
 
 
 class Pass(NamedTuple):
@@ -57,7 +53,6 @@ class Schedule(NamedTuple):
     # For colour as cameras leave it. Its noise is coarse, most of all in chroma, so the finest
     # scale needs little work.
     camera: tuple[Pass, ...]
-    camera_fades: Fades
 
 
 # The first passes have only noisy patches, so they threshold the eigenvalues: this
@@ -69,7 +64,6 @@ _across_patches = partial(Pass, pilot_mean=1.0)
 _across_pixels = partial(Pass, across_patches=False, pilot_mean=0.15, feedback=0.91)
 _across_colours = partial(Pass, across_patches=False, joint=True, pilot_mean=0.3)
 _across_planes = partial(_across_colours, ridge=0.4, nearness=0.025)
-_luma_pixels = partial(Pass, across_patches=False, pilot_mean=0.61, finest=1)
 _deep_pixels = partial(Pass, across_patches=False, nearness=4e-5, pilot_mean=0.04, feedback=1.1)
 _flat_patches = partial(Pass, nearness=0.036, pilot_mean=0.62)
 
@@ -81,19 +75,22 @@ _SEQUENCE = (
     Pass(3, 32, 3, 4, depth=3, reach=4, ridge=1.1, pilot_mean=2.0, feedback=0.22, blend=0.89),
     _flat_patches(7, 64, 6, 4, reach=7, ridge=0.42, feedback=0.38, blend=1.1),
 )
+_FAST_COLOUR = _quick_threshold(10, 16, 10, 16), _across_pixels(8, 32, 8, 8, ridge=0.35)
+_COLOUR = (
+    _threshold(9, 32, 9, 24),
+    _across_pixels(8, 32, 8, 8, ridge=0.22),
+    _across_colours(5, 64, 5, 16, ridge=0.325, feedback=0.75, blend=1.36),
+    _across_patches(7, 32, 7, 24, ridge=0.64, feedback=0.4, blend=0.86),
+)
 SCHEDULES = {
     "fast": Schedule(
         gray=(_quick_threshold(10, 16, 10, 8), _across_pixels(8, 32, 8, 8, ridge=0.35)),
-        colour=(_quick_threshold(10, 16, 10, 16), _across_pixels(8, 32, 8, 8, ridge=0.35)),
+        colour=_FAST_COLOUR,
         bayer=(
             _quick_threshold(7, 16, 7, 8),
             _across_planes(4, 32, 4, 6, ridge=0.5, nearness=0.06, pilot_mean=0.7),
         ),
-        camera=(
-            _quick_threshold(15, 16, 15, 12, ridge=1.7, nearness=0.0012, finest=1),
-            _luma_pixels(8, 32, 8, 4, ridge=0.58, nearness=0.015, feedback=1.1),
-        ),
-        camera_fades=(0.068, 0.63, 0.45, 0.9),
+        camera=(_FAST_COLOUR[0]._replace(nearness=0.00048), _FAST_COLOUR[1]._replace(finest=1)),
         sequence=(
             _quick_threshold(10, 16, 10, 4, depth=2, reach=5, ridge=1.5, nearness=0.03),
             _deep_pixels(8, 32, 8, 2, depth=3, reach=5, ridge=0.3, pilot_mean=0.48, blend=1.2),
@@ -106,23 +103,17 @@ SCHEDULES = {
             _across_pixels(8, 48, 8, 24, ridge=0.17),
             _across_patches(7, 48, 7, 16, ridge=0.49, feedback=0.6, blend=1.1),
         ),
-        colour=(
-            _threshold(9, 32, 9, 24),
-            _across_pixels(8, 32, 8, 8, ridge=0.22),
-            _across_colours(5, 64, 5, 16, ridge=0.325, feedback=0.75, blend=1.36),
-            _across_patches(7, 32, 7, 24, ridge=0.64, feedback=0.4, blend=0.86),
-        ),
+        colour=_COLOUR,
         bayer=(
             _threshold(5, 32, 5, 12, joint=True, ridge=1.6),
             _across_planes(4, 64, 4, 12, blend=1.3),
             _across_patches(6, 32, 6, 12, ridge=0.64, pilot_mean=1.5, feedback=0.26, blend=0.86),
         ),
         camera=(
-            _quick_threshold(9, 16, 8, 24, nearness=0.00048),
-            _luma_pixels(8, 32, 8, 12, ridge=0.3, nearness=0.00015, feedback=1.2),
-            Pass(7, 32, 6, 2, ridge=0.64, pilot_mean=1.3, feedback=0.4, blend=1.2, finest=1),
+            _COLOUR[0]._replace(nearness=0.0075),
+            _COLOUR[1]._replace(finest=1, radius=4, nearness=0.00024),
+            _COLOUR[3]._replace(finest=1, nearness=0.0093),
         ),
-        camera_fades=(0.03, 0.63, 0.45, 0.75),
         sequence=_SEQUENCE,
     ),
     "best": Schedule(
@@ -150,13 +141,7 @@ SCHEDULES = {
             _across_planes(4, 96, 3, 20, ridge=0.35, blend=1.2),
             _across_patches(6, 48, 4, 20, ridge=0.5, pilot_mean=1.5, feedback=0.26, blend=0.86),
         ),
-        camera=(
-            _threshold(9, 32, 7, 16),
-            _across_pixels(8, 32, 6, 16, ridge=0.22),
-            _across_colours(5, 64, 5, 16, ridge=0.325, feedback=0.75, blend=1.2, finest=0),
-            _across_patches(7, 32, 6, 16, ridge=0.64, feedback=0.4, blend=0.86),
-        ),
-        camera_fades=(0.03, 0.63, 0.45, 0.75),
+        camera=_COLOUR,
         sequence=tuple(one._replace(step=one.step // 2 + 1) for one in _SEQUENCE),
     ),
 }
