@@ -2,11 +2,11 @@
 
     python -m tools.tune_schedules PHOTO_FOLDER normal sequence
     python -m tools.tune_schedules PHOTO_FOLDER best gray --budget 12000
-    python -m tools.tune_schedules PHOTO_FOLDER normal camera --cases 32 --budget 2200
+    python -m tools.tune_schedules PHOTO_FOLDER normal camera --cases 32 --pruned 2200 --budget 2450
 
 It prints the passes, for imgpca/denoising/nonlocal_pca/schedules.py. Their sizes stay as they are,
 unless there is a budget. A camera's passes are those for colour, less what does least for its
-cost, with a search window of their own: filters that were tuned on simulated cameras did worse on real ones.
+cost, with a search of their own: filters that were tuned on simulated cameras did worse on real ones.
 The photos must be clean, and none that measure the product.
 """
 
@@ -177,11 +177,12 @@ def main() -> None:
     parser.add_argument("--cases", type=int, default=10)
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--budget", type=float, help="tune the sizes too, for about this cost")
+    parser.add_argument("--pruned", type=float, help="the cost that a camera starts from")
     given = parser.parse_args()
     schedule = SCHEDULES[given.effort]
     if given.kind == "camera":
-        cases, names = simulate_cameras(given.photos, given.cases), ["radius", "nearness"]
-        passes = prune(list(schedule.colour), cases, given.budget or np.inf)
+        cases, names = simulate_cameras(given.photos, given.cases), ["step", "radius", "nearness"]
+        passes = prune(list(schedule.colour), cases, given.pruned or np.inf)
     else:
         cases, passes = (
             simulate(given.photos, given.kind, given.cases),

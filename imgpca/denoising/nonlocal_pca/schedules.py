@@ -110,9 +110,9 @@ SCHEDULES = {
             _across_patches(6, 32, 6, 12, ridge=0.64, pilot_mean=1.5, feedback=0.26, blend=0.86),
         ),
         camera=(
-            _COLOUR[0]._replace(nearness=0.0075),
+            _COLOUR[0]._replace(step=8),
             _COLOUR[1]._replace(finest=1, radius=4, nearness=0.00024),
-            _COLOUR[3]._replace(finest=1, nearness=0.0093),
+            _COLOUR[3]._replace(finest=1, nearness=0.023),
         ),
         sequence=_SEQUENCE,
     ),
