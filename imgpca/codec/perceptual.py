@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import minimum_filter, uniform_filter
 
 from imgpca.arrays import Array, Floats, block_means
 from imgpca.codec.blocks.adaptive_encoder import AdaptiveCoder, fit_channels
@@ -50,6 +49,8 @@ class Perception(NamedTuple):
 
     def scales(self, lightness: Floats) -> Array:
         """By the calmer parts of each cell, since an edge hides little of what lies beside it."""
+        from scipy.ndimage import minimum_filter, uniform_filter
+
         detail = np.square(lightness - uniform_filter(lightness, (1, 5, 5)))
         calm = minimum_filter(block_means(detail, (1, 4, 4)), (1, 2, 2))
         logs = np.log2(np.maximum(calm, 0) + self.floor**2) / 2

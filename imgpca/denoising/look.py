@@ -1,7 +1,6 @@
 """A photographer's say in the result: a strength for chroma, and some grain left in."""
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
 
 from imgpca.arrays import Array
 from imgpca.denoising.nonlocal_pca.schedules import Kept
@@ -29,6 +28,8 @@ def with_look(
         spared = np.s_[:1] if not luma else np.s_[1:] if not chroma else np.s_[:0]
         result[spared] = planes[spared]
     if tuning.grain:
+        from scipy.ndimage import gaussian_filter
+
         removed = planes[0] - result[0]
         result[0] += tuning.grain * (removed - gaussian_filter(removed, GRAIN_RADIUS, axes=(1, 2)))
     return result, kept
