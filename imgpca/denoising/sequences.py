@@ -20,7 +20,7 @@ SURELY_RELATED = 0.7  # the correlation that frames need, which could also be de
 MIN_STILL_FRAMES, MIN_STILL_SHARE = 4, 0.5
 MIN_MOVIE_FRAMES = 16
 FINE_FREQUENCIES = np.linspace(0.28, 0.56, 5)
-MAX_FINE_CHROMA = 0.2  # of the energy that white noise of the same variance has there
+MAX_FINE_CHROMA = 0.2  # of luma's energy there
 TRACE_BLOCK, TRACE_RIDGE, TRACE_SMOOTHING = 16, 0.3, 1.0
 
 
@@ -58,9 +58,9 @@ Denoise = Callable[[Array, NoiseModel, Tuning], tuple[Array, Kept]]
 
 
 def has_coarse_chroma(noise: NoiseModel) -> bool:
-    """Whether colour noise has little chroma that only the finest scale would see."""
-    fine = amplitudes(noise, FINE_FREQUENCIES)[1:]
-    return noise.colour and len(fine) == 2 and bool(np.mean(fine**2) < MAX_FINE_CHROMA)
+    """Whether what only the finest scale would see of colour noise is nearly all luma."""
+    luma, *chroma = (amplitudes(noise, FINE_FREQUENCIES) ** 2).mean(axis=1)
+    return noise.colour and len(chroma) == 2 and bool(np.mean(chroma) < MAX_FINE_CHROMA * luma)
 
 
 def find_runs(planes: Array, noise: NoiseModel, may_be_set: bool = False) -> list[slice]:

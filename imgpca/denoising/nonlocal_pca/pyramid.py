@@ -54,12 +54,17 @@ def denoise_planes(
         levels = np.expand_dims(levels, tuple(range(1, noisy.ndim - 2)))
         is_plain = not (scale or noise.correlated)
         planes = padded[:count] / levels if is_plain else from_cosines(band / levels)
-        # The padding is there for the DCT's sake, and is not worth filtering.
-        inside = (slice(max(-(-side >> scale), MIN_SIDE)) for side in (height, width))
-        corner = origin[0] >> scale, origin[1] >> scale
-        result, kept = run_passes(planes[..., *inside], passes, corner, is_finest)
-        spare = [(0, whole - own) for whole, own in zip(planes.shape, result.shape, strict=True)]
-        return to_cosines(np.pad(result, spare, "symmetric")) * levels, kept
+        # The padding is there for the DCT's sake. It is not filtered, but mirrors what is removed.
+        inside = planes[..., *(slice(max(-(-side >> scale), MIN_SIDE)) for side in (height, width))]
+        result, kept = run_passes(
+            inside, passes, (origin[0] >> scale, origin[1] >> scale), is_finest
+        )
+        if inside.shape != planes.shape:
+            spare = [
+                (0, whole - own) for whole, own in zip(planes.shape, inside.shape, strict=True)
+            ]
+            result = planes - np.pad(inside - result, spare, "symmetric")
+        return to_cosines(result) * levels, kept
 
     each = interleave if noisy.size <= INTERLEAVED_VALUES else map
     (fine, kept), *others = each(denoise_scale, [0, *coarser])
