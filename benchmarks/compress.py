@@ -155,13 +155,14 @@ def draw(results: dict[str, list[Array]], path: Path) -> None:
     figure.savefig(path, dpi=90)
 
 
-def main() -> None:
+def read_arguments(description: str) -> tuple[list[Array], Path | None]:
+    """The photos, and where to draw the picture."""
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("folder", type=Path)
     parser.add_argument("--every", type=int, default=1, help="take every n-th image")
-    parser.add_argument("--picture", type=Path, help="draw the curves to this file")
+    parser.add_argument("--picture", type=Path, help="draw the picture to this file")
     arguments = parser.parse_args()
     paths = sorted(p for p in arguments.folder.glob("*") if p.suffix.lower() in SUFFIXES)
     images = [imgpca.read(path).pixels for path in paths[:: arguments.every]]
@@ -169,15 +170,19 @@ def main() -> None:
         image.dtype != np.uint8 or image.shape[2:] not in ((), (3,)) for image in images
     ):
         parser.error(f"give a folder of 8-bit gray or RGB files of {', '.join(sorted(SUFFIXES))}")
+    return images, arguments.picture
 
+
+def main() -> None:
+    images, picture = read_arguments(__doc__)
     results = {}
     for name, codec in CODECS.items():
         print(f"running {name}", file=sys.stderr)
         codec.decode(codec.encode(images[0], codec.settings[1]))  # imports and compiles
         results[name] = [measure(codec, image) for image in images]
     print_table(results)
-    if arguments.picture:
-        draw(results, arguments.picture)
+    if picture:
+        draw(results, picture)
 
 
 if __name__ == "__main__":

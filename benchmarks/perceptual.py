@@ -6,7 +6,6 @@ It needs the package ssimulacra2, and libjxl's program butteraugli_main for a se
 metric that tuned nothing here. Each peer has its defaults, and is interpolated to the same bytes.
 """
 
-import argparse
 import subprocess
 from collections.abc import Callable
 from functools import partial
@@ -19,7 +18,7 @@ from PIL import Image
 from ssimulacra2 import compute_ssimulacra2
 
 import imgpca
-from benchmarks.compress import load, save
+from benchmarks.compress import load, read_arguments, save
 from imgpca.arrays import Array
 
 BITS = (0.3, 0.6, 1.2)  # for each pixel
@@ -90,17 +89,10 @@ def draw(rows: list[dict[str, Array]], path: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--every", type=int, default=1, help="take every n-th image")
-    parser.add_argument("--picture", type=Path, help="draw crops of the first photos to this file")
-    arguments = parser.parse_args()
-    paths = sorted(arguments.folder.glob("*.png"))[:: arguments.every]
+    photos, picture = read_arguments(__doc__)
     figures: dict[str, list[list[float]]] = {name: [] for name in CODECS}
     rows = []
-    for photo in (imgpca.read(path).pixels for path in paths):
+    for photo in photos:
         rows.append({"original": photo})
         for bits in BITS:
             size = int(bits * photo[..., 0].size / 8)
@@ -115,8 +107,8 @@ def main() -> None:
         styles = zip(means, (".1f", ".2f", ".1f"), strict=True)
         cells = [" / ".join(format(one, style) for one in row) for row, style in styles]
         print(f"| {name} | {' | '.join(cells)} |")
-    if arguments.picture:
-        draw(rows[:PICTURED_PHOTOS], arguments.picture)
+    if picture:
+        draw(rows[:PICTURED_PHOTOS], picture)
 
 
 if __name__ == "__main__":

@@ -6,8 +6,8 @@
 
 It prints the passes, for imgpca/denoising/nonlocal_pca/schedules.py. Their sizes stay as they are,
 unless there is a budget. A camera's passes are those for colour, less what does least for its
-cost, with a search of their own: filters that were tuned on simulated cameras did worse on real ones.
-The photos must be clean, and none that measure the product.
+cost, with a search of their own: filters that were tuned on simulated cameras did worse on real
+ones. The photos must be clean, and none that measure the product.
 """
 
 import argparse

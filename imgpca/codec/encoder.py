@@ -79,22 +79,16 @@ def encode_chunk(stack: Stack, cuts: tuple[Region, ...], brief: Brief) -> Encode
     spot_weight = brief.spot_error and brief.allowance / brief.spot_error
     source = Original(stack, cuts, is_finished, is_finished, spot_weight)
     always = list(ordered_map(lambda part: write_alpha_and_mask(stack.crop(part)), cuts))
-    if options.max_error is not None and (
-        options.max_error < source.resolution or not options.max_error
-    ):
-        return _finish(
-            replace(source, clamps=False, paints=False),
-            _exactly(source, brief),
-            always,
-            options.model,
-        )
+    bound = options.max_error
+    if bound is not None and (bound < source.resolution or not bound):
+        return _finish(_unfinished(source), _exactly(source, brief), always, options.model)
     require_moderate(source.magnitude)
     exact = always
-    if options.max_error is None and brief.tolerance is None:
+    if bound is None and brief.tolerance is None:
         exact = list(ordered_map(partial(_with_gaps, stack), list(zip(cuts, always, strict=True))))
     room = int(brief.allowance) if options.has_size_target else None
-    if options.max_error is not None:
-        attempt = _within_bound(source, brief, options.max_error)
+    if bound is not None:
+        attempt = _within_bound(source, brief, bound)
     elif not is_finished:
         attempt = _top_k(source, brief)
     elif room is not None:
@@ -111,9 +105,16 @@ def encode_chunk(stack: Stack, cuts: tuple[Region, ...], brief: Brief) -> Encode
     if is_finished and options.mode == "auto" and _lossless_may_win(source, attempt):
         lossless = _exactly(source, brief)
         size = lossless.size + sum(len(joined(own)) for own in always)
-        if size <= max(room or 0, sum(len(part.to_bytes()) for part in lossy.parts)):
-            return _finish(replace(source, clamps=False, paints=False), lossless, always)
+        if size <= max(
+            room if room and attempt.error else 0, sum(len(part.to_bytes()) for part in lossy.parts)
+        ):
+            return _finish(_unfinished(source), lossless, always)
     return lossy
+
+
+def _unfinished(source: Original) -> Original:
+    """For values that are exact, and so need neither bounds nor flat areas."""
+    return replace(source, clamps=False, paints=False)
 
 
 def _with_gaps(stack: Stack, task: tuple[Region, list[Chunk]]) -> list[Chunk]:
@@ -169,7 +170,7 @@ def _exactly(source: Original, brief: Brief) -> Attempt:
     if options.mode == PIXEL or (options.mode == "auto" and not is_cube):
         return PixelCoder(source, options.effort).lossless()
     require_moderate(source.magnitude)
-    return _within_bound(replace(source, clamps=False, paints=False), brief, 0)
+    return _within_bound(_unfinished(source), brief, 0)
 
 
 def is_plain(options: CompressOptions) -> bool:
