@@ -55,7 +55,8 @@ def denoise_planes(
         is_plain = not (scale or noise.correlated)
         planes = padded[:count] / levels if is_plain else from_cosines(band / levels)
         # The padding is there for the DCT's sake. It is not filtered, but mirrors what is removed.
-        inside = planes[..., *(slice(max(-(-side >> scale), MIN_SIDE)) for side in (height, width))]
+        rows, columns = (max(-(-side >> scale), MIN_SIDE) for side in (height, width))
+        inside = planes[..., :rows, :columns]
         result, kept = run_passes(
             inside, passes, (origin[0] >> scale, origin[1] >> scale), is_finest
         )
