@@ -5,8 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from imgpca.codec.outcome import Compressed, NoiseGauge
-from imgpca.codec.plan import GAUGE_VALUES, Section, is_measured, noise_of, noise_sample
+from imgpca.codec.layout import Section
+from imgpca.codec.outcome import (
+    GAUGE_VALUES,
+    Compressed,
+    NoiseGauge,
+    is_measured,
+    noise_of,
+    noise_sample,
+    standing_remarks,
+)
 from imgpca.codec.targets import DEFAULT_NOISE_SHARE, DENOISED_NOISE_SHARE, follows_noise
 from imgpca.codec.tolerance import pick_errors
 from imgpca.errors import OptionError
@@ -67,8 +75,7 @@ def compress_to_zarr(
         )
     (section,), notes = sections, []
     metadata = (source := for_zarr(section.source)).metadata
-    if metadata.labels:
-        options = CompressOptions(max_error=0, effort=options.effort)
+    options = section.options(options)
     if len(section.members) > 1:
         notes.append("Zarr cannot hold the names and metadata of the single files")
     if metadata.format == ZARR.name and metadata.header:  # it would bring back the old codecs
@@ -77,7 +84,7 @@ def compress_to_zarr(
 
     # What is settled once here, each chunk would otherwise estimate from its own few pixels.
     follows, peak = follows_noise(source.spec.dtype, options), peak_of(source, options.peak)
-    noise = stated = section.noise or noise_of(source, options, follows)
+    noise = stated = section.noise or noise_of(source, options)
     if noise and options.denoise and options.noise_error is None:
         stated = noise.scaled(DENOISED_NOISE_SHARE / DEFAULT_NOISE_SHARE)
     settings = {name: getattr(options, name) for name in SETTINGS}
@@ -102,6 +109,6 @@ def compress_to_zarr(
         mean_shift=mean_change(before, after) if quality.max_error else 0.0,
         gauge=NoiseGauge(picks, (noise or stack) if quality.max_error else None),
         decoded=after.with_(colour=source.spec.colour),
-        remarks=notes,
+        remarks=standing_remarks(section, options, bool(quality.max_error)) + notes,
         is_measured=is_measured(source.spec, options),
     )

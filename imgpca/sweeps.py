@@ -9,7 +9,8 @@ import numpy as np
 
 from imgpca import limits
 from imgpca.arrays import Floats
-from imgpca.codec.plan import Section, compress_sections, fit_windows
+from imgpca.codec.layout import Section, fit_windows
+from imgpca.codec.writing import compress_sections
 from imgpca.denoising.running import with_noise
 from imgpca.errors import InputError, OptionError
 from imgpca.image.source import Sink, Source, require_same_shape
@@ -18,12 +19,12 @@ from imgpca.image.windows import textbook_mode
 from imgpca.io.exif import orientation_of, turned
 from imgpca.job_options import CompressOptions, SweepOptions
 from imgpca.locations import scratch_file
-from imgpca.models.analysis import ladder_counts, suggest_k
+from imgpca.models.analysis import ladder_counts, noise_floor, suggest_k
 from imgpca.models.fitting import available_components
-from imgpca.pca.rank import find_noise_floor, numerical_rank
+from imgpca.pca.rank import numerical_rank
 from imgpca.pipeline.grid import Grid, GridChunk, excerpt_region
 from imgpca.pipeline.metrics import compare_sources, peak_of
-from imgpca.pipeline.run import run
+from imgpca.pipeline.run import run, sample
 from imgpca.runtime.progress import portion, share_left
 
 SHOWN_VALUES = 2**21
@@ -87,8 +88,10 @@ def sweep_source(
     fit = fit_windows(noisy, coding)
     if not fit.total_variance:
         raise InputError("all samples are equal, so there are no components; give other images")
-    available, suggested = available_components(fit), suggest_k(fit, find_noise_floor(fit))[0]
-    counts = options.k or ladder_counts(suggested, numerical_rank(fit), reach=4)
+    available, counts = available_components(fit), options.k
+    if not counts:
+        suggested, _ = suggest_k(fit, noise_floor(fit, mode, partial(sample, noisy)))
+        counts = ladder_counts(suggested, numerical_rank(fit), reach=4)
     counts = sorted({min(count, available) for count in counts})
     rows, shown, share = [], [noisy.read(region)], share_left() / len(counts)
     for k in counts:

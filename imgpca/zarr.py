@@ -100,7 +100,8 @@ class Codec(ArrayBytesCodec):
         return chunk_spec.prototype.nd_buffer.from_numpy_array(chunk)
 
     def _encode(self, chunk: Array, fill: Any) -> bytes:
-        from imgpca.codec.plan import Section, compress_sections
+        from imgpca.codec.layout import Section
+        from imgpca.codec.writing import compress_sections
 
         settings, chunk = json.loads(self._settings), np.atleast_2d(chunk)
         if "noise" in settings:

@@ -8,7 +8,6 @@ from sklearn.decomposition import PCA as ReferencePCA
 
 import imgpca
 from imgpca import plot
-from imgpca.models import analysis as analysis_module
 
 PLOTS = (plot.variance_ratios, plot.loadings, plot.scores, plot.ladder)
 
@@ -83,12 +82,35 @@ def test_outliers_are_found_along_the_components_and_away_from_them(cube, rng):
     assert texts(plot.scores(analysis)) == ["1  x 9, y 4", "2  x 31, y 20"]
 
 
-def test_of_very_many_samples_evenly_spaced_ones_are_scored(cube, monkeypatch):
-    whole = imgpca.analyze(cube, mode="spectral")
-    monkeypatch.setattr(analysis_module, "MAX_SCORED_SAMPLES", 180)
-    thinned = imgpca.analyze(np.array_split(cube, 3), mode="spectral")
-    assert_allclose(thinned.scores, whole.scores[::7], atol=1e-8)
-    assert_allclose(thinned.ladder[:-1], whole.ladder[:-1])  # the last has only rounding errors
+def test_of_very_many_samples_evenly_spaced_ones_are_scored(rng):
+    cube = rng.normal(size=(1101, 1000, 3)) * [9, 3, 1]
+    thinned, samples = imgpca.analyze(np.array_split(cube, 3), mode="spectral"), cube.reshape(-1, 3)
+    expected = ReferencePCA().fit(samples)
+    assert_allclose(thinned.scores, expected.transform(samples[::2]), atol=1e-8)
+    assert thinned.ladder[0].rmse == pytest.approx((10 / 3) ** 0.5, rel=0.01)
+
+
+@pytest.mark.parametrize("count", [40, 300, 1000])
+def test_analyze_and_denoise_find_one_sigma_and_one_k(digits, rng, count):
+    noisy = rng.normal(digits[:count], 64)
+    report = imgpca.denoise_with_report(noisy, mode="image")
+    for given in (noisy, list(noisy)):
+        analysis = imgpca.analyze(given, mode="image")
+        assert (analysis.k, analysis.sigma) == (report.k, pytest.approx(report.sigma))
+    assert report.sigma == pytest.approx(64, rel=0.04)
+
+
+@pytest.mark.parametrize("mode", ["patch", "rows"])
+def test_the_k_line_stands_where_the_curve_crosses_a_drawn_level(gray, rng, mode):
+    analysis = imgpca.analyze(rng.normal(gray, 25), mode=mode)
+    curve, _, _, *levels = plot.variance_ratios(analysis).axes[0].lines
+    assert (curve.get_ydata() > levels[-1].get_ydata()[0]).sum() == analysis.k > 0
+
+
+def test_the_ladder_gives_no_psnr_against_noise(gray, rng):
+    clean, noisy = (plot.ladder(imgpca.analyze(one)).axes for one in (gray, rng.normal(gray, 25)))
+    assert "dB" in clean[0].get_title() and "RMS removed" in noisy[0].get_title()
+    assert (clean[-1].get_title(), noisy[-1].get_title()) == ("input", "noisy input")
 
 
 def test_the_figures_show_the_analysis(cube):

@@ -7,17 +7,17 @@ from PIL import Image, ImageOps
 
 import imgpca
 from imgpca.batch import figures
-from imgpca.batch.figures import rival_of_size
+from imgpca.batch.baselines import coded_to_size
 from imgpca.image.stack import Stack
 
 
-def test_the_rival_is_the_jpeg_of_the_nearest_size(photo):
+def test_the_baseline_is_the_jpeg_of_the_nearest_size(photo):
     Image.fromarray(photo).save(file := io.BytesIO(), "JPEG", quality=60, optimize=True)
-    label, jpeg = rival_of_size(Stack(photo[None]), len(file.getvalue()) + 3, 255)
+    label, jpeg = coded_to_size(Stack(photo[None]), len(file.getvalue()) + 3, 255)
     assert f"quality 60: {len(file.getvalue()):,} bytes" in label
     assert f"PSNR {psnr(photo, Image.open(file)):.2f}" in label
     assert np.array_equal(jpeg.pixels[0], Image.open(file))
-    assert rival_of_size(Stack(photo[None].astype("u2")), 5000, 255) is None
+    assert coded_to_size(Stack(photo[None].astype("u2")), 5000, 255) is None
 
 
 def test_bounds_and_efforts_are_flags(cli, photo):
@@ -50,7 +50,9 @@ def test_an_error_of_one_file_names_the_flag(cli, gray):
 @pytest.mark.parametrize("command", ["compress", "denoise"])
 def test_a_figure_shows_the_photo_upright(cli, photo, command, monkeypatch):
     shown = []
-    monkeypatch.setattr(figures, "save_figure", lambda path, name, before, *_: shown.append(before))
+    monkeypatch.setattr(
+        figures, "save_figure", lambda path, name, own, *_: shown.append(own.before)
+    )
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.fromarray(photo).save("a.png", exif=exif)

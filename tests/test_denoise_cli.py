@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from helpers import as_uint8, psnr, with_noise
 from numpy.testing import assert_array_equal
+from skimage.restoration import denoise_nl_means
 
 import imgpca
 
@@ -73,3 +74,16 @@ def test_a_note_says_when_a_fourth_channel_is_assumed_to_be_alpha(cli, rng):
     runs = ["a.npy"], ["a.npy", "--no-alpha"], ["a.png"]
     records = [cli("denoise", *run, "-k", 5, "--overwrite", "--json").records[0] for run in runs]
     assert ["--no-alpha" in str(record["notes"]) for record in records] == [True, False, False]
+
+
+@pytest.mark.parametrize("scale", [1, 1e-9])
+def test_the_figure_shows_scikit_images_nl_means(cli, gray, monkeypatch, scale):
+    clean, drawn = gray[:64, :64] * float(scale), []
+    noisy = np.random.default_rng(0).normal(clean, 20 * scale)
+    monkeypatch.setattr("imgpca.batch.figures.write_figure", lambda _, draw: drawn.append(draw()))
+    for name, pixels in {"a.npy": noisy, "clean.npy": clean}.items():
+        np.save(name, pixels)
+    cli("denoise", "a.npy", "--sigma", 20 * scale, "--reference", "clean.npy", "--figure")
+    theirs = denoise_nl_means(noisy / scale, h=12, sigma=20) * scale
+    expected = imgpca.compare(clean, theirs).psnr
+    assert f"NL-means, told that sigma\nPSNR {expected:.2f}" in drawn[0].axes[2].get_title()

@@ -1,4 +1,5 @@
 import io
+import warnings
 
 import numpy as np
 import pytest
@@ -41,3 +42,20 @@ def test_two_channels_are_magenta_and_green():
     image[0, :10], image[1, 30:] = 255, 255
     shown = imgpca.plot.before_after(image, image, axes="CYX").axes[0].images[0].get_array()
     assert shown[[0, 20, 39], 0, :3].tolist() == [[1, 0, 1], [0, 0, 0], [0, 1, 0]]
+
+
+def test_no_letter_of_a_name_is_drawn_as_a_box(gray):
+    name = (
+        "кот \N{MATHEMATICAL BOLD SCRIPT CAPITAL A} \U0010fffd 猫"  # matplotlib has the first two
+    )
+    figure = imgpca.plot.before_after(gray, gray, title=name, labels=(name, ""))
+    with warnings.catch_warnings(action="error"):
+        figure.savefig(io.BytesIO(), dpi=20)
+    assert figure.get_suptitle().startswith(name[:6] + r"\U0010fffd")
+
+
+def test_the_title_stands_clear_of_the_panels(gray):
+    figure = imgpca.plot.before_after(gray, gray, title="a.png", labels=("two\nlines", ""))
+    figure.savefig(io.BytesIO())
+    title, label = (text.get_window_extent() for text in (figure.texts[0], figure.axes[0].title))
+    assert title.y0 - label.y1 > title.height

@@ -233,7 +233,9 @@ def test_other_formats_get_the_scene_upright_and_cropped(cli, photo, format, whi
 
 def test_a_figure_shows_the_developed_picture(cli, photo, monkeypatch):
     shown = []
-    monkeypatch.setattr("imgpca.batch.figures.save_figure", lambda *given: shown.extend(given[2:4]))
+    monkeypatch.setattr(
+        "imgpca.batch.figures.save_figure", lambda *given: shown.extend(given[2][:2])
+    )
     write_bordered("a.dng", photo)
     cli("denoise", "a.dng", "-o", "out", "--figure")
     assert [(one.pixels.shape, one.colour) for one in shown] == [((1, 140, 120, 3), True)] * 2
@@ -303,3 +305,11 @@ def test_other_developers_give_the_same_picture(cli, photo, program, monkeypatch
     before, after = (np.array(Image.open(f"{name}.jpg"), int) for name in "ab")
     assert before.shape == after.shape and before.std() > 10
     assert np.abs(before - after).mean() < 0.1
+
+
+def test_zarr_too_keeps_raw_values_unless_a_loss_is_asked_for(tmp_path, photo):
+    write_raw(tmp_path / "a.dng", exposed(light(photo[:126, :150], RGGB)), RGGB)
+    exact = imgpca.compress(tmp_path / "a.dng", out=tmp_path / "a.zarr")
+    lossy = imgpca.compress(tmp_path / "a.dng", out=tmp_path / "b.zarr", noise_error=0.5)
+    assert exact.max_error == 0 < lossy.max_error
+    assert any("highlights" in note for note in lossy.notes)

@@ -24,7 +24,7 @@ SIDE = 72
 @pytest.fixture
 def film(gray, rng, small_chunks, monkeypatch):
     """It brightens, so that no chunk has the peak or the range of the whole."""
-    monkeypatch.setattr("imgpca.codec.plan.CHUNKS_AT_ONCE", 1)
+    monkeypatch.setattr("imgpca.codec.layout.CHUNKS_AT_ONCE", 1)
     frames = np.stack([gray[5 * n :, 9 * n :][:SIDE, :SIDE] * (4.0 + n) for n in range(11)])
     return (frames + 200 + rng.normal(0, 30, frames.shape)).astype(np.uint16)
 

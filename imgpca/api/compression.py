@@ -39,8 +39,8 @@ class CompressReport:
         What `decompress` gives for it; for a path, what `imgpca.open` gives.
     mode : str
         The mode that was used.
-    nbytes : int
-        The size of the file.
+    bytes, nbytes : int
+        The size of the file, by its name in `Info` and in JSON, and by numpy's.
     ratio, bits_per_pixel : float
         Raw pixel bytes over the file's, and the file's bits for each pixel.
     model_bytes : int or None
@@ -83,6 +83,10 @@ class CompressReport:
     @property
     def noise_error(self) -> float | None:
         return cast(float | None, self._gauge and self._gauge.noise_error)
+
+    @property
+    def bytes(self) -> int:
+        return self.nbytes
 
 
 def compress(
@@ -176,7 +180,8 @@ def compress(
     """
     options = CompressOptions.of(locals())
     from imgpca.archives import compress_to_zarr, denoised
-    from imgpca.codec.plan import Section, compress_sections
+    from imgpca.codec.layout import Section
+    from imgpca.codec.writing import compress_sections
 
     source, to_path, data = as_source(image, options), is_path(out), b""
     format = format_for(out, None, source) if to_path else PACKED
@@ -298,7 +303,13 @@ def decompress(
     return open_images(written, Request(max_pixels, dataset=dataset_of(source.metadata)))[0]
 
 
-def info(data: bytes | FileLike, *, verify: bool = False, model: Model | None = None) -> Info:
+def info(
+    data: bytes | FileLike,
+    *,
+    verify: bool = False,
+    model: Model | None = None,
+    max_pixels: int = MAX_PIXELS,
+) -> Info:
     """Describe an `.ipca` file, and check its checksums.
 
     Parameters
@@ -309,6 +320,8 @@ def info(data: bytes | FileLike, *, verify: bool = False, model: Model | None = 
         Decode every part too, to be sure that it can be.
     model : Model, optional
         With `verify`, the one that the file was compressed with, if any.
+    max_pixels : int
+        With `verify`, the most pixels of a part.
 
     Returns
     -------
@@ -320,5 +333,5 @@ def info(data: bytes | FileLike, *, verify: bool = False, model: Model | None = 
         For a damaged file. The message names the parts that are lost.
     """
     packed = only_section(open_packed(as_location(data), model, clips=False, rescues=True))
-    packed.require_sound(MAX_PIXELS if verify else None)
+    packed.require_sound(max_pixels if verify else None)
     return packed.info()

@@ -20,8 +20,9 @@ from imgpca.batch.showing import (
 )
 from imgpca.batch.tasks import Task, as_read_gives, load_inputs
 from imgpca.codec.decoder import open_packed
+from imgpca.codec.layout import Section
 from imgpca.codec.metadata import Member
-from imgpca.codec.plan import Section, compress_sections
+from imgpca.codec.writing import compress_sections
 from imgpca.errors import InputError
 from imgpca.image.picture import detached
 from imgpca.io.capabilities import omission_notes

@@ -87,10 +87,10 @@ class DenoiseJob:
         shared |= {"noise": report.noise.kind, "noise_gains": report.noise.gains}
         shared["across_frames"] = report.across_frames
         shared["sections"] = len(inputs)
-        shared["figure"] = draw_figure(
-            task, images, *done[:2], shared, report.variances, report.noise
-        )
         clean = clean if options.add_noise is None else images.source
+        shared["figure"] = draw_figure(
+            task, images, *done[:2], shared, report.variances, report.noise, clean
+        )
         own = records_by_file(task, images, *done[:2], clean, report.peak)
         common = list(dict.fromkeys(note for _, one in outcomes for note in one.notes))
         return [

@@ -74,20 +74,22 @@ def draw_figure(
     record: Record,
     variances: Floats,
     noise: NoiseModel | None = None,
+    clean: Source | None = None,
 ) -> str | None:
     if task.figure is None:
         return None
-    from imgpca.batch.figures import save_figure
+    from imgpca.batch.figures import Shown, save_figure
 
     along = before.spec.sequence_axis or ("N" if record.get("across_frames") else None)
     frames, stated = before.spec.nyxc[0], images.stated[0].metadata
     before, after, metadata = _viewable(before, after, stated)
     if metadata is not stated:  # the noise is that of the raw values
-        noise = along = None
+        noise = along = clean = None
     old, new = _upright(before, after, metadata, along)
     is_whole = old.pixels.size == frames * math.prod(before.spec.nyxc[1:])
-    shown = old, new, record, variances, noise, is_whole, along
-    save_figure(task.figure, group_name(task.group), *shown)
+    truth = turned(excerpt(clean), orientation_of(metadata)) if clean and frames == 1 else None
+    shown = Shown(old, new, truth, noise, is_whole, along)
+    save_figure(task.figure, group_name(task.group), shown, record, variances)
     return str(task.figure)
 
 

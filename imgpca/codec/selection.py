@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from imgpca.arrays import Array, concatenate
+from imgpca.arrays import Array
 from imgpca.codec.decoder import Packed
 from imgpca.codec.metadata import Member
 from imgpca.errors import ImgpcaError, InputError
@@ -79,12 +79,8 @@ class _Excerpt(FrameArray):
     reads_regions = True
 
     def __init__(self, packed: Packed, frames: Array, rows: slice, columns: slice) -> None:
-        spec, self._packed, self._frames, self._corner = (
-            packed.spec,
-            packed,
-            frames,
-            (rows, columns),
-        )
+        self._packed, self._frames, self._corner = packed, frames, (rows, columns)
+        spec = packed.spec
         if len(frames) < spec.nyxc[0]:
             fewer = spec.with_frames(len(frames) if len(frames) > 1 else None)
             letter = spec.frame_axes if len(spec.frame_axes) == 1 else "N"
@@ -98,9 +94,7 @@ class _Excerpt(FrameArray):
     def read(self, region: Region, channels: slice) -> Array:
         pairs, numbers = zip(self._corner, region[1:], strict=True), self._frames[region.frames]
         rows, columns = (slice(a.start + b.start, a.start + b.stop) for a, b in pairs)
-        runs = np.split(numbers, np.flatnonzero(np.diff(numbers) != 1) + 1)
-        regions = (Region(slice(int(run[0]), int(run[-1]) + 1), rows, columns) for run in runs)
-        return concatenate([self._packed.read(one, channels) for one in regions])
+        return self._packed.read_frames(numbers, rows, columns, channels)
 
 
 def _wanted_frames(count: int, options: DecompressOptions) -> Array:

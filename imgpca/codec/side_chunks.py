@@ -21,7 +21,7 @@ from imgpca.codec.container import (
     float64,
 )
 from imgpca.codec.lossless.exact import decode_array, decode_tiles, encode_array, encode_tiles
-from imgpca.codec.tiles import Tile
+from imgpca.codec.tiles import Tile, cells_of
 from imgpca.image.stack import Stack, avoid_nodata
 
 CELL = 8  # the side of the cells that are flat, or exact
@@ -104,7 +104,7 @@ class FlatCells(NamedTuple):
     colours: Array
 
     def within(self, tile: Tile) -> "FlatCells":
-        return FlatCells(self.marked[cells_of(tile)], self.colours[cells_of(tile)])
+        return FlatCells(*(one[cells_of(tile, CELL)] for one in (self.marked, self.colours)))
 
     def paint(self, pixels: Array) -> bool:
         """Give the marked cells their colours, and say whether that changed any."""
@@ -131,13 +131,6 @@ class FlatCells(NamedTuple):
 
 def cell_grid(shape: tuple[int, ...]) -> tuple[int, ...]:
     return shape[0], -(-shape[1] // CELL), -(-shape[2] // CELL)
-
-
-def cells_of(tile: Tile) -> Tile:
-    """For a tile that starts at the corner of a cell."""
-    frames, *inner = tile
-    rows, columns = (slice(run.start // CELL, -(-run.stop // CELL)) for run in inner)
-    return frames, rows, columns
 
 
 def of_pixels(cells: Array, shape: tuple[int, ...]) -> Array:

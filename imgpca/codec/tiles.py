@@ -110,3 +110,10 @@ def _even_share(length: int, most: int, unit: int) -> int:
 
 def _padded(side: int) -> int:
     return -(-side // SIDE_UNIT) * SIDE_UNIT
+
+
+def cells_of(tile: Tile, side: int) -> Tile:
+    """The square cells that cover a tile, which starts at the corner of one."""
+    frames, *inner = tile
+    rows, columns = (slice(run.start // side, -(-run.stop // side)) for run in inner)
+    return frames, rows, columns

@@ -11,7 +11,8 @@ from imgpca.codec.container import Part
 from imgpca.codec.decoder import decode_values
 from imgpca.codec.original import Original
 from imgpca.codec.rate import Attempt
-from imgpca.codec.side_chunks import CELL, cells_of, of_pixels, write_kept, write_lows
+from imgpca.codec.side_chunks import CELL, of_pixels, write_kept, write_lows
+from imgpca.codec.tiles import cells_of
 from imgpca.codec.tolerance import Tolerance
 from imgpca.image.spec import Region
 from imgpca.image.stack import Stack
@@ -66,8 +67,8 @@ def within_tolerance(
         strays &= True if spared is None else ~spared
         offsets = _centring(curves, decoded, wanted, strays if spared is None else strays | spared)
         chunks = [curves.to_chunk(offsets)]
-        if lows.size and lows[cells_of(region)].any():
-            chunks.append(write_lows(wanted, lows[cells_of(region)]))
+        if lows.size and (own := lows[cells_of(region, CELL)]).any():
+            chunks.append(write_lows(wanted, own))
         stack = source.stack.crop(region)
         if (kept := either(strays, stack.missing)) is not None and kept.any():
             chunks.append(write_kept(stack.pixels, kept))

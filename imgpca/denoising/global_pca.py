@@ -11,9 +11,7 @@ from imgpca.models.fitting import rebuild
 from imgpca.noise.model import NoiseModel
 from imgpca.noise.stabilisation import restore, stabilise
 from imgpca.pca.decomposition import Decomposition
-from imgpca.pca.rank import find_noise_floor, shrinkage_gains
-
-ESTIMATE_BIAS, STANDARD_ERRORS = 0.01, 3  # by which the estimate of sigma may be too low
+from imgpca.pca.rank import floor_under, shrinkage_gains
 
 
 class Filter(NamedTuple):
@@ -40,10 +38,8 @@ def shrinking_filter(
     With `measure_level`, `noise` is only a ceiling: the PCA's weakest components show the level.
     """
     most, level = fit.n_samples - 1, 1.0
-    # Faint signal under the noise edge lifts the floor, which is otherwise the more precise.
-    doubt = ESTIMATE_BIAS + STANDARD_ERRORS / (fit.n_samples * len(fit.mean)) ** 0.5
-    if measure_level and (floor := find_noise_floor(fit)).sigma < 1 + doubt:
-        level = floor.sigma
-        most = floor.k if strength >= 1 else most
+    if measure_level:
+        count, level = floor_under(fit, 1)
+        most = count if strength >= 1 else most
     gains = np.trim_zeros(shrinkage_gains(fit, level * strength)[:most], "b")
     return Filter(fit, gains, noise), level

@@ -186,11 +186,14 @@ class FrameArray:
         for axis in spec.frame_axes:
             along = np.arange(runs[axis].start, runs[axis].stop)
             numbers = np.add.outer(numbers * spec.length(axis), along).ravel()
-        regions = [
-            Region(slice(int(run[0]), int(run[-1]) + 1), runs["Y"], runs["X"])
-            for run in np.split(numbers, np.flatnonzero(np.diff(numbers) != 1) + 1)
-        ]
-        return spec.unfold(concatenate([self.read(region, runs["C"]) for region in regions]), box)
+        own = self.read_frames(numbers, runs["Y"], runs["X"], runs["C"])
+        return spec.unfold(own, box)
+
+    def read_frames(self, numbers: Array, rows: slice, columns: slice, channels: slice) -> Array:
+        """The frames with these numbers, read in as few runs as they allow."""
+        runs = np.split(numbers, np.flatnonzero(np.diff(numbers) != 1) + 1)
+        regions = (Region(slice(int(run[0]), int(run[-1]) + 1), rows, columns) for run in runs)
+        return concatenate([self.read(region, channels) for region in regions])
 
 
 class _SomeFrames(FrameArray):

@@ -1,19 +1,22 @@
 """What one PCA shows of a data set: its spectrum, scores, outliers and errors."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from imgpca import limits
 from imgpca.arrays import Array, Floats
 from imgpca.errors import InputError
 from imgpca.image.source import Source
 from imgpca.image.spec import Region
 from imgpca.image.stack import Stack
 from imgpca.models.dataset import DataSet, Place, Sampling, Seen, fit_data_set
+from imgpca.noise.choice import estimate_stack_noise
 from imgpca.pca.decomposition import Decomposition
 from imgpca.pca.estimator import PCA, fitted_pca
 from imgpca.pca.rank import (
@@ -22,11 +25,13 @@ from imgpca.pca.rank import (
     count_for_share,
     find_noise_floor,
     find_outliers,
+    floor_under,
     noise_edge,
     numerical_rank,
 )
 from imgpca.pipeline.grid import GridChunk
 from imgpca.pipeline.metrics import psnr_of
+from imgpca.pipeline.run import sample
 
 MAX_SCORED_SAMPLES = 2**20
 USUAL_SCORES = 10
@@ -58,8 +63,9 @@ class Analysis:
         "noise" if k counts the components that pass the noise edge and hold more signal than
         noise; "variance" if it is the fewest that hold 99% (or `keep_variance`); "k" if given.
     sigma, noise_edge : float
-        The white noise that the weakest components show, and the largest variance that it could
-        explain. With `standardize`, both are in standard deviations.
+        The white noise that the weakest components show, or the fine detail if that shows less,
+        and the largest variance that it could explain.
+        With `standardize`, both are in standard deviations.
     pca, variances, variance_ratios
         The estimator with every component, and its spectrum.
     scores : array
@@ -109,7 +115,8 @@ def analyze_data_set(data: DataSet) -> Analysis:
     """The analysis, from two passes: one fits, and one measures every sample."""
     options, sampling, seen = data.options, data.sampling, dict[Place, Seen]()
     fit = fit_data_set(data, 0.5, seen)
-    floor, asked = find_noise_floor(fit), asked_k(fit, options.k, options.keep_variance)
+    floor = noise_floor(fit, sampling.mode, partial(_sample, data, seen))
+    asked = asked_k(fit, options.k, options.keep_variance)
     k, chosen_by = suggest_k(fit, floor)
     if asked is not None:
         k, chosen_by = asked, "k" if options.k else "variance"
@@ -150,10 +157,25 @@ def analyze_data_set(data: DataSet) -> Analysis:
     )
 
 
+def noise_floor(fit: Decomposition, mode: str, seen: Callable[[], Stack]) -> NoiseFloor:
+    """As `denoise` finds it: for rows and whole images, under the noise that a sample shows."""
+    if mode in ("rows", "image") and (fit.scale == 1).all():
+        noise = estimate_stack_noise(stack := seen(), whole=stack.pixels.size < limits.CHUNK_VALUES)
+        if noise.kind == "white":
+            return floor_under(fit, noise.sigma)
+    return find_noise_floor(fit)
+
+
+def break_even(sigma: float) -> float:
+    """The variance of a component that holds as much signal as noise."""
+    return 2 * sigma**2
+
+
 def suggest_k(fit: Decomposition, floor: NoiseFloor) -> tuple[int, str]:
     """A count, and what chose it. In clean data nearly every component passes the noise."""
     # With many samples the edge is so sharp that it passes components that are mostly noise.
-    above_noise = int((fit.variances[: floor.k] > 2 * floor.sigma**2).sum())
+    least = max(noise_edge(fit, floor), break_even(floor.sigma))
+    above_noise = int((fit.variances[: floor.k] > least).sum())
     for_share = count_for_share(fit, SUGGESTED_SHARE)
     if 2 * above_noise > len(fit.variances) and for_share < above_noise:
         return for_share, "variance"
@@ -171,6 +193,23 @@ def ladder_counts(k: int, rank: int, reach: int = 2) -> list[int]:
     return sorted({int(count) for count in counts})
 
 
+def _sample(data: DataSet, seen: dict[Place, Seen]) -> Stack:
+    """That of the first source, with the next ones of its kind while they fit into a chunk."""
+    places = dict.fromkeys(place[:2] for place in seen)
+    first, *_ = stacks = [sample(next(sources := (data.source_at(*one) for one in places)))]
+    room = limits.CHUNK_VALUES - first.pixels.size
+    for source in sources:
+        if source.spec.nyxc[1:] != first.pixels.shape[1:] or math.prod(source.spec.nyxc) > room:
+            break
+        stacks.append(sample(source))
+        room -= stacks[-1].pixels.size
+    gaps = [
+        np.broadcast_to(one.missing is not None and one.missing, one.pixels.shape) for one in stacks
+    ]
+    pixels, mask = np.concatenate([one.filled for one in stacks]), np.concatenate(gaps)
+    return Stack(pixels, colour=first.colour, mask=mask if mask.any() else None)
+
+
 def _examples(data: DataSet, seen: dict[Place, Seen]) -> Iterator[Array]:
     """Some frames from all through a set of whole images, or else a part of the first frame."""
     frames = np.array([one.frames for one in seen.values()])
@@ -179,7 +218,7 @@ def _examples(data: DataSet, seen: dict[Place, Seen]) -> Iterator[Array]:
         count = min(EXAMPLE_FRAMES, max(1, EXAMPLE_VALUES // math.prod(data.sampling.sample_shape)))
     for wanted in sorted({n * int(ends[-1]) // count for n in range(count)}):
         item, section, chunk = places[at := int(np.searchsorted(ends, wanted, "right"))]
-        source = data.items[item].sources(data.options)[section]
+        source = data.source_at(item, section)
         yield _shown_part(source, wanted - int((ends - frames)[at - chunk]), data.sampling)
 
 

@@ -183,6 +183,10 @@ class DataSet:
                 with portion(step):
                     yield from _scan(function, self.sampling, number, item, sources)
 
+    def source_at(self, item: int, section: int) -> Source:
+        source: Source = self.items[item].sources(self.options)[section]
+        return source
+
     def _checked(self, item: Item, outcome: list[Any] | Exception) -> list[Any]:
         if not isinstance(outcome, Exception):
             return outcome

@@ -1,6 +1,7 @@
 """What stands out of a spectrum: the components to keep, how much of each, and far samples."""
 
 from dataclasses import replace
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from imgpca.pca.decomposition import EPSILON, Decomposition
 EDGE_MARGIN = 3.0
 DEVIATIONS = 5.0  # one Gaussian sample in three million lies further out
 MAD_TO_SIGMA = 1.4826
+ESTIMATE_BIAS, STANDARD_ERRORS = 0.01, 3  # by which a sigma from elsewhere may be too low
 
 
 class NoiseFloor(NamedTuple):
@@ -66,13 +68,28 @@ def find_noise_floor(fit: Decomposition) -> NoiseFloor:
     return NoiseFloor(k, float(np.sqrt(noise[k])))
 
 
+def floor_under(fit: Decomposition, ceiling: float) -> NoiseFloor:
+    """The floor, given the sigma that the fine detail of the samples shows.
+
+    The floor is the more precise of the two, unless faint signal under the edge has lifted it.
+    """
+    floor = find_noise_floor(fit)
+    doubt = ESTIMATE_BIAS + STANDARD_ERRORS / (fit.n_samples * len(fit.mean)) ** 0.5
+    if floor.sigma < ceiling * (1 + doubt):
+        return floor
+    rank = numerical_rank(fit)
+    passed = (fit.variances[k] > noise_edge(fit, NoiseFloor(k, ceiling)) for k in range(rank))
+    return NoiseFloor(sum(takewhile(bool, passed)), ceiling)
+
+
 def noise_edge(fit: Decomposition, floor: NoiseFloor) -> float:
     """The largest variance that the floor's noise could explain."""
     if not floor.sigma:
         return 0.0
     short, long = sorted((fit.n_samples - 1, fit.n_varying))
     rank = numerical_rank(fit) if len(fit.variances) >= short else short
-    energy = edge_energy(np.array(long - floor.k), np.array(rank - floor.k))
+    energy = edge_energy(np.array(max(long - floor.k, 1)), np.array(max(rank - floor.k, 1)))
+    energy = np.maximum(energy, (long**0.5 + short**0.5) ** 2)  # under which nothing is kept
     return floor.sigma**2 * float(energy) / (fit.n_samples - 1)
 
 

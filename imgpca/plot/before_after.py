@@ -16,6 +16,7 @@ from imgpca.plot.display import busiest_crop, overview, titled_figure, to_screen
 from imgpca.plot.frames import NAMES, draw_frames
 from imgpca.plot.noise import draw_noise
 from imgpca.plot.scree import MARK, draw_scree
+from imgpca.plot.text import set_plainly
 
 PANEL_INCHES = 4
 OVERVIEW_SIDE = 800
@@ -86,7 +87,7 @@ def before_after(
 
     heights = [min(max(part.shape[0] / part.shape[1], 0.3), 1.5) for part in (wholes[0], crops[0])]
     panels = len(stacks) + 1 + (variances is not None or noise is not None)
-    inches = [PANEL_INCHES * sum(heights) + 1.2, *([PANEL_INCHES] if along else [])]
+    inches = [PANEL_INCHES * sum(heights) + 1.3, *([PANEL_INCHES] if along else [])]
     whole = titled_figure((PANEL_INCHES * panels, sum(inches)), title)
     figure = whole
     if along:
@@ -104,7 +105,7 @@ def before_after(
                 panel.imshow(screen, interpolation="nearest")
                 panel.set_title("first image, zoomed" if frames > 1 else "zoomed", fontsize=9)
                 continue
-            panel.set_title(titles[column], parse_math=False)
+            set_plainly(panel.set_title("", fontsize=11), titles[column])
             if frames > 1:
                 panel.imshow(screen)
                 continue

@@ -18,6 +18,7 @@ PICTURE_COLUMNS, CURVE_COLUMNS = 8, 4
 RGB = ("tab:red", "tab:green", "tab:blue")
 LADDER_COLUMNS = 4
 SHOWN_SIDE = 600
+NOISY_SHARE = 0.01  # of the variance
 EXACT_PSNR = 200  # beyond it there is only rounding error
 
 
@@ -92,6 +93,8 @@ def _curves(samples: Floats, mode: str, title: str) -> Figure:
 def ladder(analysis: Analysis, *, title: str = "") -> Figure:
     """Draw examples at rising k, each step with its value ratio and its error over all samples.
 
+    The error is against the input. Where that is noisy, it is given as the RMS that was removed.
+
     Parameters
     ----------
     analysis : Analysis
@@ -110,22 +113,35 @@ def ladder(analysis: Analysis, *, title: str = "") -> Figure:
     columns = len(pictures) if len(examples) > 1 else min(len(pictures), LADDER_COLUMNS)
     rows, inches = math.ceil(len(pictures) / columns), 1.5 if len(examples) > 1 else 3
     aspect = min(max(pictures[0].shape[0] / pictures[0].shape[1], 0.3), 6 / inches / rows + 1)
-    size = max(inches * columns, 6), rows * (inches * aspect + 0.7) + 0.6
+    size = max(inches * columns, 6), rows * (inches * aspect + 0.7) + 0.9
     figure = titled_figure(size, title)
     chosen = f"; the chosen k = {analysis.k} is in red" if analysis.k else ""
-    figure.supxlabel(f"Ratios and errors are of the whole input{chosen}.", fontsize=9)
+    footer, is_noisy = f"Ratios and errors are of the whole input{chosen}.", _is_noisy(analysis)
+    if is_noisy:
+        footer += (
+            f"\nIts noise has sigma {analysis.sigma:.3g}: to remove far more takes signal, and far "
+            "less leaves noise.\nimgpca sweep measures against a clean reference."
+        )
+    figure.supxlabel(footer, fontsize=9)
     for index, picture in enumerate(pictures):
         axes = figure.add_subplot(rows, columns, index + 1, xticks=[], yticks=[])
         axes.imshow(to_screen(picture, low, high))
-        axes.set_title("original", fontsize=10)
+        axes.set_title("noisy input" if is_noisy else "input", fontsize=10)
     for axes, rung in zip(figure.axes, analysis.ladder, strict=False):
         error = f"RMSE {rung.rmse:.3g}, {rung.psnr:.1f} dB" if rung.psnr < EXACT_PSNR else "exact"
+        error = f"RMS removed {rung.rmse:.3g}" if is_noisy else error
         axes.set_title(
             f"k = {rung.k}\nvalue ratio {rung.value_ratio:.1f}\n{error}",
             fontsize=9,
             color=MARK if rung.k == analysis.k else "black",
         )
     return figure
+
+
+def _is_noisy(analysis: Analysis) -> bool:
+    """Then a PSNR against the input would be highest where all the noise is kept."""
+    share = analysis.sigma**2 * len(analysis.pca.mean_) / analysis.variances.sum()
+    return bool(share > NOISY_SHARE and not analysis.pca.standardize)
 
 
 def _rebuilt(analysis: Analysis, k: int) -> Floats:

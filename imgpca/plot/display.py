@@ -4,17 +4,21 @@ import math
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from imgpca.arrays import Array, Floats
 from imgpca.image.stack import Stack
+from imgpca.plot.text import set_plainly
 
 SAMPLED_VALUES = 2**20
+TITLE_INCHES = 0.5
 
 
 def titled_figure(inches: tuple[float, float], title: str) -> Figure:
-    figure = Figure(inches, layout="constrained")
-    figure.suptitle(title, parse_math=False)
-    figure.get_layout_engine().set(h_pad=0.08)  # type: ignore[union-attr, call-arg]
+    # Left to itself, the layout puts the title right on those of the panels.
+    top = 1 - TITLE_INCHES / inches[1] if title else 1
+    figure = Figure(inches, layout=ConstrainedLayoutEngine(h_pad=0.08, rect=(0, 0, 1, top)))
+    set_plainly(figure.suptitle("", y=(3 + top) / 4, fontsize=13), title)
     return figure
 
 

@@ -52,6 +52,8 @@ def draw_frames(
         panel.tick_params(labelbottom=number == len(places) - 1, labelsize=8)
         if not number:
             title = f"the most active places: means of {PLACE_SIDE}x{PLACE_SIDE} pixels"
-            panel.set_title(title, fontsize=9)
-            panel.legend(loc="upper right", ncols=2, fontsize=8)
+            panel.set_title(title, fontsize=9, loc="left")
+            panel.legend(
+                loc="lower right", bbox_to_anchor=(1, 0.95), ncols=2, fontsize=8, frameon=False
+            )
     panel.set_xlabel("frame")

@@ -14,6 +14,7 @@ from imgpca.arrays import Array, Floats
 from imgpca.errors import OptionError
 from imgpca.models.analysis import Analysis
 from imgpca.plot.display import titled_figure
+from imgpca.plot.text import set_plainly
 from imgpca.text import printable
 
 MAX_POINTS, MAX_NAMED, MAX_GROUPS = 20_000, 6, 18
@@ -109,7 +110,7 @@ def _add_legend(
         handles, blanks, loc=place, title=title, fontsize=9, frameon=False, alignment="left"
     )
     for text, name in zip(legend.get_texts(), names, strict=True):
-        text.set(text=name, parse_math=False)
+        set_plainly(text, name)
 
 
 def _sample_name(analysis: Analysis, row: int) -> str:

@@ -6,11 +6,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
-from imgpca.models.analysis import Analysis
+from imgpca.models.analysis import Analysis, break_even
 from imgpca.plot.display import titled_figure
 
 KEPT, DROPPED, MARK = "tab:blue", "0.55", "tab:red"
 SHARES = (0.9, 0.95, 0.99)
+REASONS = {"noise": "above the noise", "variance": "by variance", "k": "as given"}
 
 
 def scree(variances: ArrayLike, k: float | None = None) -> Figure:
@@ -44,7 +45,7 @@ def draw_scree(axes: Axes, variances: ArrayLike, k: float | None) -> None:
     kept = slice(None if k is None else round(k))
     axes.semilogy(numbers[kept], values[kept], ".-", color=KEPT)
     if k is not None:
-        axes.axvline(k, color=MARK, linestyle="--", label=f"k = {round(k, 1):g}")
+        axes.axvline(k, color=MARK, linestyle="--", label=f"k = {k:.0f}")
         axes.legend(loc="upper right")
     if len(values) > 100:
         axes.set_xscale("log")
@@ -77,12 +78,17 @@ def variance_ratios(analysis: Analysis, *, title: str = "") -> Figure:
         axes.plot(numbers[:k], values[:k], ".-", color=KEPT)
         axes.grid(alpha=0.25)
         if k:
-            label = f"k = {k}, with {analysis.variance_kept:.2%} of the variance"
+            label = f"k = {k}, {REASONS[analysis.chosen_by]}: {analysis.variance_kept:.2%} in all"
             axes.axvline(k, color=MARK, linestyle="--", label=label)
     if analysis.noise_edge:
-        edge = analysis.noise_edge * ratios[0] / analysis.variances[0]
+        edge, even = (
+            variance * ratios[0] / analysis.variances[0]
+            for variance in (analysis.noise_edge, break_even(analysis.sigma))
+        )
         label = f"noise edge, for sigma {analysis.sigma:.3g}"
         each.axhline(edge, color="tab:orange", linestyle=":", linewidth=2, label=label)
+        if even > edge:  # then it is this line that the suggested k stops at
+            each.axhline(even, color="tab:green", linestyle=":", label="as much signal as noise")
     each.set_yscale("log")
     each.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
     each.yaxis.set_minor_formatter(

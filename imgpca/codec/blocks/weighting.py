@@ -8,7 +8,7 @@ import numpy as np
 
 from imgpca.arrays import Array
 from imgpca.codec.blocks.tables import CTU, LEVELS, MAX_FREQUENCIES, STEP
-from imgpca.codec.tiles import Tile
+from imgpca.codec.tiles import Tile, cells_of
 from imgpca.runtime.kernels import Struct, inlined
 from imgpca.runtime.simd.int64 import item
 
@@ -28,9 +28,7 @@ class Weighting(NamedTuple):
     scales: Array
 
     def within(self, tile: Tile) -> "Weighting":
-        frames, *inner = tile
-        cells = (slice(run.start >> CELL_BITS, count_cells(run.stop)) for run in inner)
-        return Weighting(self.weights, self.scales[frames, *cells])
+        return Weighting(self.weights, self.scales[cells_of(tile, 1 << CELL_BITS)])
 
     def lay_scales(self, planes: Array) -> None:
         """The kernels find each frame's scales in the corner of a spare plane."""
