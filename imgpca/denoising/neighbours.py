@@ -78,7 +78,11 @@ class Spectra:
         return np.where(is_repeated & (own[1:] > 0), 0, correlations)
 
     def shifts(self) -> Array:
-        """The whole rows and columns by which each frame is off the others, where that is sure."""
+        """The whole rows and columns by which each frame is off the others, where that is sure.
+
+        scikit-image's `phase_cross_correlation` takes up to five times as long, and has no test of
+        significance, so it would shake a faint scene that stands still.
+        """
         count, shifts = len(self._values), np.zeros((len(self._values), 2), int)
         down, across = fftfreq(self._shape[0])[:, None], rfftfreq(self._shape[1])
         moved = self._values

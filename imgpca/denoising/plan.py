@@ -13,6 +13,7 @@ from imgpca.denoising.brightness import FEW_COUNTS, dither_few_counts, restore_m
 from imgpca.denoising.chunking import grid_of_frames, grid_of_runs
 from imgpca.denoising.global_pca import Filter, shrinking_filter
 from imgpca.denoising.mosaic import denoise_sensor
+from imgpca.denoising.nonlocal_pca.pyramid import CONTEXT
 from imgpca.denoising.nonlocal_pca.schedules import Kept
 from imgpca.denoising.sequences import Tuning
 from imgpca.denoising.spectral import denoise_cube
@@ -50,7 +51,13 @@ from imgpca.pca.moments import Moments
 from imgpca.pca.rank import asked_k, find_noise_floor
 from imgpca.pca.streaming import StreamedFit
 from imgpca.pipeline.grid import Grid, GridChunk
-from imgpca.pipeline.metrics import Errors, magnitude, require_moderate, value_moments
+from imgpca.pipeline.metrics import (
+    Errors,
+    magnitude,
+    require_moderate,
+    sum_of_changes,
+    value_moments,
+)
 
 MAX_PATCH_DEPTH = 8  # in pixels, where the file says how far its slices are apart
 MEAN_CELLS = 16, 64  # over which adaptive PCA keeps the mean, and one PCA or a mosaic's
@@ -264,9 +271,7 @@ class Denoiser:
             result = result.clipped(self.white)
         if not self.measures:
             return result, None
-        valid = True if noisy.missing is None else ~noisy.missing
-        changes = np.subtract(result.pixels, noisy.pixels, dtype=float, where=valid, out=None)
-        removed, shift = Errors.of(noisy, result, None), float(changes.sum(where=valid))
+        removed, shift = Errors.of(noisy, result, None), sum_of_changes(noisy, result)
         moments = map(value_moments, (noisy, denoised)) if not self.needs_fit else (None, None)
         return result, ChunkFigures(kept, removed, shift, dithered, *moments)
 
@@ -299,6 +304,9 @@ class Denoiser:
         frames = self.across_frames, self.slices, self.max_depth
         tuning = Tuning(options.effort, options.strength, placement, *frames)
         tuning = tuning._replace(chroma_strength=options.chroma_strength, grain=options.grain)
+        mean_cell = MEAN_CELLS[self.mode != "adaptive" or self.period > 1]
+        if 2 * mean_cell <= CONTEXT:  # or the means would reach into what is left noisy
+            tuning = tuning._replace(halos=chunk.halos[1:])
         pixels, kept = self._filtered(stack, noise, tuning)
         clipped = self._clipped(given, stack)
         if options.top_k:
@@ -307,9 +315,7 @@ class Denoiser:
         unchanged = either(either(noiseless, stack.missing), clipped)
         if is_curved:
             noisy = stack.filled if unchanged is None else np.where(unchanged, pixels, stack.filled)
-            restore_means(
-                pixels, noisy, noise, MEAN_CELLS[self.mode != "adaptive" or self.period > 1]
-            )
+            restore_means(pixels, noisy, noise, mean_cell)
         dithered = dither_few_counts(pixels, noise, corner) if dithers else 0.0
         return _with_given(pixels, given, unchanged, spared), kept, dithered
 

@@ -9,9 +9,10 @@ import numpy as np
 from imgpca.arrays import Array
 from imgpca.denoising.local_pca import project_locally
 from imgpca.denoising.neighbours import Spectra, find_links, stillness
-from imgpca.denoising.nonlocal_pca.pyramid import denoise_planes
+from imgpca.denoising.nonlocal_pca.pyramid import NO_HALOS, Halos, denoise_planes
 from imgpca.denoising.nonlocal_pca.schedules import SCHEDULES, Kept
 from imgpca.denoising.rare_events import FLASHES, restore_rare_events
+from imgpca.denoising.refinement import refine
 from imgpca.noise.level_map import Placement
 from imgpca.noise.model import NoiseModel, amplitudes
 
@@ -36,6 +37,7 @@ class Tuning(NamedTuple):
     period: int = 1  # of the mosaic whose planes the channels are
     chroma_strength: float | None = None
     grain: float = 0.0
+    halos: Halos = NO_HALOS
 
     def denoise(self, planes: Array, noise: NoiseModel) -> tuple[Array, Kept]:
         """For CYX planes, or for ones with frames. Their kind and their noise choose the passes."""
@@ -51,7 +53,11 @@ class Tuning(NamedTuple):
         else:
             passes = schedule.colour if len(planes) == 3 else schedule.gray
         _, top, left = self.placement.corner
-        return denoise_planes(planes, noise, self.strength, passes, (top, left))
+        result, kept = denoise_planes(planes, noise, self.strength, passes, (top, left), self.halos)
+        # Only for white noise: trained on simulated cameras too, it lost on real ones.
+        if self.effort == "best" and planes.ndim == 3 and self.period == 1 and not noise.correlated:
+            result = refine(planes, result, float(self.strength))
+        return result, kept
 
 
 Denoise = Callable[[Array, NoiseModel, Tuning], tuple[Array, Kept]]

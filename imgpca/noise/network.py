@@ -37,7 +37,7 @@ class NoiseReading(NamedTuple):
 
 def read_noise(planes: Array, step: float, gaps: Mask | None = None) -> NoiseReading:
     """The noise in (channel, frame, y, x) planes of at least a block each."""
-    channels, frames = planes.shape[:2]
+    (channels, frames), weights = planes.shape[:2], trained_weights("imgpca.noise", WEIGHTS_FILE)
     batch = max(1, BATCH_PIXELS // planes[0, 0].size)
 
     def read_batch(start: int) -> tuple[Array, ...]:
@@ -45,7 +45,7 @@ def read_noise(planes: Array, step: float, gaps: Mask | None = None) -> NoiseRea
         values, live, units, spiky = block_features(
             planes[:, some], step, None if gaps is None else gaps[some]
         )
-        spectra, levels, odds = forward(_weights(), values, live.astype(np.float32))
+        spectra, levels, odds = forward(weights, values, live.astype(np.float32))
         spectra, levels = spectra[:, :channels], levels[..., :channels]
         for frame in np.flatnonzero((odds[:, 0] > 0) & (odds[:, 1] < 0)):  # white, but not even
             energies = np.exp(LOG_SCALE * values[frame, ..., : channels * RINGS])
@@ -100,9 +100,9 @@ def _misreading(middle: Array, fine: Array, read: Array, usable: Mask) -> Array:
 
 
 @cache
-def _weights() -> dict[str, Array]:
-    with files("imgpca.noise").joinpath(WEIGHTS_FILE).open("rb") as file, np.load(file) as stored:
-        return {name: values.astype(np.float32) for name, values in stored.items()}
+def trained_weights(package: str, name: str) -> dict[str, Array]:
+    with files(package).joinpath(name).open("rb") as file, np.load(file) as stored:
+        return {layer: values.astype(np.float32) for layer, values in stored.items()}
 
 
 def forward(weights: Mapping[str, Any], features: Any, live: Any, xp: Any = np) -> tuple[Any, ...]:

@@ -33,6 +33,12 @@ class GridChunk(NamedTuple):
         """Where the core lies in what was read."""
         return self.core.within(self.padded)
 
+    @property
+    def halos(self) -> tuple[tuple[int, int], ...]:
+        """The frames, rows and columns that were read before the core, and after it."""
+        pairs = zip(self.core, self.padded, strict=True)
+        return tuple((own.start - read.start, read.stop - own.stop) for own, read in pairs)
+
 
 @dataclass(frozen=True)
 class Grid:

@@ -71,7 +71,7 @@ def run_pass(
         references = references[np.argsort(references[:, room.argmax()], kind="stable")]
         count = min(count, 4 * math.ceil(room.max() / 4))
     # Each tile has a canvas of its own, and they are added in order, whatever the threads did.
-    sums, weights = np.zeros((2, channels, frames, layout.height, layout.width), np.float32)
+    sums, weights = (np.zeros((channels, frames, *layout[2:]), np.float32) for _ in range(2))
     kept = 0.0
     for canvas, gains in ordered_map(filter_tile, np.array_split(references, count)):
         _, _, first, count, top, rows = canvas

@@ -24,6 +24,10 @@ RADII = np.arange(0, 0.71, 0.0005)  # up to the corner of a spectrum
 COARSE_SHARES = np.interp(RADII, FADE, (1, 0)).astype(np.float32)
 THIN_SIDE, THIN_EXPONENT = 7, 0.8
 INTERLEAVED_VALUES = 2**21  # above it the scales run one by one, which bounds the memory
+CONTEXT = 32  # in pixels of a scale: as much of a halo as the core's groups need
+
+Halos = tuple[tuple[int, int], ...]  # the rows above and below a chunk's core, then the columns
+NO_HALOS: Halos = (0, 0), (0, 0)
 
 
 def denoise_planes(
@@ -32,11 +36,11 @@ def denoise_planes(
     strength: float,
     passes: Sequence[Pass],
     origin: tuple[int, int] = (0, 0),
+    halos: Halos = NO_HALOS,
 ) -> tuple[Array, Kept]:
     """Denoise float32 CYX, CZYX or CTZYX planes of any size, whose noise has `noise`'s spectrum."""
     height, width = noisy.shape[-2:]
-    padded = pad_for_transform(noisy, 2 ** (SCALES - 1), MIN_SIDE)
-    coefficients = to_cosines(padded)
+    coefficients = to_cosines(_padded(noisy))
     # Mirroring a thin image repeats its noise within a patch, where that looks like signal.
     strength *= (max(1, THIN_SIDE / height) * max(1, THIN_SIDE / width)) ** THIN_EXPONENT
     coarser = [s for s in range(1, SCALES) if min(height, width) >> s >= MIN_COARSE_SIDE]
@@ -44,7 +48,8 @@ def denoise_planes(
     def denoise_scale(scale: int) -> tuple[Array, Kept]:
         is_finest = not scale and bool(coarser)
         count = max(step.finest for step in passes) if is_finest else ALL
-        band = coefficients[:count, ..., : padded.shape[-2] >> scale, : padded.shape[-1] >> scale]
+        down, across = (side >> scale for side in coefficients.shape[-2:])
+        band = coefficients[:count, ..., :down, :across]
         levels = amplitudes(noise, np.array([TYPICAL_FREQUENCY / 2**scale]))
         if noise.correlated:
             # Whitening halfway does better than fully, which magnifies the spectrum's errors.
@@ -53,19 +58,18 @@ def denoise_planes(
         levels = levels.take(rings_of(band), axis=1) if noise.correlated else levels[..., None]
         levels = np.expand_dims(levels, tuple(range(1, noisy.ndim - 2)))
         is_plain = not (scale or noise.correlated)
-        planes = padded[:count] / levels if is_plain else from_cosines(band / levels)
+        planes = _padded(noisy[:count] / levels) if is_plain else from_cosines(band / levels)
         # The padding is there for the DCT's sake. It is not filtered, but mirrors what is removed.
-        rows, columns = (max(-(-side >> scale), MIN_SIDE) for side in (height, width))
-        inside = planes[..., :rows, :columns]
-        result, kept = run_passes(
-            inside, passes, (origin[0] >> scale, origin[1] >> scale), is_finest
-        )
-        if inside.shape != planes.shape:
-            spare = [
-                (0, whole - own) for whole, own in zip(planes.shape, inside.shape, strict=True)
-            ]
-            result = planes - np.pad(inside - result, spare, "symmetric")
-        return to_cosines(result) * levels, kept
+        sides = [max(-(-side >> scale), MIN_SIDE) for side in (height, width)]
+        spared = (np.right_shift(halos, scale) - CONTEXT).clip(0).tolist()
+        rows, columns = (slice(a, side - b) for side, (a, b) in zip(sides, spared, strict=True))
+        corner = (origin[0] >> scale) + rows.start, (origin[1] >> scale) + columns.start
+        result, kept = run_passes(planes[..., rows, columns], passes, corner, is_finest)
+        removed = np.zeros((*planes.shape[:-2], *sides), np.float32)
+        np.subtract(planes[..., rows, columns], result, out=removed[..., rows, columns])
+        spare = [(0, whole - own) for whole, own in zip(planes.shape, removed.shape, strict=True)]
+        planes -= np.pad(removed, spare, "symmetric")
+        return to_cosines(planes) * levels, kept
 
     each = interleave if noisy.size <= INTERLEAVED_VALUES else map
     (fine, kept), *others = each(denoise_scale, [0, *coarser])
@@ -75,6 +79,10 @@ def denoise_planes(
         finer = result[..., : coarse.shape[-2], : coarse.shape[-1]]
         finer += COARSE_SHARES.take(rings_of(coarse)) * (coarse - finer)
     return from_cosines(result)[..., :height, :width], kept
+
+
+def _padded(planes: Array) -> Array:
+    return pad_for_transform(planes, 2 ** (SCALES - 1), MIN_SIDE)
 
 
 def rings_of(coefficients: Array) -> Array:
