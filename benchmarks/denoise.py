@@ -20,10 +20,11 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
-from skimage.restoration import denoise_nl_means, denoise_wavelet
+from skimage.restoration import denoise_wavelet
 
 import imgpca
 from imgpca.arrays import Array
+from imgpca.batch.baselines import nl_means
 
 Method = Callable[[Array, float], Array]
 
@@ -41,18 +42,6 @@ class Score(NamedTuple):
 
 def channel_axis(image: Array) -> int | None:
     return -1 if image.ndim == 3 else None
-
-
-def nl_means(noisy: Array, sigma: float) -> Array:
-    return denoise_nl_means(
-        noisy,
-        patch_size=5 if noisy.ndim == 3 else 7,
-        patch_distance=11,
-        h=0.6 * sigma,
-        sigma=sigma,
-        preserve_range=True,
-        channel_axis=channel_axis(noisy),
-    )
 
 
 def wavelet(noisy: Array, sigma: float) -> Array:

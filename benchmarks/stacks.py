@@ -14,10 +14,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-from skimage.restoration import denoise_nl_means
 
 import imgpca
 from benchmarks.robustness import scenes
+from imgpca.batch.baselines import nl_means
 from tools.simulate_stacks import video, volume
 
 Method = Callable[[np.ndarray], np.ndarray]
@@ -33,17 +33,14 @@ def simulated() -> dict[str, np.ndarray]:
     }
 
 
-def nl_means(noisy: np.ndarray, sigma: float) -> np.ndarray:
-    frames = noisy.reshape(*noisy.shape[:3], -1)
-    options = {"patch_size": 7, "patch_distance": 11, "h": 0.6 * sigma, "sigma": sigma}
-    results = [denoise_nl_means(one, channel_axis=-1, **options) for one in frames]
-    return np.reshape(results, noisy.shape)
+def each_by_nl_means(noisy: np.ndarray, sigma: float) -> np.ndarray:
+    return np.array([nl_means(frame, sigma) for frame in noisy])
 
 
 def methods(is_cube: bool, sigma: float) -> dict[str, Method]:
     """The first is the one that times are relative to."""
     ours = partial(imgpca.denoise, axes="ZYXC" if is_cube else "NYX")
-    found: dict[str, Method] = {"NL-means, each frame": partial(nl_means, sigma=sigma)}
+    found: dict[str, Method] = {"NL-means, each frame": partial(each_by_nl_means, sigma=sigma)}
     if is_cube and find_spec("dipy"):
         from dipy.denoise.localpca import mppca
 

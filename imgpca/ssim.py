@@ -1,4 +1,7 @@
-"""The structural similarity of Wang et al. (2004), as scikit-image computes it by default."""
+"""The structural similarity of Wang et al. (2004), as scikit-image computes it by default.
+
+Its own function is several times slower, and can neither leave out gaps nor be summed over chunks.
+"""
 
 import numpy as np
 
