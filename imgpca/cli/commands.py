@@ -8,7 +8,7 @@ import typer
 from imgpca import __version__
 from imgpca.batch.records import explain
 from imgpca.cli import flags, output
-from imgpca.cli.flags import INPUT, METHOD, OUTPUT, flag
+from imgpca.cli.flags import INPUT, MAIN, METHOD, OUTPUT, flag
 from imgpca.errors import ImgpcaError, OptionError
 from imgpca.job_options import (
     TUNES,
@@ -55,12 +55,12 @@ def denoise(
     keep_variance: flags.KeepVariance = None,
     sigma: flags.Sigma = None,
     noise: flags.Noise = None,
-    strength: Annotated[float, flag(METHOD, "A factor on the noise: more is smoother.")] = 1.0,
+    strength: Annotated[float, flag(MAIN, "More is smoother.")] = 1.0,
     chroma_strength: Annotated[
         float | None, flag(METHOD, "That factor for colour noise.", show_default="--strength")
     ] = None,
     grain: Annotated[float, flag(METHOD, "The share of fine, colourless grain to keep.")] = 0.0,
-    effort: Annotated[str, flag(METHOD, f"Time against quality: {', '.join(EFFORTS)}.")] = "normal",
+    effort: Annotated[str, flag(MAIN, f"One of {', '.join(EFFORTS)}.")] = "normal",
     across_frames: Annotated[
         bool, flag(METHOD, "Use related frames.", "--across-frames/--no-across-frames")
     ] = True,
@@ -68,11 +68,8 @@ def denoise(
         bool, flag(METHOD, "Replace hot pixels and cosmic rays.", "--despike")
     ] = False,
     destripe: Annotated[bool, flag(METHOD, "Remove row and column stripes.", "--destripe")] = False,
-    dtype: Annotated[str | None, flag(OUTPUT, "The type of the result, such as float32.")] = None,
     patch_size: flags.PatchSize = 8,
     model: flags.Model = None,
-    workers: flags.Workers = None,
-    scheduler: flags.Scheduler = None,
     reference: flags.Reference = None,
     add_noise: flags.AddNoise = None,
     seed: flags.Seed = 0,
@@ -82,17 +79,20 @@ def denoise(
     alpha: flags.Alpha = None,
     nodata: flags.Nodata = None,
     peak: flags.Peak = None,
-    max_pixels: flags.MaxPixels = MAX_PIXELS,
     format: flags.Format = None,
     quality: flags.Quality = None,
+    dtype: Annotated[str | None, flag(OUTPUT, "The type of the result, such as float32.")] = None,
     figure: flags.Figure = False,
     strip_metadata: flags.StripMetadata = False,
     overwrite: flags.Overwrite = False,
     report: flags.Report = None,
     json: flags.Json = False,
     quiet: flags.Quiet = False,
+    workers: flags.Workers = None,
+    scheduler: flags.Scheduler = None,
+    max_pixels: flags.MaxPixels = MAX_PIXELS,
 ) -> int:
-    """Remove noise. Each output keeps its input's name and format."""
+    """Remove noise. It needs no options, and keeps each file's name and format."""
     options = DenoiseOptions.of(
         arguments := locals(), k=flags.parse_count(k), model=_load_model(model), noise=None
     )
@@ -108,31 +108,24 @@ def compress(
     mode: Annotated[str, flags.mode(CompressOptions)] = "auto",
     k: flags.K = None,
     keep_variance: flags.KeepVariance = None,
-    psnr: Annotated[float | None, flag(METHOD, "The least PSNR, in decibels.")] = None,
-    ratio: Annotated[float | None, flag(METHOD, "The least ratio of raw to stored bytes.")] = None,
-    max_bytes: Annotated[str | None, flag(METHOD, "The largest file, such as 200kB.")] = None,
-    max_error: Annotated[
-        float | None, flag(METHOD, "The most that any value may change; 0 is lossless.")
-    ] = None,
-    noise_error: Annotated[
-        float | None, flag(METHOD, "The RMS error as a share of the noise, such as 0.5.")
-    ] = None,
+    psnr: Annotated[float | None, flag(MAIN, "The least PSNR, in decibels.")] = None,
+    ratio: Annotated[float | None, flag(MAIN, "The least compression ratio.")] = None,
+    max_bytes: Annotated[str | None, flag(MAIN, "The largest file, such as 200kB.")] = None,
+    max_error: Annotated[float | None, flag(MAIN, "The largest change; 0 is lossless.")] = None,
+    noise_error: Annotated[float | None, flag(MAIN, "The error in sigmas, such as 0.5.")] = None,
     tune: Annotated[str, flag(METHOD, f"What the bytes are for: {', '.join(TUNES)}.")] = "psnr",
     denoise: Annotated[bool, flag(METHOD, "Denoise first.", "--denoise")] = False,
     sigma: flags.Sigma = None,
     noise: flags.Noise = None,
-    effort: Annotated[str, flag(METHOD, f"Time against size: {', '.join(EFFORTS)}.")] = "normal",
+    effort: Annotated[str, flag(MAIN, f"One of {', '.join(EFFORTS)}.")] = "normal",
     patch_size: flags.PatchSize = 8,
     model: flags.Model = None,
-    workers: flags.Workers = None,
-    scheduler: flags.Scheduler = None,
     together: flags.Together = False,
     axes: flags.Axes = None,
     dataset: flags.Dataset = None,
     alpha: flags.Alpha = None,
     nodata: flags.Nodata = None,
     peak: flags.Peak = None,
-    max_pixels: flags.MaxPixels = MAX_PIXELS,
     format: Annotated[str | None, flag(OUTPUT, "Write ipca, or zarr for OME-Zarr.")] = None,
     figure: flags.Figure = False,
     strip_metadata: flags.StripMetadata = False,
@@ -140,6 +133,9 @@ def compress(
     report: flags.Report = None,
     json: flags.Json = False,
     quiet: flags.Quiet = False,
+    workers: flags.Workers = None,
+    scheduler: flags.Scheduler = None,
+    max_pixels: flags.MaxPixels = MAX_PIXELS,
 ) -> int:
     """Write .ipca files. By default the error is 1% of the range; over 8 bits, under the noise."""
     size = None if max_bytes is None else flags.parse_size(max_bytes)
@@ -160,22 +156,17 @@ def decompress(
     inputs: flags.Inputs,
     out: flags.Out = Path("decompressed"),
     region: Annotated[
-        str | None, flag(INPUT, "Only these pixels.", metavar="X,Y,WIDTH,HEIGHT")
+        str | None, flag(MAIN, "Only these pixels.", metavar="X,Y,WIDTH,HEIGHT")
     ] = None,
-    frames: Annotated[
-        str | None, flag(INPUT, "Only these frames, from 0, such as 7,10:20.")
-    ] = None,
+    frames: Annotated[str | None, flag(MAIN, "Only these frames, from 0, such as 7,10:20.")] = None,
     names: Annotated[
         list[str] | None,
-        flag(INPUT, "Only this file of an archive; * matches any text. Repeatable."),
+        flag(MAIN, "Only this file of an archive; * matches any text. Repeatable."),
     ] = None,
     rescue: Annotated[
         bool, flag(INPUT, "Write what is left of a damaged file.", "--rescue")
     ] = False,
     model: flags.Model = None,
-    workers: flags.Workers = None,
-    scheduler: flags.Scheduler = None,
-    max_pixels: flags.MaxPixels = MAX_PIXELS,
     format: flags.Format = None,
     quality: flags.Quality = None,
     strip_metadata: flags.StripMetadata = False,
@@ -183,6 +174,9 @@ def decompress(
     report: flags.Report = None,
     json: flags.Json = False,
     quiet: flags.Quiet = False,
+    workers: flags.Workers = None,
+    scheduler: flags.Scheduler = None,
+    max_pixels: flags.MaxPixels = MAX_PIXELS,
 ) -> int:
     """Turn .ipca files back into images."""
     chosen = {"region": flags.parse_region(region), "frames": flags.parse_frames(frames)}
@@ -196,7 +190,7 @@ def decompress(
 def analyze(
     inputs: flags.Inputs,
     out: Annotated[
-        Path, flag(OUTPUT, "The folder for the figures and tables.", "--out", "-o")
+        Path, flag(MAIN, "The folder for the figures and tables.", "--out", "-o")
     ] = Path("analysis"),
     mode: Annotated[str, flags.mode(FitOptions)] = "auto",
     standardize: Annotated[
@@ -210,19 +204,19 @@ def analyze(
         float | None, flag(METHOD, "Take the least k with this share of the variance.")
     ] = None,
     patch_size: flags.PatchSize = 8,
-    workers: flags.Workers = None,
-    scheduler: flags.Scheduler = None,
     together: flags.Together = False,
     axes: flags.Axes = None,
     dataset: flags.Dataset = None,
     alpha: flags.Alpha = None,
     nodata: flags.Nodata = None,
     peak: flags.Peak = None,
-    max_pixels: flags.MaxPixels = MAX_PIXELS,
     overwrite: flags.Overwrite = False,
     report: flags.Report = None,
     json: flags.Json = False,
     quiet: flags.Quiet = False,
+    workers: flags.Workers = None,
+    scheduler: flags.Scheduler = None,
+    max_pixels: flags.MaxPixels = MAX_PIXELS,
 ) -> int:
     """Draw the variances, loadings, scores and reconstructions of a PCA, and suggest a k."""
     options = FitOptions.of(arguments := locals(), k=flags.parse_count(k))
@@ -234,9 +228,7 @@ def analyze(
 @app.command()
 def fit(
     inputs: flags.Inputs,
-    out: Annotated[Path, flag(OUTPUT, "The .npz file to write.", "--out", "-o")] = Path(
-        "model.npz"
-    ),
+    out: Annotated[Path, flag(MAIN, "The .npz file to write.", "--out", "-o")] = Path("model.npz"),
     mode: Annotated[str, flags.mode(FitOptions)] = "auto",
     k: Annotated[
         list[str] | None, flags.k("Keep the top k components.", show_default="all")
@@ -245,17 +237,17 @@ def fit(
         float | None, flag(METHOD, "Keep the fewest components with this share of the variance.")
     ] = None,
     patch_size: flags.PatchSize = 8,
-    workers: flags.Workers = None,
-    scheduler: flags.Scheduler = None,
     axes: flags.Axes = None,
     dataset: flags.Dataset = None,
     alpha: flags.Alpha = None,
     nodata: flags.Nodata = None,
-    max_pixels: flags.MaxPixels = MAX_PIXELS,
     overwrite: flags.Overwrite = False,
     report: flags.Report = None,
     json: flags.Json = False,
     quiet: flags.Quiet = False,
+    workers: flags.Workers = None,
+    scheduler: flags.Scheduler = None,
+    max_pixels: flags.MaxPixels = MAX_PIXELS,
 ) -> int:
     """Fit one PCA to all the inputs, and store it for --model."""
     options = FitOptions.of(arguments := locals(), k=flags.parse_count(k))
@@ -268,7 +260,7 @@ def fit(
 def sweep(
     inputs: flags.Inputs,
     out: Annotated[
-        Path, flag(OUTPUT, "The folder for the figures and tables.", "--out", "-o")
+        Path, flag(MAIN, "The folder for the figures and tables.", "--out", "-o")
     ] = Path("sweep"),
     k: Annotated[
         list[str] | None,
@@ -276,8 +268,6 @@ def sweep(
     ] = None,
     mode: Annotated[str, flags.mode(SweepOptions)] = "auto",
     patch_size: flags.PatchSize = 8,
-    workers: flags.Workers = None,
-    scheduler: flags.Scheduler = None,
     reference: flags.Reference = None,
     add_noise: flags.AddNoise = None,
     seed: flags.Seed = 0,
@@ -287,10 +277,12 @@ def sweep(
     alpha: flags.Alpha = None,
     nodata: flags.Nodata = None,
     peak: flags.Peak = None,
-    max_pixels: flags.MaxPixels = MAX_PIXELS,
     overwrite: flags.Overwrite = False,
     json: flags.Json = False,
     quiet: flags.Quiet = False,
+    workers: flags.Workers = None,
+    scheduler: flags.Scheduler = None,
+    max_pixels: flags.MaxPixels = MAX_PIXELS,
 ) -> int:
     """Show the bytes and the error at several values of k, in a table and one figure."""
     options = SweepOptions.of(arguments := locals(), k=flags.parse_counts(k))
@@ -302,7 +294,7 @@ def sweep(
 @app.command()
 def info(
     inputs: flags.Inputs,
-    verify: Annotated[bool, flag(INPUT, "Decode every part too.", "--verify")] = False,
+    verify: Annotated[bool, flag(MAIN, "Decode every part too.", "--verify")] = False,
     model: flags.Model = None,
     max_pixels: flags.MaxPixels = MAX_PIXELS,
     report: flags.Report = None,

@@ -9,7 +9,9 @@ from typer import Argument, Option
 from imgpca.errors import OptionError
 from imgpca.options import ImageOptions
 
-METHOD, INPUT, OUTPUT = "Method", "Input", "Output"
+# The panels of --help. The main one comes first, and fits on a screen.
+MAIN, METHOD, MEASURING = "Options", "Method", "Measuring"
+INPUT, OUTPUT, RUNNING = "Input", "Output", "Running"
 
 
 def flag(panel: str, text: str, *names: str, **settings: Any) -> Any:
@@ -18,19 +20,15 @@ def flag(panel: str, text: str, *names: str, **settings: Any) -> Any:
 
 def k(text: str, metavar: str = "<int>", **settings: Any) -> Any:
     """It is taken as a list, since a second -k would silently replace the first."""
-    return flag(METHOD, text, "-k", "--k", metavar=metavar, **settings)
+    return flag(MAIN, text, "-k", "--k", metavar=metavar, **settings)
 
 
 def mode(options: type[ImageOptions]) -> Any:
     return flag(METHOD, f"What one sample is: {', '.join(options.modes)}.")
 
 
-Inputs = Annotated[
-    list[Path], Argument(metavar="INPUT...", help="Files, or folders to search to any depth.")
-]
-Out = Annotated[
-    Path, flag(OUTPUT, "The output folder; for one input, a file if you like.", "--out", "-o")
-]
+Inputs = Annotated[list[Path], Argument(metavar="INPUT...", help="Files or folders.")]
+Out = Annotated[Path, flag(MAIN, "The folder, or a file for one input.", "--out", "-o")]
 K = Annotated[list[str] | None, k("Rebuild from the top k components.")]
 KeepVariance = Annotated[
     float | None,
@@ -44,16 +42,16 @@ Noise = Annotated[
 ]
 PatchSize = Annotated[int, flag(METHOD, "The side of a patch in mode patch.")]
 Model = Annotated[Path | None, flag(METHOD, "Use this stored PCA, from imgpca fit.")]
-Workers = Annotated[int | None, flag(METHOD, "Threads to use.", show_default="one for each core")]
+Workers = Annotated[int | None, flag(RUNNING, "Threads to use.", show_default="one for each core")]
 Scheduler = Annotated[
     str | None,
-    flag(METHOD, "Send the work to the Dask cluster at this address.", metavar="ADDRESS"),
+    flag(RUNNING, "Send the work to the Dask cluster at this address.", metavar="ADDRESS"),
 ]
-Reference = Annotated[Path | None, flag(INPUT, "The clean file or folder to measure against.")]
+Reference = Annotated[Path | None, flag(MEASURING, "The clean file or folder to measure against.")]
 AddNoise = Annotated[
-    float | None, flag(INPUT, "Add white noise of this sigma to a clean input first.")
+    float | None, flag(MEASURING, "Add white noise of this sigma to a clean input first.")
 ]
-Seed = Annotated[int, flag(INPUT, "The seed of --add-noise.")]
+Seed = Annotated[int, flag(MEASURING, "The seed of --add-noise.")]
 Together = Annotated[bool, flag(INPUT, "Take each folder as one set.", "--together")]
 Axes = Annotated[
     str | None, flag(INPUT, "What a file's axes are, such as YXC or TZYX; N counts images.")
@@ -68,9 +66,9 @@ Alpha = Annotated[
 Nodata = Annotated[float | None, flag(INPUT, "The value that marks a missing pixel.")]
 Peak = Annotated[
     float | None,
-    flag(INPUT, "The peak of PSNR.", show_default="255 for 8 bits, else the largest value"),
+    flag(MEASURING, "The peak of PSNR.", show_default="255 for 8 bits, else the largest value"),
 ]
-MaxPixels = Annotated[int, flag(INPUT, "Refuse a file that needs more pixels in memory at once.")]
+MaxPixels = Annotated[int, flag(RUNNING, "Refuse a file that needs more pixels in memory at once.")]
 StripMetadata = Annotated[
     bool,
     flag(OUTPUT, "Drop EXIF with its GPS position, XMP, IPTC and comments.", "--strip-metadata"),
@@ -79,8 +77,8 @@ Format = Annotated[str | None, flag(OUTPUT, "Write this format, such as png or t
 Quality = Annotated[
     int | None, flag(OUTPUT, "From 1 to 100, for formats with loss.", show_default="as the source")
 ]
-Figure = Annotated[bool, flag(OUTPUT, "Draw before/after figures into OUT-figures.", "--figure")]
-Overwrite = Annotated[bool, flag(OUTPUT, "Replace outputs that exist.", "--overwrite")]
+Figure = Annotated[bool, flag(MAIN, "Draw before and after in OUT-figures.", "--figure")]
+Overwrite = Annotated[bool, flag(MAIN, "Replace outputs that exist.", "--overwrite")]
 Report = Annotated[Path | None, flag(OUTPUT, "Also write a .html, .csv or .json report.")]
 Json = Annotated[bool, flag(OUTPUT, "Print each record as a line of JSON.", "--json")]
 Quiet = Annotated[bool, flag(OUTPUT, "Print errors only.", "--quiet", "-q")]
