@@ -94,8 +94,8 @@ def test_alpha_and_gaps_are_exact(photo, rng):
     assert psnr(image[~special], back[~special]) > 28
 
 
-def test_workers_do_not_change_the_bytes(photo, monkeypatch):
-    monkeypatch.setattr("imgpca.image.windows.BLOCK_VALUES", 1)
+def test_workers_do_not_change_the_bytes(photo):
+    photo = np.tile(photo, (6, 6, 1))  # several blocks of patches
     assert len({imgpca.compress(photo, k=9, workers=workers).data for workers in (1, 3)}) == 1
 
 

@@ -6,9 +6,9 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 import imgpca
 
 
-@pytest.mark.parametrize("strip_values", [2000, 2**20])
-def test_matches_scikit_image(photo, monkeypatch, strip_values):
-    monkeypatch.setattr("imgpca.pipeline.metrics.STRIP_VALUES", strip_values)
+@pytest.mark.parametrize("copies", [1, 3])  # the larger is measured in several strips
+def test_matches_scikit_image(photo, copies):
+    photo = np.tile(photo, (copies, copies, 1))
     noisy = as_uint8(with_noise(photo, 12))
     result = imgpca.compare(photo, noisy)
     assert result.psnr == pytest.approx(peak_signal_noise_ratio(photo, noisy))

@@ -11,7 +11,8 @@ from imgpca.runtime.threads import allowed_threads, interleave, ordered_map, thr
 
 @pytest.fixture(autouse=True)
 def two_threads(monkeypatch):
-    monkeypatch.setattr("imgpca.runtime.threads.available_cores", lambda: 2)
+    # A budget would also hold BLAS to one thread, which some of these tests watch.
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1}, raising=False)
 
 
 def blas_threads():

@@ -45,13 +45,12 @@ def test_what_a_sample_is(rng):
         assert_array_equal(matrix[1], second.ravel())
 
 
-@pytest.mark.parametrize("block_values", [1, 2**20])
-def test_overlapping_patches_are_averaged(rng, monkeypatch, block_values):
-    monkeypatch.setattr("imgpca.image.windows.BLOCK_VALUES", block_values)
-    matrix, layout = imgpca.to_vectors(np.zeros((40, 30, 2)), patch_size=4, overlap=True)
+@pytest.mark.parametrize("height, width", [(40, 30), (240, 180)])  # one block, and several
+def test_overlapping_patches_are_averaged(rng, height, width):
+    matrix, layout = imgpca.to_vectors(np.zeros((height, width, 2)), patch_size=4, overlap=True)
     matrix = rng.random(matrix.shape)
-    total, count = np.zeros((2, 40, 30, 2))
-    for row, (y, x) in zip(matrix, np.ndindex(37, 27), strict=True):
+    total, count = np.zeros((2, height, width, 2))
+    for row, (y, x) in zip(matrix, np.ndindex(height - 3, width - 3), strict=True):
         total[y : y + 4, x : x + 4] += row.reshape(4, 4, 2)
         count[y : y + 4, x : x + 4] += 1
     assert_allclose(imgpca.from_vectors(matrix, layout), total / count)
