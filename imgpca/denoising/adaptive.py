@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from imgpca import limits
-from imgpca.arrays import Array, Mask, to_dtype
+from imgpca.arrays import Array, Mask
 from imgpca.denoising.look import with_look
 from imgpca.denoising.mixture import denoise_by_mixture
 from imgpca.denoising.nonlocal_pca.schedules import Kept
@@ -48,18 +48,22 @@ def _denoise_channels(
 ) -> tuple[Array, Kept]:
     """For gray or colour. The planes' noise is made even, filtered, and scaled back."""
     planes = StabilisedPlanes(pixels, noise)
-    even, shift = planes.values, 0
+    even, shift = planes.values, np.zeros((), np.float32)
     if (levels := find_levels(pixels, planes, noise, gaps, tuning.placement)) is not None:
         if tuning.across_frames and levels.shape[1] > 1:
             _steady(levels, find_runs(even / levels, noise, _may_be_set(even)))
         # Only the detail is scaled by the map, or its slopes would show in the shading.
         typical = np.sqrt((levels**2).mean(axis=(2, 3), keepdims=True))
-        shift = smoothed(even) * (levels / typical - 1) if levels[0, 0].size > 1 else 0
-        even = (even + shift) / levels
+        if levels[0, 0].size > 1:
+            shift = smoothed(even)
+            shift *= levels / typical - 1
+        even = even + shift
+        even /= levels
     denoised, kept = with_look(denoise_frames, even, noise, tuning)
     if levels is not None:
-        denoised = denoised * levels - shift
-    return to_dtype(planes.to_pixels(denoised), pixels.dtype), kept
+        denoised *= levels
+        denoised -= shift
+    return planes.to_pixels(denoised, pixels.dtype), kept
 
 
 def _steady(levels: Array, runs: list[slice]) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from imgpca import __version__
+from imgpca import __version__, limits
 from imgpca.arrays import Array, Mask, either, to_dtype
 from imgpca.denoising.adaptive import denoise_adaptive
 from imgpca.denoising.brightness import FEW_COUNTS, dither_few_counts, restore_means
@@ -60,6 +60,7 @@ from imgpca.pipeline.metrics import (
 )
 
 MAX_PATCH_DEPTH = 8  # in pixels, where the file says how far its slices are apart
+FAST_THINNING = 4
 MEAN_CELLS = 16, 64  # over which adaptive PCA keeps the mean, and one PCA or a mosaic's
 SPIKE_DROP = 0.9  # of saturation; taking out a stripe lowers a value by less
 NO_NOISE = NoiseModel.white(0)
@@ -165,6 +166,12 @@ class Denoiser:
             ]
         facts += [name for name in ("despike", "destripe") if getattr(options, name)]
         return (f"denoised by imgpca {__version__}: {', '.join(facts)}",)
+
+    @property
+    def sampled_values(self) -> int:
+        """For the noise. Where that has to be a sample anyway, `fast` makes do with less."""
+        is_thinned = self.options.effort == "fast" and math.prod(self.shape) > limits.CHUNK_VALUES
+        return limits.CHUNK_VALUES // (FAST_THINNING if is_thinned else 1)
 
     def grid(self) -> Grid:
         if self.across_frames and self.shape[0] > 1:

@@ -37,7 +37,7 @@ def denoise_source(
     plan = replace(Denoiser.of(given, options), measures=measures)
     if options.add_noise is not None:
         noisy = with_noise(given, options.add_noise, options.seed, scratch)
-    grid, plan = plan.grid(), plan.settled(sample(noisy))
+    grid, plan = plan.grid(), plan.settled(sample(noisy, plan.sampled_values))
     sink = Sink(given, scratch, dtype=plan.dtype)
     if plan.needs_fit and not plan.is_idle:
         streamed = plan.new_fit()
@@ -55,7 +55,7 @@ def denoise_lazily(source: Source, options: DenoiseOptions) -> Any:
 
     start = Denoiser.of(source, options)
     graph = Graph(in_time_order(source), start.grid(), options.workers)
-    plan = graph.call(start.settled, graph.sample())
+    plan = graph.call(start.settled, graph.sample(start.sampled_values))
     if start.needs_fit:
         summaries = graph.map_chunks(Denoiser.summarise, plan)
         add = partial(graph.call, StreamedFit.plus)

@@ -18,18 +18,18 @@ def pad_for_transform(planes: Array, multiple: int, least: int = 1) -> Array:
     return np.pad(planes, [(0, 0)] * (planes.ndim - 2) + extra, mode="symmetric")
 
 
-def to_cosines(planes: Array) -> Array:
-    coefficients: Array = dctn(planes, axes=(-2, -1), norm="ortho")
+def to_cosines(planes: Array, in_place: bool = False) -> Array:
+    coefficients: Array = dctn(planes, axes=(-2, -1), norm="ortho", overwrite_x=in_place)
     return coefficients
 
 
-def from_cosines(coefficients: Array, shape: tuple[int, ...] | None = None) -> Array:
-    planes: Array = idctn(coefficients, s=shape, axes=(-2, -1), norm="ortho")
+def from_cosines(coefficients: Array, in_place: bool = False) -> Array:
+    planes: Array = idctn(coefficients, axes=(-2, -1), norm="ortho", overwrite_x=in_place)
     return planes
 
 
 def frequencies_of(coefficients: Array) -> Floats:
     """Each coefficient's distance from zero frequency, in cycles per pixel."""
     down, across = (np.arange(n, dtype=np.float32) / (2 * n) for n in coefficients.shape[-2:])
-    radii: Floats = np.sqrt(down[:, None] ** 2 + across**2)
-    return radii
+    squares: Floats = down[:, None] ** 2 + across**2
+    return np.sqrt(squares, out=squares)

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from scipy.special import digamma
 
-from imgpca.arrays import Array, Floats
+from imgpca.arrays import Array, Floats, to_dtype
 from imgpca.noise.clipping import unclip
 from imgpca.noise.model import UNCLIPPED, NoiseModel, grows, opponent_rotation, terms_of
 from imgpca.runtime.threads import ordered_map
@@ -108,15 +109,15 @@ class StabilisedPlanes:
         # What was a step between whole numbers; a curve leaves no even one.
         self.unit = 0.0 if grows(noise) else 1 / float(_scales(noise, pixels.shape[-1]).mean())
 
-    def to_pixels(self, denoised: Array) -> Floats:
+    def to_pixels(self, denoised: Array, dtype: np.dtype[Any]) -> Array:
         """Only what was removed passes through float32, so the pixels keep their precision."""
-        removed = (self.values - denoised).reshape(len(denoised), -1).T
-        stable = self._stable.reshape(removed.shape)
-        pixels = np.empty(removed.shape, np.result_type(stable, self._rotation))
+        before, after = (one.reshape(len(denoised), -1).T for one in (self.values, denoised))
+        stable, pixels = self._stable.reshape(before.shape), np.empty(before.shape, dtype)
 
         def restore_run(start: int) -> None:
             run = slice(start, start + RUN_PIXELS)
-            pixels[run] = restore(stable[run] - np.dot(removed[run], self._rotation), self._noise)
+            removed = np.dot(before[run] - after[run], self._rotation)
+            pixels[run] = to_dtype(restore(stable[run] - removed, self._noise), dtype)
 
         list(ordered_map(restore_run, range(0, len(pixels), RUN_PIXELS)))
         return pixels.reshape(self._stable.shape)

@@ -9,7 +9,6 @@ import numpy as np
 from dask.array.utils import meta_from_array
 from dask.delayed import delayed
 
-from imgpca import limits
 from imgpca.arrays import Array
 from imgpca.image.source import Source
 from imgpca.image.spec import Spec
@@ -34,8 +33,8 @@ class Graph:
         """The delayed result, for arguments that are delayed too."""
         return delayed(partial(_within_budget, self._threads, function))(*arguments)
 
-    def sample(self) -> Any:
-        regions = sample_regions(self._spec.nyxc, limits.CHUNK_VALUES)
+    def sample(self, values: int) -> Any:
+        regions = sample_regions(self._spec.nyxc, values)
         crops = dask.array.concatenate([self._folded[tuple(region)] for region in regions])
         return self.call(partial(Stack.of, spec=self._spec), crops)
 

@@ -40,7 +40,8 @@ def denoise_planes(
 ) -> tuple[Array, Kept]:
     """Denoise float32 CYX, CZYX or CTZYX planes of any size, whose noise has `noise`'s spectrum."""
     height, width = noisy.shape[-2:]
-    coefficients = to_cosines(_padded(noisy))
+    # Most steps work in place, since fresh memory would take a tenth of the time.
+    coefficients = to_cosines(_padded(noisy), in_place=True)
     # Mirroring a thin image repeats its noise within a patch, where that looks like signal.
     strength *= (max(1, THIN_SIDE / height) * max(1, THIN_SIDE / width)) ** THIN_EXPONENT
     coarser = [s for s in range(1, SCALES) if min(height, width) >> s >= MIN_COARSE_SIDE]
@@ -58,18 +59,15 @@ def denoise_planes(
         levels = levels.take(rings_of(band), axis=1) if noise.correlated else levels[..., None]
         levels = np.expand_dims(levels, tuple(range(1, noisy.ndim - 2)))
         is_plain = not (scale or noise.correlated)
-        planes = _padded(noisy[:count] / levels) if is_plain else from_cosines(band / levels)
-        # The padding is there for the DCT's sake. It is not filtered, but mirrors what is removed.
+        planes = _padded(noisy[:count] / levels) if is_plain else from_cosines(band / levels, True)
         sides = [max(-(-side >> scale), MIN_SIDE) for side in (height, width)]
         spared = (np.right_shift(halos, scale) - CONTEXT).clip(0).tolist()
         rows, columns = (slice(a, side - b) for side, (a, b) in zip(sides, spared, strict=True))
         corner = (origin[0] >> scale) + rows.start, (origin[1] >> scale) + columns.start
-        result, kept = run_passes(planes[..., rows, columns], passes, corner, is_finest)
-        removed = np.zeros((*planes.shape[:-2], *sides), np.float32)
-        np.subtract(planes[..., rows, columns], result, out=removed[..., rows, columns])
-        spare = [(0, whole - own) for whole, own in zip(planes.shape, removed.shape, strict=True)]
-        planes -= np.pad(removed, spare, "symmetric")
-        return to_cosines(planes) * levels, kept
+        result, kept = run_passes(inside := planes[..., rows, columns], passes, corner, is_finest)
+        _subtract(planes, np.subtract(inside, result, out=result), (rows, columns), sides)
+        planes = to_cosines(planes, in_place=True)
+        return np.multiply(planes, levels, out=planes), kept
 
     each = interleave if noisy.size <= INTERLEAVED_VALUES else map
     (fine, kept), *others = each(denoise_scale, [0, *coarser])
@@ -78,7 +76,18 @@ def denoise_planes(
     for coarse, _ in others:
         finer = result[..., : coarse.shape[-2], : coarse.shape[-1]]
         finer += COARSE_SHARES.take(rings_of(coarse)) * (coarse - finer)
-    return from_cosines(result)[..., :height, :width], kept
+    return from_cosines(result, in_place=True)[..., :height, :width], kept
+
+
+def _subtract(planes: Array, removed: Array, window: tuple[slice, slice], sides: list[int]) -> None:
+    """Take `removed` from a window, and its mirror image from any padding beyond the `sides`."""
+    spare = [
+        (0, whole - side if run.stop == side else 0)
+        for whole, side, run in zip(planes.shape[-2:], sides, window, strict=True)
+    ]
+    removed = np.pad(removed, [(0, 0)] * (planes.ndim - 2) + spare, "symmetric")
+    (top, left), (height, width) = (run.start for run in window), removed.shape[-2:]
+    planes[..., top : top + height, left : left + width] -= removed
 
 
 def _padded(planes: Array) -> Array:
@@ -87,5 +96,6 @@ def _padded(planes: Array) -> Array:
 
 def rings_of(coefficients: Array) -> Array:
     """Each coefficient's place in `RADII`. A table is several times quicker than interpolation."""
-    rings: Array = (frequencies_of(coefficients) / np.float32(RADII[1]) + 0.5).astype(np.intp)
-    return rings
+    places = frequencies_of(coefficients)
+    places /= np.float32(RADII[1])
+    return np.rint(places, out=places).astype(np.intp)
