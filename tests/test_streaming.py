@@ -64,9 +64,9 @@ def test_a_stack_is_denoised_as_if_whole(cli, film, monkeypatch, flags):
 
 def test_the_chunks_of_a_stack_share_one_estimate(cli, film):
     put("a.tif", film)
-    (record,) = cli("denoise", "a.tif", *FAST, "--json", "--figure", "--report", "r.html").records
+    (record,) = cli("denoise", "a.tif", "--json", "--figure", "--report", "r.html").records
     noise = imgpca.estimate_noise(film, axes="NYX")
-    expected = imgpca.denoise(film, noise=noise, effort="fast", axes="NYX")
+    expected = imgpca.denoise(film, noise=noise, axes="NYX")
     assert_array_equal(tifffile.imread("denoised/a.tif"), expected)
     assert record["sigma"] == noise.sigma and Path(record["figure"]).exists()
     assert "first of 11 frames" in Path("r.html").read_text()

@@ -169,8 +169,12 @@ class Denoiser:
 
     @property
     def sampled_values(self) -> int:
-        """For the noise. Where that has to be a sample anyway, `fast` makes do with less."""
+        """For the noise. Where that has to be a sample anyway, `fast` makes do with less.
+
+        A cube does not, since its estimate needs far more pixels than bands.
+        """
         is_thinned = self.options.effort == "fast" and math.prod(self.shape) > limits.CHUNK_VALUES
+        is_thinned &= self.shape[3] <= MAX_COLOUR_CHANNELS
         return limits.CHUNK_VALUES // (FAST_THINNING if is_thinned else 1)
 
     def grid(self) -> Grid:
