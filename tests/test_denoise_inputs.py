@@ -39,6 +39,25 @@ def test_any_type_and_units(gray, noisy, dtype, scale, offset):
     assert psnr(gray, (result.astype(float) - offset) / scale) > 31.2
 
 
+@pytest.mark.parametrize("kind", ["photons", "stripes"])
+@pytest.mark.parametrize(
+    "dtype, scale", [("f8", 1e-100), ("f8", 1e100), ("f4", 1e-30), ("f4", 1e30)]
+)
+def test_units_change_neither_the_result_nor_its_notes(rng, photo, kind, dtype, scale):
+    clean = photo[:64, :96]
+    if kind == "photons":
+        noisy = 8.0 * rng.poisson(clean / 8 + 1)
+    else:
+        noisy = rng.normal(clean, 9) + rng.normal(0, 6, (96, 1))
+    expected, scaled = (
+        imgpca.denoise_with_report((noisy * factor).astype(dtype), effort="fast")
+        for factor in (1, scale)
+    )
+    assert "poisson" in expected.noise.kind or any("--destripe" in one for one in expected.notes)
+    assert scaled.notes == expected.notes
+    assert psnr(expected.image, scaled.image / scale) > 60
+
+
 def test_the_order_in_memory_and_of_axes_does_not_matter(photo):
     noisy = with_noise(photo[:64, :80], 20)
     expected = imgpca.denoise(noisy)

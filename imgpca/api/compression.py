@@ -38,7 +38,7 @@ class CompressReport:
     image : array or LazyImage
         What `decompress` gives for it; for a path, what `imgpca.open` gives.
     mode : str
-        The mode that was used.
+        The mode that was used. For Zarr, whose chunks each choose, the one that was asked for.
     bytes, nbytes : int
         The size of the file, by its name in `Info` and in JSON, and by numpy's.
     ratio, bits_per_pixel : float

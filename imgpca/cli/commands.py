@@ -57,7 +57,7 @@ def denoise(
     noise: flags.Noise = None,
     strength: Annotated[float, flag(MAIN, "More is smoother.")] = 1.0,
     chroma_strength: Annotated[
-        float | None, flag(METHOD, "That factor for colour noise.", show_default="--strength")
+        float | None, flag(METHOD, "The strength for colour noise.", show_default="--strength")
     ] = None,
     grain: Annotated[float, flag(METHOD, "The share of fine, colourless grain to keep.")] = 0.0,
     effort: Annotated[str, flag(MAIN, f"One of {', '.join(EFFORTS)}.")] = "normal",

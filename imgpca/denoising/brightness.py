@@ -16,7 +16,7 @@ THRESHOLD_STEPS = 0.5**0.5, 0.5698402909980532, 0.7548776662466927
 
 def restore_means(result: Array, noisy: Array, noise: NoiseModel, cell: int) -> None:
     """Give NYXC floats back the local mean of what was removed, each by its share of noise."""
-    shares = np.sqrt(variance_at(noise, result)).astype(result.dtype) / np.float32(noise.sigma)
+    shares = (np.sqrt(variance_at(noise, result)) / noise.sigma).astype(result.dtype)
     shares, removed = np.moveaxis(shares + LEAST_SHARE, -1, 0), np.moveaxis(noisy - result, -1, 0)
     result += np.moveaxis(shares * (smoothed(removed, cell) / smoothed(shares, cell)), 0, -1)
     np.clip(result, *noise.clip, out=result)

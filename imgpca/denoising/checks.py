@@ -93,7 +93,7 @@ def check_result(done: Denoised, removed_rms: float, mean_shift: float) -> Itera
         if count >= max(MIN_SPIKES, MIN_SPIKE_SHARE * noisy.pixels.size):
             yield SPIKES
     if not (options.destripe or noise.correlated):
-        floats = noisy.filled.astype(np.float32)
+        floats = noisy.filled.astype(float)
         if max(find_stripes(floats, axis).std() for axis in (1, 2)) > STRIPE_SHARE * noise.sigma:
             yield STRIPES
 
