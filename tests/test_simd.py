@@ -58,7 +58,9 @@ def test_sums_and_comparisons(matrix):
         assert count == (values < 0.25).sum()
 
 
-def test_a_transposed_block(matrix):
+@pytest.mark.parametrize("register_lanes", [8, 16])
+def test_a_transposed_block_on_any_processor(matrix, register_lanes, monkeypatch):
+    monkeypatch.setattr("imgpca.runtime.simd.float32.REGISTER_LANES", register_lanes)
     out, expected = np.zeros((2, 50, 40), np.float32)
     numba.njit(lambda matrix, out: transpose_block(matrix, 3, 20, out))(matrix, out)
     expected[20:36, 3:19] = matrix[3:19, 20:36].T

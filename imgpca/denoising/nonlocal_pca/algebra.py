@@ -7,7 +7,15 @@ import numpy as np
 
 from imgpca.arrays import Array
 from imgpca.runtime.kernels import lean_kernel
-from imgpca.runtime.simd.float32 import LANES, load, splat, splat_at, store, transpose_block
+from imgpca.runtime.simd.float32 import (
+    LANES,
+    REGISTER_LANES,
+    load,
+    splat,
+    splat_at,
+    store,
+    transpose_block,
+)
 
 
 @lean_kernel
@@ -86,7 +94,7 @@ def _four_rows(
 ) -> None:
     """Write rows i to i + 3 of left.T @ right to `out`, with the sums held in registers."""
     j, stop = columns
-    while j + LANES < stop:
+    while REGISTER_LANES == LANES and j + LANES < stop:  # eight sums need wide registers
         a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = splat(0)
         for k in range(depth[0], depth[1]):
             u, v = load(right, k, j), load(right, k, j + LANES)
@@ -97,10 +105,11 @@ def _four_rows(
         store(out, i, j, a0, a1, a2, a3)
         store(out, i, j + LANES, b0, b1, b2, b3)
         j += 2 * LANES
-    if j < stop:
+    while j < stop:
         a0 = a1 = a2 = a3 = splat(0)
         for k in range(depth[0], depth[1]):
             u = load(right, k, j)
             a0, a1 = a0 + splat_at(left, k, i) * u, a1 + splat_at(left, k, i + 1) * u
             a2, a3 = a2 + splat_at(left, k, i + 2) * u, a3 + splat_at(left, k, i + 3) * u
         store(out, i, j, a0, a1, a2, a3)
+        j += LANES

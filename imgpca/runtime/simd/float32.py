@@ -8,15 +8,21 @@ Every array here is 2-D, C-contiguous and float32.
 
 import operator
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core.codegen import get_host_cpu_features
 
 from imgpca.arrays import Array
 from imgpca.runtime.simd.vector import LANES as LANES
 from imgpca.runtime.simd.vector import Vector, compiles, first_lane, repeat, shuffle
+
+# Without AVX-512 a vector takes several registers, so kernels hold fewer at once. Only the speed
+# depends on this, never a result.
+REGISTER_LANES = 16 if "+avx512f" in get_host_cpu_features() else 8
 
 _FLOATS = Vector(types.float32)
 _PLACE = types.Array, types.int64, types.int64  # a matrix, a row and a column
@@ -82,12 +88,26 @@ def popcount(builder: Any, bits: Any) -> Any:
 @compiles(types.none, *_PLACE, types.Array)
 def transpose_block(builder: Any, source: Any, row: Any, column: Any, target: Any) -> None:
     """Copy the LANES x LANES block at (row, column) to (column, row) in `target`, transposed"""
-    rows = [load(builder, source, builder.add(row, row.type(i)), column) for i in range(LANES)]
-    half = LANES // 2
-    zips = [[start + i // 2 + i % 2 * LANES for i in range(LANES)] for start in (0, half)]
-    for _ in range(4):  # four perfect shuffles of the rows transpose them
-        rows = [shuffle(builder, rows[i], rows[i + half], z) for i in range(half) for z in zips]
-    store(builder, target, column, row, *rows)
+    side = REGISTER_LANES  # in parts that fit the registers
+    for top, left in product(range(0, LANES, side), repeat=2):
+        ys = [builder.add(row, row.type(top + i)) for i in range(side)]
+        xs = [builder.add(column, row.type(left + i)) for i in range(side)]
+        rows = [builder.load(source(y, xs[0], lanes=side), align=4) for y in ys]
+        for x, vector in zip(xs, _transposed(builder, rows), strict=True):
+            builder.store(vector, target(x, ys[0], lanes=side), align=4)
+
+
+def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
+    """Swap the quarters off the diagonal, then those within each quarter, and so on."""
+    side = len(rows)
+    for bit in (side >> level for level in range(1, side.bit_length())):
+        upper = [side + lane - bit if lane & bit else lane for lane in range(side)]
+        lower = [side + lane if lane & bit else lane + bit for lane in range(side)]
+        rows = [
+            shuffle(builder, rows[i & ~bit], rows[i | bit], lower if i & bit else upper)
+            for i in range(side)
+        ]
+    return rows
 
 
 for _operators, _instruction in (

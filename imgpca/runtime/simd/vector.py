@@ -98,7 +98,7 @@ def first_lane(builder: Any, vector: Any) -> Any:
 
 
 def shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
-    return builder.shuffle_vector(first, second, ir.VectorType(LANE_INDEX, LANES)(order))
+    return builder.shuffle_vector(first, second, ir.VectorType(LANE_INDEX, len(order))(order))
 
 
 def repeat(builder: Any, value: Any) -> Any:
