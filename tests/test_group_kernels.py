@@ -1,9 +1,11 @@
 """The kernels of non-local PCA against plain numpy."""
 
+import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from imgpca.denoising.nonlocal_pca import algebra, matching
 from imgpca.denoising.nonlocal_pca.algebra import invert, multiply, transpose, upper_gram
 from imgpca.denoising.nonlocal_pca.filtering import MEAN_NOISE
 from imgpca.denoising.nonlocal_pca.matching import Stacking, find_group, new_search
@@ -126,6 +128,23 @@ def test_products_and_transposes(rng, rows, columns, depth):
     out = aligned_matrix(columns, depth)
     transpose(out, aligned(right), depth, columns)
     assert_array_equal(out[:columns, :depth], right.T.astype(np.float32))
+
+
+def test_the_width_of_registers_changes_no_bit(rng, monkeypatch):
+    guide = stack_planes(rng.standard_normal((1, 48, 48)))
+    step = Pass(7, 32, 7, 16, ridge=1.0)
+
+    def results(lanes):
+        for module in (algebra, matching):
+            monkeypatch.setattr(module, "REGISTER_LANES", lanes)
+        product, search = aligned_matrix(4, 48), new_search(step)
+        numba.njit(algebra._four_rows.py_func)(product, guide, guide, 0, (0, 48), (0, 40))
+        measure = numba.njit(matching._measure.py_func)
+        measure(guide, Stacking(1, 1, 48, 48), step, search, (0, 20, 20), 16, 0)
+        assert product[:4].all() and search.distances.all()
+        return np.concatenate([product, search.distances], axis=None)
+
+    assert_array_equal(results(8), results(16))
 
 
 @pytest.mark.parametrize("side", [4, 16, 28, 48, 76])

@@ -10,6 +10,7 @@ from imgpca.denoising.nonlocal_pca.schedules import Pass
 from imgpca.runtime.kernels import lean_kernel, subroutine
 from imgpca.runtime.simd.float32 import (
     LANES,
+    REGISTER_LANES,
     aligned_matrix,
     less_mask,
     load,
@@ -136,9 +137,12 @@ def _measure(
                     v0, v1 = load(guide, at, left + j), load(guide, at + 1, left + j)
                     v2 = load(guide, at + 2, left + j)
                     for i in range(patch):
+                        if REGISTER_LANES < LANES:  # too few registers to carry three rows over
+                            v1 = load(guide, at + i + 1, left + j)
+                            v2 = load(guide, at + i + 2, left + j)
                         v3 = load(guide, at + i + 3, left + j)
                         wanted = splat_at(guide, own + i, own_x + j)
-                        d0, d1, d2, d3 = v0 - wanted, v1 - wanted, v2 - wanted, v3 - wanted
+                        d0, d1, d2, d3 = wanted - v0, wanted - v1, wanted - v2, wanted - v3
                         a0, a1, a2, a3 = a0 + d0 * d0, a1 + d1 * d1, a2 + d2 * d2, a3 + d3 * d3
                         v0, v1, v2 = v1, v2, v3
             beyond = load(search.beyond, 0, max(0, LANES - (right - left)))
