@@ -1,6 +1,6 @@
 """The structural similarity of Wang et al. (2004), as scikit-image computes it by default.
 
-Its own function is several times slower, and can neither leave out gaps nor be summed over chunks.
+Its own function is many times slower, and can neither leave out gaps nor be summed over chunks.
 """
 
 import numpy as np
