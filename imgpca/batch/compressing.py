@@ -18,7 +18,7 @@ from imgpca.batch.showing import (
     records_by_file,
     worst,
 )
-from imgpca.batch.tasks import Task, as_read_gives, load_inputs
+from imgpca.batch.tasks import Task, is_folded_by_read, load_inputs
 from imgpca.codec.decoder import open_packed
 from imgpca.codec.layout import Section
 from imgpca.codec.metadata import Member
@@ -98,11 +98,11 @@ class CompressJob:
         return records
 
     def _section(self, images: Loaded, names: list[str], is_zarr: bool) -> Section:
-        source = (
-            for_zarr(images.source)
-            if is_zarr
-            else as_read_gives(images.source, images, self.options)
-        )
+        source = images.source
+        if is_zarr:
+            source = for_zarr(source)
+        elif is_folded_by_read(images, self.options):
+            source = source.folded()
         with explained(*READ_FAILURE):
             metadata = [detached(stated.metadata) for stated in images.stated]
         if self.strip_metadata and len(names) == 1:

@@ -13,7 +13,7 @@ from imgpca.batch.showing import (
     records_by_file,
     worst,
 )
-from imgpca.batch.tasks import Task, as_read_gives, load_inputs, load_references
+from imgpca.batch.tasks import Task, is_folded_by_read, load_inputs, load_references
 from imgpca.denoising.plan import blank_result
 from imgpca.denoising.report import denoise_and_report
 from imgpca.errors import InputError
@@ -67,7 +67,7 @@ class DenoiseJob:
                 outcomes.append(
                     denoise_and_report(images.source, clean, options, task.outputs[0].parent)
                 )
-        notes = []
+        notes, is_folded = [], is_folded_by_read(inputs[0], options)
         stated = (
             images.as_stated(done.result, done.plan.amended)
             for images, (done, _) in zip(inputs, outcomes, strict=True)
@@ -76,8 +76,8 @@ class DenoiseJob:
         for sections, output, format, write in zip(
             results, task.outputs, formats, task.wanted, strict=True
         ):
-            if format is not TIFF:
-                sections = [as_read_gives(section, inputs[0], options) for section in sections]
+            if is_folded and format is not TIFF:
+                sections = [section.folded() for section in sections]
             notes.append(save(output, sections, format, self.saving) if write else [])
 
         main = largest(inputs)

@@ -120,7 +120,6 @@ def _laid_like(reference: Picture, images: Loaded, number: int = 0) -> Picture:
     return turned.to_picture() if has_size else reference
 
 
-def as_read_gives(source: Source, images: Loaded, options: ImageOptions) -> Source:
-    """With a TIFF's T and Z as N, as programs expect them in the commands' `.ipca` and `.npy`."""
-    is_tiff = any(stated.metadata.tiff_layout for stated in images.stated)
-    return source.folded() if is_tiff and not options.axes else source
+def is_folded_by_read(images: Loaded, options: ImageOptions) -> bool:
+    """Whether a TIFF's T and Z become N, as programs expect in the commands' `.ipca` and `.npy`."""
+    return not options.axes and any(stated.metadata.tiff_layout for stated in images.stated)
