@@ -4,7 +4,9 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import tracemalloc
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -194,6 +196,42 @@ def test_ten_times_the_files_take_about_the_same_memory(cli):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] - peaks[1] < 0.25 * 180 * 256**2  # of the added files' pixels
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "denoise in --mode image -k 2 --reference in",
+        "denoise in --sigma 0 --reference in",
+        "compress in --mode image -k 2",
+        "compare in in",
+    ],
+)
+def test_the_work_for_one_file_does_not_grow_with_the_folder(cli, command):
+    def calls(count):
+        put(*(f"in{count}/{number}.bmp" for number in range(count)), side=8)
+        seen = Counter()
+
+        def record(frame, event, function):
+            if event == "call":
+                seen[frame.f_code] += 1
+            elif event == "c_call" and function in (os.listdir, os.scandir):
+                seen["listings"] += 1
+
+        words = [f"in{count}" if word == "in" else word for word in command.split()]
+        output = [] if words[0] == "compare" else ["-o", f"out{count}"]
+        sys.setprofile(record), threading.setprofile(record)
+        try:
+            assert cli(*words, *output).code == 0
+        finally:
+            sys.setprofile(None), threading.setprofile(None)
+        return seen
+
+    put("first/0.bmp", "first/1.bmp", "first/2.bmp", side=8)
+    cli(*command.replace(" in", " first").split())  # loads the modules and kernels
+    few, many = calls(10), calls(100)
+    assert many["listings"] <= few["listings"]
+    assert [code for code in few if many[code] > max(30 * few[code], 1000)] == []
 
 
 def test_no_alpha_filters_the_fourth_channel_and_keeps_the_format(cli, rng):

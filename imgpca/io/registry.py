@@ -17,9 +17,9 @@ START_BYTES, GZIP = 4096, b"\x1f\x8b"
 
 
 class Format(NamedTuple):
-    """`signature` matches the start of a file, or that of its header file if it has one, or for a
-    `folder` the name of a file in it.
+    """`signature` matches the start of a file, or that of its header file if it has one.
 
+    A format that is a `folder` is known by any of these names in it.
     The names of `sidecars` and `header_files` are patterns, which `beside` fills in.
     """
 
@@ -28,7 +28,7 @@ class Format(NamedTuple):
     suffixes: str
     signature: bytes
     writable: bool = True
-    folder: bool = False
+    folder: tuple[str, ...] = ()
     extra: str = ""  # that installs its library
     sidecars: tuple[str, ...] = ()
     header_files: tuple[str, ...] = ()
@@ -76,7 +76,9 @@ ENVI = Format(
     sidecars=(AUXILIARY,),
     header_files=("{name}.hdr", "{stem}.hdr"),
 )
-ZARR = Format("Zarr", "zarr", ".zarr", rb"zarr\.json|\.z(group|array)", folder=True, extra="zarr")
+ZARR = Format(
+    "Zarr", "zarr", ".zarr", b"", folder=("zarr.json", ".zgroup", ".zarray"), extra="zarr"
+)
 # Most raw files begin as a TIFF does, and `_raw_format` tells those apart.
 DNG = Format("DNG", "raw", ".dng", rb"(?!)", extra="raw")
 CAMERA_RAW = Format(
@@ -227,11 +229,10 @@ def format_named(name: str | None) -> Format | None:
 
 def folder_format(folder: Path) -> Format | None:
     """The format of a folder that is one image; None for a folder of files."""
-    with suppress(OSError):
-        names = os.listdir(os.fsencode(folder))  # noqa: PTH208 - paths would take much longer
-        for one in FORMATS:
-            if one.folder and any(map(re.compile(one.signature).fullmatch, names)):
-                return one
+    for one in FORMATS:
+        # Listing the folder would be slow, since this may be asked for each of its files.
+        if any(os.path.lexists(folder / name) for name in one.folder):
+            return one
     return None
 
 
