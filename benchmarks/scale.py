@@ -124,7 +124,7 @@ class Table(NamedTuple):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--megapixels", type=float, nargs="*", default=[0.25, 2.4, 24, 100])
-    parser.add_argument("--files", type=int, nargs="*", default=[100, 5000, 100_000])
+    parser.add_argument("--files", type=int, nargs="*", default=[100, 5000, 20_000])
     parser.add_argument("--frames", type=int, nargs="*", default=[300, 600])
     asked = parser.parse_args()
     stack_heading = f"frames of {FRAME_SIDE}\N{MULTIPLICATION SIGN}{FRAME_SIDE}"
