@@ -97,7 +97,10 @@ def test_tifffile_keeps_to_the_budget(cli, photo, monkeypatch):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
-def test_ctrl_c_stops_the_files_in_other_threads(cli, photo, monkeypatch):
+def test_ctrl_c_stops_the_files_in_other_threads(cli, photo, monkeypatch, request):
+    # A shell starts background jobs with Ctrl-C ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     put(photo, *(f"in/{name}.png" for name in "abcd"))
     pair, ran_out = threading.Barrier(2), []
 
