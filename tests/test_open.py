@@ -87,7 +87,7 @@ def toy_formats(monkeypatch):
         ),
     }
     added = [
-        registry.Format("DIR", "toy.folder", ".dir", b"", folder=("toy.npy",)),
+        registry.Format("DIR", "toy.folder", ".dir", rb"(?!)", folder=("toy.npy",)),
         registry.Format("TOY", "toy.file", ".toy", rb"# toy", writable=False),
     ]
     for name, module in modules.items():

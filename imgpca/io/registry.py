@@ -77,7 +77,7 @@ ENVI = Format(
     header_files=("{name}.hdr", "{stem}.hdr"),
 )
 ZARR = Format(
-    "Zarr", "zarr", ".zarr", b"", folder=("zarr.json", ".zgroup", ".zarray"), extra="zarr"
+    "Zarr", "zarr", ".zarr", rb"(?!)", folder=("zarr.json", ".zgroup", ".zarray"), extra="zarr"
 )
 # Most raw files begin as a TIFF does, and `_raw_format` tells those apart.
 DNG = Format("DNG", "raw", ".dng", rb"(?!)", extra="raw")
@@ -176,7 +176,7 @@ def format_of_content(location: Location) -> Format:
         with suppress(zlib.error):
             start = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(start, START_BYTES)
     for one in FORMATS:
-        is_candidate = not (one.folder or one.header_files) and one.gzipped == is_gzipped
+        is_candidate = not one.header_files and one.gzipped == is_gzipped
         if is_candidate and re.match(one.signature, start, re.DOTALL):
             return (_raw_format(location) or TIFF) if one is TIFF else one
     if re.match(ENVI.signature, start):
