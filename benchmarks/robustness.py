@@ -7,6 +7,7 @@ samples, none of which trained the estimator. Errors under 1/500 of the range co
 """
 
 import argparse
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
@@ -14,10 +15,12 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
+from scipy.ndimage import shift
 from skimage import data
 
 import imgpca
 from imgpca import NoiseModel
+from imgpca.noise.directions import measure_directions, undirected
 from imgpca.noise.features import RING_SIZES, ring_energies
 from imgpca.noise.model import OPPONENT
 from tools import simulate_noise as simulate
@@ -26,6 +29,7 @@ from tools.scenes import Rng, Scenes, blurred, log_uniform
 PHOTOS = ("astronaut", "brick", "camera", "cell", "chelsea", "coffee", "coins", "gravel", "rocket")
 SIDES = (32, 64, 128, 192, 256, 256)
 INVISIBLE = 1 / 500
+TRUE_NOTES = {"spikes": "hot_pixels", "stripes": "stripes"}  # the kind that each is right of
 
 
 class Trial(NamedTuple):
@@ -43,7 +47,7 @@ class Outcome(NamedTuple):
     kind: str
     shortfall: float
     gain: float
-    has_note: bool
+    notes: tuple[str, ...]  # their codes
     case: str
 
 
@@ -107,6 +111,13 @@ def hot_pixels(rng: Rng, side: int) -> Trial:
     return Trial(rng.normal(clean, sigma), clean, NoiseModel.white(sigma))
 
 
+def stripes(rng: Rng, side: int) -> Trial:
+    """They are to stay too."""
+    clean, sigma = scene(rng, side, 0), log_uniform(rng, 3, 30) / 255
+    clean += rng.normal(0, sigma * rng.uniform(0.4, 1), (side, 1))
+    return Trial(rng.normal(clean, sigma), clean, NoiseModel.white(sigma))
+
+
 def mosaic(rng: Rng, side: int) -> Trial:
     sites = np.tile(np.eye(3)[[[0, 1], [1, 2]]], (side // 2, side // 2, 1)) * [0.5, 1, 0.6]
     clean = (scene(rng, side, 1) * sites).sum(axis=-1, keepdims=True)
@@ -141,21 +152,26 @@ def speckle(rng: Rng, side: int) -> Trial:
     return Trial((clean * rng.gamma(looks, 1 / looks, clean.shape)).astype(np.float32), clean, told)
 
 
-def with_true_spectrum(pair: np.ndarray) -> Trial:
-    noisy, clean = (pair * 255.0)[:, None].astype(float)
-    rotation = OPPONENT if pair.shape[-1] == 3 else np.eye(1)
+def with_true_spectrum(case: simulate.Case) -> Trial:
+    noisy, clean = (case.pair * 255.0)[:, None].astype(float)
+    rotation = OPPONENT if noisy.shape[-1] == 3 else np.eye(1)
     planes = np.moveaxis((noisy - clean)[0] @ rotation.T, -1, 0).astype(np.float32)
+    directions = None
+    if case.directed:
+        table = measure_directions(planes[:1])
+        planes = undirected(planes, table)
+        directions = (tuple(map(tuple, table)),)
     energies = ring_energies(planes).mean(axis=(1, 2)).astype(float) + 1e-4
     power = float((energies @ RING_SIZES).mean() / RING_SIZES.sum())
     spectrum, count = tuple(map(tuple, np.sqrt(energies / power))), len(planes)
     told = NoiseModel(
         power**0.5, (0.0,) * count, (power,) * count, spectrum=spectrum, colour=count == 3
     )
-    return Trial(noisy, clean, told)
+    return Trial(noisy, clean, replace(told, directions=directions))
 
 
 def simulated(kind: Callable[[Rng, Scenes, int], simulate.Case]) -> Callable[[Rng, int], Trial]:
-    return lambda rng, side: with_true_spectrum(kind(rng, scenes(), side).pair)
+    return lambda rng, side: with_true_spectrum(kind(rng, scenes(), side))
 
 
 def clean_jpeg(rng: Rng, side: int) -> Trial:
@@ -164,12 +180,48 @@ def clean_jpeg(rng: Rng, side: int) -> Trial:
     return Trial(saved.round().astype(np.uint8), saved, NoiseModel.white(0))
 
 
+def clean_texture(rng: Rng, side: int) -> Trial:
+    """Real grass or gravel all over, at any distance."""
+    ground = Scenes(
+        [Image.fromarray(getattr(data, rng.choice(["grass", "gravel"]))()).convert("RGB")]
+    )
+    crop = simulate.as_gray(ground.photo(rng, side, log_uniform(rng, 0.3, 0.8)))
+    crop = 0.5 + (crop - crop.mean()) * rng.uniform(0.3, 1)
+    crop = crop * rng.uniform(0.5, 1, 3) if rng.random() < 0.7 else crop
+    saved = simulate.as_jpeg(crop[None], int(rng.integers(70, 96))) * 255.0
+    return Trial(saved.round().astype(np.uint8), saved, NoiseModel.white(0))
+
+
+def thumbnail(rng: Rng, side: int) -> Trial:
+    """Clean, or with white noise."""
+    clean = scenes().thumbnail(rng, 32 if side < 192 else 64)[None]
+    sigma = rng.choice([0, log_uniform(rng, 5, 40)])
+    clean = simulate.as_jpeg(clean, int(rng.integers(75, 100))) * 255.0
+    noisy = rng.normal(clean, sigma).round().clip(0, 255).astype(np.uint8)
+    return Trial(noisy, clean, NoiseModel.white(sigma, (0, 255)))
+
+
+def repeats(rng: Rng, side: int) -> Trial:
+    """Two to five shots of one scene, which may drift a little."""
+    still = scene(rng, side, 0)[0]
+    drift = rng.choice([0, log_uniform(rng, 0.05, 1)])
+    steps = range(rng.integers(2, 6))
+    clean = np.array([shift(still, (0, drift * step, 0), mode="nearest") for step in steps])
+    noise = blurred(rng.standard_normal(clean.shape), log_uniform(rng, 0.3, 1.2))
+    noisy = clean + noise * log_uniform(rng, 4, 25) / 255 / noise.std()
+    first = with_true_spectrum(simulate.Case(np.array([noisy[0], clean[0]])))
+    return Trial(noisy * 255, clean * 255, first.told)
+
+
 KINDS: dict[str, Callable[[Rng, int], Trial]] = {
     **{kind.__name__: kind for kind in (white, vignette, unequal_frames, bordered, hot_pixels)},
     **{kind.__name__: kind for kind in (mosaic, photons, speckle, clean_jpeg)},
     "camera": simulated(simulate.camera),
     "film": simulated(simulate.film),
     "resaved": simulated(simulate.processed_white),
+    "colour_sensor": simulated(simulate.colour_sensor),
+    "any_spectrum": simulated(simulate.any_spectrum),
+    **{kind.__name__: kind for kind in (clean_texture, thumbnail, repeats, stripes)},
 }
 
 
@@ -187,16 +239,16 @@ def run_case(seed: int, sides: tuple[int, ...] = SIDES) -> Outcome:
     floor = (INVISIBLE * (span or 1)) ** 2
     errors = [10 * np.log10(np.mean((one - clean) ** 2) + floor) for one in (blind, told, noisy)]
     case = f"{'x'.join(map(str, noisy.shape))} {noisy.dtype}, sigma {model.sigma:.3g}"
-    return Outcome(
-        seed, kind, errors[0] - errors[1], errors[2] - errors[0], bool(report.notes), case
-    )
+    notes = tuple(note.code for note in report.notes)
+    return Outcome(seed, kind, errors[0] - errors[1], errors[2] - errors[0], notes, case)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--cases", type=int, default=480)
+    parser.add_argument("--cases", type=int, default=720)
     parser.add_argument("--worst", type=int, default=12, help="how many cases to list")
     arguments = parser.parse_args()
+    warnings.simplefilter("ignore", imgpca.ResultWarning)
     outcomes = list(map(run_case, range(arguments.cases)))
     print("| kind | median dB short | 9 in 10 | worst | least gain |\n|---|--:|--:|--:|--:|")
     for kind in KINDS:
@@ -204,10 +256,12 @@ def main() -> None:
         shortfalls = np.quantile([one.shortfall for one in own], [0.5, 0.9, 1])
         cells = (f"{figure:z.2f}" for figure in (*shortfalls, min(one.gain for one in own)))
         print("|", " | ".join([kind.replace("_", " "), *cells]), "|")
-    for name, sign in (("lose", -1), ("gain", 1)):
-        own = [one.has_note for one in outcomes if sign * one.gain > 1]
-        print(f"{len(own)} cases {name} over 1 dB, and {sum(own)} of them have a note")
-    for one in sorted(outcomes, key=lambda one: -one.shortfall)[: arguments.worst]:
+    gains = np.array([one.gain for one in outcomes])
+    print(f"{sum(gains > 1)} cases gain over 1 dB, and {sum(gains < -1)} lose over 1 dB")
+    for code, kind in TRUE_NOTES.items():
+        kinds = [one.kind for one in outcomes if code in one.notes]
+        print(f"{len(kinds)} cases have the note on {code}, {kinds.count(kind)} of them rightly")
+    for one in sorted(outcomes, key=lambda one: one.gain)[: arguments.worst]:
         figures = f"{one.shortfall:.1f} dB short, gains {one.gain:.1f}"
         print(f"seed {one.seed}: {one.kind}, {one.case}: {figures}")
 

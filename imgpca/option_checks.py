@@ -10,6 +10,7 @@ from imgpca.notes import Option, Sentence
 
 EFFORTS = ("fast", "normal", "best")
 TUNES = ("psnr", "perceptual")
+NOISE_KINDS = ("white", "poisson-gaussian", "speckle", "correlated")
 DTYPES = ("float32", "float64", "uint8", "uint16", "uint32", "int8", "int16", "int32")
 FRAME_AXES = "NTZ"  # frames of which nothing is known, time, depth
 MAX_PATCH_SIZE = 64
@@ -54,12 +55,13 @@ RANGES = {
     "strength": FACTOR,
     "workers": _whole_numbers(1),
 }
-CHOICES = {"dtype": DTYPES, "effort": EFFORTS, "tune": TUNES}
+CHOICES = {"dtype": DTYPES, "effort": EFFORTS, "noise_kind": NOISE_KINDS, "tune": TUNES}
+OPTIONAL_CHOICES = ("dtype", "noise_kind")
 
 
 def check_value(name: str, value: Any) -> None:
     """Any option that is in `RANGES` or `CHOICES`. None stands for one that was not given."""
-    if name in CHOICES and (value is not None or name != "dtype"):
+    if name in CHOICES and (value is not None or name not in OPTIONAL_CHOICES):
         check_choice(name, value, CHOICES[name])
     if name in RANGES and value is not None:
         is_number = isinstance(value, Real) and not isinstance(value, bool)

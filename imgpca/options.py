@@ -1,7 +1,8 @@
 """The options of each job, as one flat class that is checked once. Nothing heavy is imported."""
 
+import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
@@ -18,6 +19,7 @@ from imgpca.option_checks import (
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
+    from imgpca.arrays import Array
     from imgpca.models.model import Model
     from imgpca.noise.model import NoiseModel
 
@@ -91,6 +93,31 @@ class SaveOptions(Options):
 AS_IT_IS = SaveOptions()
 
 
+@dataclass(frozen=True)
+class SigmaMap:
+    """A standard deviation for each pixel. It is 0 where a pixel is to stay as it is."""
+
+    values: "Array" = field(compare=False, repr=False)
+    rms: float  # of those that are not 0
+    id: str  # a digest, by which a rerun knows the map
+
+
+def _as_sigma(sigma: Any) -> Any:
+    """An array or a picture as a map, and anything else as it is."""
+    if not getattr(sigma, "shape", ()):
+        return sigma
+    import numpy as np
+
+    values = np.nan_to_num(np.ma.filled(np.asanyarray(sigma).astype(float), 0), posinf=-1)
+    if values.min(initial=0) < 0:
+        raise refusal("{} has negative or infinite values; give deviations", Option("sigma"))
+    largest = values.max(initial=0)
+    if not largest:
+        return 0.0
+    rms = largest * np.sqrt(np.mean((values[values > 0] / largest) ** 2))
+    return SigmaMap(values, float(rms), hashlib.sha256(values.tobytes()).hexdigest()[:16])
+
+
 @dataclass(frozen=True, kw_only=True)
 class DenoiseOptions(Options):
     modes: ClassVar[tuple[str, ...]] = MODES
@@ -101,8 +128,9 @@ class DenoiseOptions(Options):
     k: int | None = None
     keep_variance: float | None = None
     model: "Model | None" = None
-    sigma: float | None = None
+    sigma: "float | SigmaMap | None" = None
     noise: "NoiseModel | None" = None
+    noise_kind: str | None = None
     strength: float = 1.0
     chroma_strength: float | None = None
     grain: float = 0.0
@@ -119,9 +147,12 @@ class DenoiseOptions(Options):
     def __post_init__(self) -> None:
         if self.dtype is not None:
             self._set("dtype", _name_of_type(self.dtype))
+        sigma = _as_sigma(self.sigma)
+        self._set("sigma", sigma.rms if isinstance(sigma, SigmaMap) else sigma)  # to be checked
         super().__post_init__()
+        self._set("sigma", sigma)
         _check_mode_model_and_noise(self)
-        check_at_most_one(self, "k", "keep_variance", "sigma", "noise")
+        check_at_most_one(self, "k", "keep_variance", "sigma", "noise", "noise_kind")
         if self.top_k and (self.mode == "adaptive" or self.strength != 1):
             name = "mode" if self.mode == "adaptive" else "strength"
             raise refusal(
@@ -279,6 +310,15 @@ class SweepOptions(Options):
         check_choice("mode", self.mode, self.modes)
         if counts is not None:
             self._set("k", _checked_counts(counts))
+
+
+@dataclass(frozen=True, kw_only=True)
+class EstimateOptions(Options):
+    """For `estimate_noise`, and the command `noise`."""
+
+    input: InputOptions = AS_STATED
+    noise_kind: str | None = None
+    workers: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

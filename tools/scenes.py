@@ -31,6 +31,18 @@ def smooth_field(rng: Rng, side: int, knots: int) -> np.ndarray:
     return resized(rng.standard_normal((knots, knots, 1)), side)
 
 
+def _blades(rng: Rng, side: int) -> np.ndarray:
+    """A relief of many short strokes, lit from one side."""
+    seeds = rng.standard_normal((side, side, 1), np.float32)
+    seeds = np.maximum(seeds, 0) ** log_uniform(rng, 0.7, 3) * rng.choice([-1, 1, 1])
+    width = log_uniform(rng, 0.3, 0.9)
+    relief = blurred(seeds, (width * log_uniform(rng, 1, 3), width))
+    shadow = np.roll(relief, rng.integers(-1, 2, 2), (0, 1))
+    relief += rng.uniform(0, 0.8) * shadow * rng.choice([-1, 0.5])
+    relief += rng.uniform(0, 2) * blurred(relief, log_uniform(rng, 1, 3))
+    return relief - relief.mean()
+
+
 class Scenes:
     """Each scene is (side, side, 3) float32, from 0 to 1."""
 
@@ -101,6 +113,55 @@ class Scenes:
         shading = 0.15 + 0.6 * self.photo(rng, side, log_uniform(rng, 1, 20))
         shaded = shading * (1 + np.tanh(relief) + tint)
         return np.rot90(shaded, rng.integers(4)).clip(0, 1).astype(np.float32)
+
+    def thumbnail(self, rng: Rng, side: int) -> np.ndarray:
+        """Much of a photo in a few pixels, so that hardly any part is plain."""
+        photo = self._photos[rng.integers(len(self._photos))]
+        span = min(photo.size) * log_uniform(rng, 0.15, 1)
+        left, top = (rng.uniform(0, length - span) for length in photo.size)
+        box = left, top, left + span, top + span
+        if rng.random() < 0.3:  # by a quick method, which leaves aliasing
+            larger = round(side * rng.uniform(1.2, 2.5))
+            small = photo.resize((larger, larger), Image.BOX, box, reducing_gap=2)
+            small = small.resize((side, side), Image.NEAREST)
+        else:
+            method = int(rng.choice([Image.LANCZOS, Image.BICUBIC, Image.BOX, Image.BILINEAR]))
+            small = photo.resize((side, side), method, box, reducing_gap=2)
+        crop = np.asarray(small, np.float32)[..., rng.permutation(3)] / 255
+        crop = np.rot90(crop[:: rng.choice([-1, 1])], rng.integers(4))
+        return crop ** np.float32(log_uniform(rng, 0.5, 1.3))
+
+    def meadow(self, rng: Rng, side: int) -> np.ndarray:
+        """Grass, gravel or foliage too far off to resolve, perhaps with something in front."""
+        relief = self._real_relief(rng, side) if rng.random() < 0.5 else _blades(rng, side)
+        relief = relief / relief.std().clip(1e-6)
+        patches = blurred(rng.standard_normal((side, side, 4), np.float32), rng.uniform(1.2, 5))
+        patches /= patches.std()
+        nearness = np.linspace(-1, 1, side)[:, None, None] * rng.uniform(0, 0.7)
+        contrast = np.exp(nearness + rng.uniform(0.05, 0.3) * patches[..., 3:])
+        depth = log_uniform(rng, 0.025, 0.3)
+        relief = depth * (contrast * relief + log_uniform(rng, 0.05, 0.5) * patches[..., :1])
+        tint = depth * log_uniform(rng, 0.02, 0.25) * patches[..., :3]
+        colour = rng.uniform(0.15, 0.7) * np.exp(rng.normal(0, 0.3, 3))
+        shade = np.exp(log_uniform(rng, 0.02, 0.3) * smooth_field(rng, side, rng.integers(2, 12)))
+        # Glints are white, and shadows keep the colour.
+        lit = colour + rng.uniform(0, 1) * (colour.mean() - colour)
+        ground = shade * (colour * (1 + tint) + lit * np.expm1(relief.clip(-1, 0.7)))
+        if rng.random() < 0.7:
+            outline = smooth_field(rng, side, rng.integers(2, 9)) - rng.uniform(0.3, 2)
+            is_in_front = (outline * log_uniform(rng, 20, 200)).clip(0, 1)
+            ground += is_in_front * (self.photo(rng, side, log_uniform(rng, 0.4, 3)) - ground)
+        return np.rot90(ground, rng.integers(4)).clip(0, 1).astype(np.float32)
+
+    def _real_relief(self, rng: Rng, side: int) -> np.ndarray:
+        """The fine detail of a busy part of a photo, much reduced and laid out in tiles."""
+        tile = int(rng.integers(24, 72))
+        crops = (self.photo(rng, tile, log_uniform(rng, 0.15, 0.7)) for _ in range(3))
+        details = [(crop - blurred(crop, rng.uniform(1.5, 4))) @ LUMA for crop in crops]
+        detail = max(details, key=lambda detail: np.quantile(np.abs(detail), 0.3))
+        relief = np.pad(detail, (0, max(side - tile, 0)), "symmetric")[:side, :side, None]
+        local = np.sqrt(blurred(relief**2, rng.uniform(3, 8)) + 1e-6)
+        return relief / local ** rng.uniform(0.5, 1)
 
     def drawing(self, rng: Rng, side: int) -> np.ndarray:
         """Shapes, lines and text, with or without antialiasing."""

@@ -1,18 +1,26 @@
-"""Simulated cameras, film and instruments: each gives a noisy image and its clean twin."""
+"""Simulated cameras, film and instruments: each gives a noisy image and its clean twin.
+
+A kind draws its settings from `rng`, and its noise from a child of that. So two generators that
+differ only in their children give two shots of one scene.
+"""
 
 import io
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
+from scipy.fft import fftfreq, irfft2, rfft2, rfftfreq
 from scipy.ndimage import correlate, uniform_filter
 
+from imgpca.noise.features import Hints
 from tools.scenes import LUMA, Rng, Scenes, blurred, log_uniform, resized, smooth_field
 
 MARGIN = 16  # room to crop away from a JPEG's grid and a filter's border
+THUMBNAIL_SIDE = 100  # a smaller photo is seldom a crop at full size
 CROSS = np.float32([[0, 1, 0], [1, 4, 1], [0, 1, 0]]) / 4
 TENT = np.float32([[1, 2, 1], [2, 4, 2], [1, 2, 1]]) / 4
 RESAMPLING = (Image.BICUBIC, Image.LANCZOS, Image.BILINEAR)
+MEAN_JPEG_STEP = 57.6  # of libjpeg's table for luma, at quality 50
 
 
 class Case(NamedTuple):
@@ -21,10 +29,15 @@ class Case(NamedTuple):
     pair: np.ndarray
     white: bool = False
     even: bool = False
+    directed: bool = False
+    hints: Hints = Hints()
+    # The variance grows as (value + offset) ** growth. That is left for the trainer to stabilise.
+    growth: int = 0
+    offset: float = 0.0
 
 
 def normal(rng: Rng, shape: tuple[int, ...]) -> np.ndarray:
-    return rng.standard_normal(shape, np.float32)
+    return rng.spawn(1)[0].standard_normal(shape, np.float32)
 
 
 def in_bytes(pair: np.ndarray) -> np.ndarray:
@@ -46,20 +59,38 @@ def as_jpeg(pair: np.ndarray, quality: int, subsampling: int = 2) -> np.ndarray:
     return np.array(decoded) / np.float32(255)
 
 
-def published(rng: Rng, pair: np.ndarray, side: int, jpeg_share: float) -> np.ndarray:
+def any_scene(rng: Rng, scenes: Scenes, side: int, max_zoom: float = 1.5) -> np.ndarray:
+    if rng.random() < (0.5 if side < THUMBNAIL_SIDE else 0.08):
+        return scenes.thumbnail(rng, side)
+    return scenes.meadow(rng, side) if rng.random() < 0.06 else scenes.any(rng, side, max_zoom)
+
+
+def sharpened(rng: Rng, pair: np.ndarray) -> np.ndarray:
+    return pair + rng.uniform(0.3, 1.5) * (pair - blurred(pair, rng.uniform(0.5, 1.5)))
+
+
+def published(rng: Rng, case: Case, side: int, jpeg_share: float) -> Case:
     """Resized to `side`, and perhaps sharpened; then as a JPEG, in bytes or in floats."""
+    pair = case.pair
+    hints = case.hints
     if pair.shape[1] != side + MARGIN:
         method = int(rng.choice(RESAMPLING))
         pair = np.array([resized(image, side + MARGIN, method) for image in pair])
     if rng.random() < 0.12:
-        pair = pair + rng.uniform(0.3, 1.5) * (pair - blurred(pair, rng.uniform(0.5, 1.5)))
+        pair = sharpened(rng, pair)
     if rng.random() < jpeg_share:
-        quality = rng.integers(45, 96) if rng.random() < 0.6 else rng.choice([75, 80, 85, 90])
+        quality = rng.integers(45, 99) if rng.random() < 0.6 else rng.choice([75, 75, 80, 90, 95])
         pair = as_jpeg(pair, int(quality), int(rng.choice([0, 2, 2, 2])))
+        hints = hints._replace(jpeg_step=jpeg_step(quality))
     elif rng.random() < 0.75:
         pair = in_bytes(pair)
     top, left = rng.integers(0, MARGIN, 2) if rng.random() < 0.3 else (0, 0)
-    return pair[:, top : top + side, left : left + side]
+    return case._replace(pair=pair[:, top : top + side, left : left + side], hints=hints)
+
+
+def jpeg_step(quality: float) -> float:
+    """The mean of the table that libjpeg takes for a quality."""
+    return MEAN_JPEG_STEP * (50 / quality if quality < 50 else 2 - quality / 50)
 
 
 def source_side(rng: Rng, side: int, resized_share: float) -> int:
@@ -70,14 +101,14 @@ def source_side(rng: Rng, side: int, resized_share: float) -> int:
 def camera(rng: Rng, scenes: Scenes, side: int) -> Case:
     """A Bayer sensor with shot and read noise, and the processing that makes a photo of it."""
     size = source_side(rng, side, 0.15)
-    light = blurred(scenes.any(rng, size, max_zoom=4), rng.uniform(0.3, 0.9)) ** 2.2
+    light = blurred(any_scene(rng, scenes, size, max_zoom=4), rng.uniform(0.3, 0.9)) ** 2.2
     light *= log_uniform(rng, 0.15, 1) if rng.random() < 0.3 else 1
     mixing = np.eye(3) + rng.uniform(0.1, 1) * np.array(
         [[0, -0.7, -0.05], [-0.2, 0, -0.4], [0, -0.55, 0]]
     )
     mixing = (mixing + np.diag(1 - mixing.sum(axis=1))).astype(np.float32)
     balance = np.float32([rng.uniform(1.2, 2.5), 1, rng.uniform(1.2, 2.8)])
-    sites = np.tile(np.eye(3, dtype=np.float32)[[[0, 1], [1, 2]]], (size // 2, size // 2, 1))
+    sites = _bayer_sites(size)
     raw = (light @ np.linalg.inv(mixing).T / balance * sites).sum(axis=-1).clip(0)
     shot = log_uniform(rng, 4e-5, 3e-2 if rng.random() < 0.2 else 6e-3)
     deviation = np.sqrt(shot * raw + (shot * log_uniform(rng, 0.7, 8)) ** 2)
@@ -98,9 +129,18 @@ def camera(rng: Rng, scenes: Scenes, side: int) -> Case:
     if rng.random() < 0.7:
         luma = luma + rng.uniform(0.3, 1.8) * (luma - blurred(luma, rng.uniform(0.6, 1.6)))
     pair = luma + chroma * (rng.random() < 0.97)
+    # A phone's photosite holds a tenth of the light of a large camera's at the same ISO.
+    hints = Hints(iso=max(shot * log_uniform(rng, 4e5, 8e6), 50))
     if rng.random() < 0.6:
-        pair = as_jpeg(pair, int(rng.integers(88, 99)), int(rng.integers(1, 3)))
-    return Case(published(rng, as_gray(pair) if rng.random() < 0.12 else pair, side, 0.45))
+        quality = int(rng.integers(88, 99))
+        pair = as_jpeg(pair, quality, int(rng.integers(1, 3)))
+        hints = hints._replace(jpeg_step=jpeg_step(quality))
+    pair = as_gray(pair) if rng.random() < 0.12 else pair
+    return published(rng, Case(pair, hints=hints), side, 0.45)
+
+
+def _bayer_sites(size: int) -> np.ndarray:
+    return np.tile(np.eye(3, dtype=np.float32)[[[0, 1], [1, 2]]], (size // 2, size // 2, 1))
 
 
 def _demosaiced(rng: Rng, raws: np.ndarray, sites: np.ndarray) -> np.ndarray:
@@ -135,34 +175,40 @@ def _cored(detail: np.ndarray, threshold: float, amount: float) -> np.ndarray:
 
 
 def film(rng: Rng, scenes: Scenes, side: int) -> Case:
-    """Grain in one layer or three, strongest in the middle tones."""
-    scene = scenes.any(rng, source_side(rng, side, 0.1), max_zoom=2)
-    scene = as_gray(scene) if rng.random() < 0.6 else scene
+    """Grain in one layer or three, as a scanner leaves it: sharpened, with its colour smoothed."""
+    scene = any_scene(rng, scenes, source_side(rng, side, 0.1), max_zoom=6)
+    scene = as_gray(scene) if rng.random() < 0.45 else scene
     size = log_uniform(rng, 0.45, 1.6)
     grain = blurred(normal(rng, scene.shape), size)
     grain = grain + rng.uniform(0, 1) * grain.sum(axis=-1, keepdims=True)
-    grain *= log_uniform(rng, 2.5, 22) / 255 / grain.std()
-    is_even = rng.random() < 0.6
-    grain *= 1 if is_even else (4 * scene * (1 - scene) + 0.1).clip(0) ** rng.uniform(0.2, 0.7)
-    scene = blurred(scene, size * rng.uniform(0.4, 1)) if rng.random() < 0.4 else scene
-    return Case(published(rng, np.array([scene + grain, scene]), side, 0.3), even=is_even)
+    grain *= log_uniform(rng, 2, 22) / 255 / grain.std()
+    is_even = rng.random() < 0.5
+    if not is_even:  # strongest at some brightness, and gone in burnt-out highlights
+        distances = (scene - rng.uniform(0, 0.7)) / log_uniform(rng, 0.3, 1)
+        grain *= np.exp(-(distances**2)) * (12 * (1.02 - scene)).clip(0, 1)
+    scene = blurred(scene, size * rng.uniform(0.4, 1.5)) if rng.random() < 0.5 else scene
+    pair = np.array([scene + grain, scene])
+    if rng.random() < 0.5:
+        luma = pair.mean(axis=-1, keepdims=True)
+        pair = sharpened(rng, luma) + blurred(pair - luma, log_uniform(rng, 0.5, 3))
+    return published(rng, Case(pair, even=is_even), side, 0.45)
 
 
 def processed_white(rng: Rng, scenes: Scenes, side: int) -> Case:
     """White noise that was then resized or compressed."""
-    size = source_side(rng, side, 0.55)
-    scene = scenes.any(rng, size, max_zoom=1.2)
-    scene = as_gray(scene) if rng.random() < 0.6 else scene
-    pair = np.array([scene + normal(rng, scene.shape) * log_uniform(rng, 3, 35) / 255, scene])
-    return Case(published(rng, pair, side, 1 if size == side + MARGIN else 0.25), even=True)
+    size = source_side(rng, side, 0.5)
+    scene = any_scene(rng, scenes, size, max_zoom=1.2)
+    scene = as_gray(scene) if rng.random() < 0.5 else scene
+    pair = np.array([scene + normal(rng, scene.shape) * log_uniform(rng, 2, 35) / 255, scene])
+    return published(rng, Case(pair, even=True), side, 1 if size == side + MARGIN else 0.25)
 
 
 def white(rng: Rng, scenes: Scenes, side: int) -> Case:
     """White noise, perhaps clipped, whose level may change over the frame."""
-    scene = (scenes.specimen if rng.random() < 0.15 else scenes.any)(rng, side)
+    scene = scenes.specimen(rng, side) if rng.random() < 0.12 else any_scene(rng, scenes, side)
     scene = as_gray(scene) if rng.random() < 0.6 else scene
     sigma = log_uniform(rng, 1.5, 100) / 255
-    kind = rng.choice(4, p=[0.64, 0.12, 0.12, 0.12])
+    kind = rng.choice(4, p=[0.58, 0.14, 0.14, 0.14])
     if kind == 1:
         sigma *= np.exp(rng.uniform(0.15, 0.6) * smooth_field(rng, side, rng.integers(2, 5)))
     elif kind == 2:  # as after flat-field correction
@@ -180,41 +226,114 @@ def white(rng: Rng, scenes: Scenes, side: int) -> Case:
 
 
 def detector(rng: Rng, scenes: Scenes, side: int) -> Case:
-    """Photons or speckle, as they come or stabilised by a roughly right transform."""
-    scene = (scenes.specimen if rng.random() < 0.6 else scenes.any)(rng, side)
+    """Photons or speckle."""
+    scene = scenes.specimen(rng, side) if rng.random() < 0.6 else any_scene(rng, scenes, side)
     scene = scene if rng.random() < 0.15 else as_gray(scene)
-    is_stabilised = rng.random() < 0.7
-    is_white = rng.random() < 0.75
-    if rng.random() < 0.25:
+    chance = rng.spawn(1)[0]
+    is_white = rng.random() < 0.7
+    if rng.random() < 0.3:
         looks = log_uniform(rng, 1, 30)
         light = np.exp(scene * rng.uniform(1, 5))
-        noisy = light * rng.gamma(looks, 1 / looks, scene.shape)
-        power = 0.01
-        offset = 0.05
-    else:
-        light = scene * log_uniform(rng, 4, 3000)
-        read = log_uniform(rng, 0.03, 4)
-        noisy = rng.poisson(light)
-        if rng.random() < 0.4:  # a multiplier's pulses differ in height
-            noisy = rng.gamma(2 * noisy, 0.5)
-        noisy = noisy + read * normal(rng, scene.shape)
-        power = 0.5
-        offset = 0.4 + read**2
-    pair = np.array([noisy, light], np.float32)
+        spread = looks**-0.5
+        if is_white:
+            noisy = light * chance.gamma(looks, 1 / looks, scene.shape)
+        else:  # on a grid that is finer than the resolution
+            grain = _filtered_noise(rng, scene.shape, _radial_spectrum(rng, side))
+            noisy = light * np.exp(spread * grain - spread**2 / 2)
+        pair = np.array([noisy, light], np.float32)
+        return Case(pair / np.ptp(light).clip(0.1), is_white, growth=2, offset=1e-3)
+    light = scene * log_uniform(rng, 4, 3000)
+    read = log_uniform(rng, 0.03, 4)
+    noisy = chance.poisson(light)
+    if rng.random() < 0.4:  # a multiplier's pulses differ in height
+        noisy = chance.gamma(2 * noisy, 0.5)
+    pair = np.array([noisy + read * normal(rng, scene.shape), light], np.float32)
+    is_directed = not is_white and rng.random() < 0.5
     if not is_white:  # a slow amplifier, or resampling
         width = rng.uniform(0.45, 1.1)
-        pair = blurred(pair, (width, width) if rng.random() < 0.5 else (0, width))
-    if is_stabilised:
-        pair = (pair + offset * log_uniform(rng, 0.7, 2)).clip(offset / 10) ** power / power
-    is_even = is_stabilised and np.quantile(light, 0.1) + offset > 2
-    return Case(pair / np.ptp(pair[1]).clip(1e-3), is_white, is_even)
+        pair = blurred(pair, (0, width) if is_directed else width)
+    scale = light.max() + 3 * read
+    pair = in_bytes(pair / scale + 3 * read / scale) if rng.random() < 0.3 else pair / scale
+    return Case(pair, is_white, directed=is_directed, growth=1, offset=(0.4 + read**2) / scale)
+
+
+def colour_sensor(rng: Rng, scenes: Scenes, side: int) -> Case:
+    """A colour camera on an instrument: demosaiced, but linear, and often kept as one channel."""
+    scene = scenes.specimen(rng, side) if rng.random() < 0.7 else any_scene(rng, scenes, side, 4)
+    light = blurred(scene, rng.uniform(0.5, 1.5)) * rng.uniform(0.1, 1, 3).astype(np.float32)
+    sites = _bayer_sites(side)
+    raw = (light * sites).sum(axis=-1) + rng.uniform(0, 0.15)
+    shot = log_uniform(rng, 2e-4, 2e-2)
+    read = log_uniform(rng, 0.003, 0.08)
+    noise = np.sqrt(shot * raw + read**2) * normal(rng, raw.shape)
+    noise += read * rng.uniform(0, 0.2) * normal(rng, (side, 1))  # of the rows' amplifiers
+    pair = _demosaiced(rng, np.array([raw + noise, raw], np.float32), sites)
+    if rng.random() < 0.4:
+        pair = blurred(pair, rng.uniform(0.3, 0.8))
+    if rng.random() < 0.8:
+        channel = rng.integers(4)
+        pair = as_gray(pair) if channel == 3 else pair[..., channel : channel + 1]
+    return Case(in_bytes(pair), growth=1, offset=read**2 / shot)
+
+
+def any_spectrum(rng: Rng, scenes: Scenes, side: int) -> Case:
+    """Noise that passed some filter, which may work along one direction."""
+    scene = scenes.specimen(rng, side) if rng.random() < 0.4 else any_scene(rng, scenes, side, 3)
+    scene = as_gray(scene) if rng.random() < 0.8 else scene
+    scene = blurred(scene, rng.uniform(0.5, 1.5)) if rng.random() < 0.5 else scene
+    is_directed = rng.random() < 0.55
+    spectrum = directed_spectrum(rng, side) if is_directed else _radial_spectrum(rng, side)
+    noise = _filtered_noise(rng, scene.shape, spectrum) * log_uniform(rng, 2, 30) / 255
+    pair = np.array([scene + noise, scene], np.float32)
+    return Case(in_bytes(pair) if rng.random() < 0.5 else pair, even=True, directed=is_directed)
+
+
+def _radial_spectrum(rng: Rng, side: int) -> np.ndarray:
+    """With a cut-off of any steepness, over a floor."""
+    radii = np.hypot(fftfreq(side)[:, None], rfftfreq(side))
+    passed = 1 / (1 + (radii / log_uniform(rng, 0.12, 0.5)) ** log_uniform(rng, 2, 12))
+    return passed * (radii + 0.05) ** rng.uniform(-0.4, 0.2) + log_uniform(rng, 0.01, 0.4)
+
+
+def directed_spectrum(rng: Rng, side: int) -> np.ndarray:
+    """Smeared along a line, which is most often a row or a column."""
+    angle = rng.uniform(0, np.pi) if rng.random() < 0.5 else rng.choice([0, np.pi / 2])
+    along = np.abs(np.cos(angle) * fftfreq(side)[:, None] + np.sin(angle) * rfftfreq(side))
+    passed = 1 / (1 + (along / log_uniform(rng, 0.02, 0.25)) ** log_uniform(rng, 1.2, 6))
+    spectrum = passed + log_uniform(rng, 0.03, 0.4)
+    return spectrum * _radial_spectrum(rng, side) if rng.random() < 0.25 else spectrum
+
+
+def _filtered_noise(rng: Rng, shape: tuple[int, ...], spectrum: np.ndarray) -> np.ndarray:
+    transform = rfft2(normal(rng, shape), axes=(0, 1)) * spectrum[..., None]
+    noise = irfft2(transform, shape[:2], axes=(0, 1))
+    return noise / np.sqrt(np.mean(spectrum**2))
 
 
 def clean(rng: Rng, scenes: Scenes, side: int) -> Case:
-    make = (scenes.any, scenes.busy_photo, scenes.texture, scenes.drawing, scenes.specimen)
-    scene = make[rng.choice(5, p=[0.42, 0.2, 0.26, 0.08, 0.04])](rng, side + MARGIN)
-    scene = as_gray(scene) if rng.random() < 0.35 else scene
-    return Case(published(rng, scene[None], side, 0.55).repeat(2, axis=0), even=True)
+    """No noise, but often all that makes detail look like it."""
+    shares = {
+        scenes.any: 0.2,
+        scenes.busy_photo: 0.2,
+        scenes.thumbnail: 1.2 if side < THUMBNAIL_SIDE else 0.12,
+        scenes.meadow: 0.25,
+        scenes.texture: 0.14,
+        scenes.drawing: 0.05,
+        scenes.specimen: 0.04,
+    }
+    scene = one_of(rng, shares)(rng, side + MARGIN)
+    scene = as_gray(scene) if rng.random() < 0.3 else scene
+    if rng.random() < 0.04:  # a computed field
+        field = blurred(scene, log_uniform(rng, 1, 6))[None, :side, :side]
+        return Case((field * log_uniform(rng, 1, 1000)).repeat(2, axis=0), even=True)
+    if rng.random() < 0.35:
+        scene = sharpened(rng, scene.mean() + (scene - scene.mean()) * rng.uniform(1, 1.5))
+    image = scene[None].clip(0, 1)
+    if rng.random() < 0.2:
+        image = np.roll(as_jpeg(image, int(rng.integers(70, 97))), rng.integers(8, size=2), (1, 2))
+    iso = log_uniform(rng, 50, 400) if rng.random() < 0.85 else log_uniform(rng, 400, 6400)
+    case = published(rng, Case(image, even=True, hints=Hints(iso)), side, 0.65)
+    return case._replace(pair=case.pair.repeat(2, axis=0))
 
 
 def with_distractions(rng: Rng, case: Case) -> Case:
@@ -240,9 +359,26 @@ def with_distractions(rng: Rng, case: Case) -> Case:
     return case._replace(pair=pair)
 
 
-KINDS = {camera: 0.34, film: 0.07, processed_white: 0.07, white: 0.19, detector: 0.12, clean: 0.21}
+def one_of(rng: Rng, weights: dict):
+    shares = np.array(list(weights.values()))
+    return list(weights)[rng.choice(len(weights), p=shares / shares.sum())]
+
+
+KINDS = {
+    camera: 0.27,
+    film: 0.07,
+    processed_white: 0.06,
+    white: 0.17,
+    detector: 0.1,
+    colour_sensor: 0.04,
+    any_spectrum: 0.08,
+    clean: 0.22,
+}
+# Reducing a photo leaves next to none of its noise, so that of a small image was added later.
+THUMBNAIL_KINDS = {kind: share / 4 for kind, share in KINDS.items()}
+THUMBNAIL_KINDS |= {white: 0.3, detector: 0.08, clean: 0.4}
 
 
 def any_case(rng: Rng, scenes: Scenes, side: int) -> Case:
-    case = list(KINDS)[rng.choice(len(KINDS), p=list(KINDS.values()))](rng, scenes, side)
+    case = one_of(rng, THUMBNAIL_KINDS if side < THUMBNAIL_SIDE else KINDS)(rng, scenes, side)
     return with_distractions(rng, case) if rng.random() < 0.14 else case

@@ -21,12 +21,13 @@ from imgpca.io.load import ImageLike, images_of_set, load, load_one, paths_of
 from imgpca.io.opening import LazyImage
 from imgpca.io.references import load_references
 from imgpca.jobs import denoise as job
+from imgpca.jobs.noise import measure_noise
 from imgpca.jobs.outputs import Output
 from imgpca.limits import MAX_PIXELS
 from imgpca.locations import FileLike, is_file_like, scratch_folder
 from imgpca.models.model import Model
 from imgpca.noise.model import NoiseModel
-from imgpca.options import DenoiseOptions, InputOptions
+from imgpca.options import DenoiseOptions, EstimateOptions
 from imgpca.pca.samples import is_chunked
 from imgpca.runtime.threads import thread_budget
 
@@ -34,8 +35,9 @@ from imgpca.runtime.threads import thread_budget
 class DenoiseKeywords(TypedDict, total=False):
     """The keywords of `denoise` but `out`, for type checkers."""
 
-    sigma: float | None
+    sigma: float | Array | Picture | None
     noise: NoiseModel | None
+    noise_kind: str | None
     strength: float
     chroma_strength: float | None
     grain: float
@@ -82,8 +84,9 @@ def denoise(
     image: ImageLike,
     *,
     out: FileLike | None = None,
-    sigma: float | None = None,
+    sigma: float | Array | Picture | None = None,
     noise: NoiseModel | None = None,
+    noise_kind: str | None = None,
     strength: float = 1.0,
     chroma_strength: float | None = None,
     grain: float = 0.0,
@@ -118,11 +121,14 @@ def denoise(
     out : path or buffer, optional
         Write the result there, in the format that its extension names. A large image then passes
         through in chunks, and is never held whole. A file from which nothing was removed is copied.
-    sigma : float, optional
-        The standard deviation of white noise, in the image's units. By default the noise is
-        estimated, with its growth with the signal, its spectrum and its level in each place.
+    sigma : float or array, optional
+        The standard deviation of white noise, in the image's units: one for all, or one for each
+        pixel. A map may leave out the channels or the frames; where it is 0 or NaN, pixels stay.
+        By default the noise is estimated, with its growth, spectrum and level in each place.
     noise : NoiseModel, optional
         From `estimate_noise` or `NoiseModel.load`, to treat several images alike.
+    noise_kind : {"white", "poisson-gaussian", "speckle", "correlated"}, optional
+        Say that there is such noise, so that only its level and spectrum are estimated.
     strength : float
         A factor on the noise. Below 1 keeps more detail and noise; above 1 smooths more.
     chroma_strength : float, optional
@@ -158,7 +164,7 @@ def denoise(
     dataset : str, optional
         Which images of an HDF5, Zarr or FITS file, as in `open`.
     alpha : bool, optional
-        Whether the last channel is opacity. By default it is when there are four.
+        Whether the last channel is opacity. By default a fourth one of 8 bits is.
     nodata : float, optional
         A value that marks missing pixels.
     max_pixels : int
@@ -181,7 +187,7 @@ def denoise(
     Warns
     -----
     ResultWarning
-        If detail may be lost, the mean moved, or the image or a channel was left as it is.
+        If the mean moved, or the image or a channel was left as it is.
     LossWarning
         If the PCA is approximate, or `out` cannot hold all the metadata.
 
@@ -260,6 +266,7 @@ def denoise_with_report(
 def estimate_noise(
     image: ImageLike,
     *,
+    noise_kind: str | None = None,
     axes: str | None = None,
     channel_axis: int | None = None,
     dataset: str | None = None,
@@ -269,11 +276,12 @@ def estimate_noise(
     """Find the noise in an image, stack or cube, as `denoise` does when it is not told.
 
     It tells white noise, noise that grows with the signal, and the spatially correlated noise of
-    cameras from each other and from texture. Of a large input it reads only a sample.
+    cameras from each other and from texture. Frames that repeat a scene give the best estimate,
+    since their differences hold only noise. Of a large input it reads a sample.
 
     Parameters
     ----------
-    image, axes, channel_axis, dataset, alpha, nodata
+    image, noise_kind, axes, channel_axis, dataset, alpha, nodata
         As in `denoise`.
 
     Returns
@@ -287,9 +295,9 @@ def estimate_noise(
     >>> model.kind, round(model.sigma)
     ('white', 5)
     """
-    options = InputOptions.of(locals())
+    options = EstimateOptions.of(locals())
     with thread_budget(None):
-        return job.estimate_noise(load_one(image, options))
+        return measure_noise(load_one(image, options.input), options.noise_kind).noise
 
 
 def _load_for(image: ImageLike, options: DenoiseOptions, out: FileLike | None) -> list[Source]:

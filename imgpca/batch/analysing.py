@@ -1,4 +1,4 @@
-"""What `fit`, `analyze`, `sweep`, `compare` and `info` find in a file, or in a set of files."""
+"""What `fit`, `analyze`, `sweep`, `noise`, `compare` and `info` find in a file, or in a set."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from imgpca.jobs.decompress import describe
 from imgpca.models.analysis import Analysis, analyze_data_set
 from imgpca.models.dataset import DataSet, Item
 from imgpca.models.model import fit_model
-from imgpca.options import CompareOptions, FitOptions, InputOptions, SweepOptions
+from imgpca.options import CompareOptions, EstimateOptions, FitOptions, InputOptions, SweepOptions
 from imgpca.text import printable
 
 PLOTS = ("variance_ratios", "loadings", "scores", "ladder")
@@ -130,6 +130,30 @@ class SweepJob:
             _draw(figure, "sweep", task, sweep)
         paths = {"output": str(table), "figure": str(figure)}
         return [paths | record for record in sweep.to_records()]
+
+
+@dataclass(frozen=True)
+class NoiseJob:
+    """One record and one model for all the files."""
+
+    options: EstimateOptions
+
+    def __call__(self, task: Task) -> list[Record]:
+        from imgpca.batch.figures import write_figure
+        from imgpca.jobs.noise import measure_noise
+        from imgpca.plot.noise import noise_figure
+
+        sources = load_inputs(task, self.options.input)
+        if len(sources) > 1:
+            raise InputError("its pages differ in size or type; save them separately")
+        measured = measure_noise(sources[0], self.options.noise_kind)
+        if task.wanted[0]:
+            measured.noise.save(task.outputs[0])
+        if task.figure:
+            title = printable(str(group_name(task.group)))
+            write_figure(task.figure, partial(noise_figure, measured.sample, measured.noise, title))
+        paths = {"output": str(task.outputs[0]), "figure": task.figure and str(task.figure)}
+        return [paths | measured.to_record()]
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ from imgpca.options import (
     CompressOptions,
     DecompressOptions,
     DenoiseOptions,
+    EstimateOptions,
     FitOptions,
     InputOptions,
     NoiseOptions,
@@ -45,7 +46,14 @@ OTHER_FILE_SUFFIXES = {PACKED.suffixes, ".npz", ".exr"}
 WITHOUT_EFFECT = ("workers", "max_pixels", "names")  # on what an output holds
 FILE_FLAGS = ("together", "strip_metadata", "quality")  # that have one
 
-JobOptions = DenoiseOptions | CompressOptions | DecompressOptions | FitOptions | SweepOptions
+JobOptions = (
+    DenoiseOptions
+    | CompressOptions
+    | DecompressOptions
+    | EstimateOptions
+    | FitOptions
+    | SweepOptions
+)
 Group = Sequence[InputFile]
 
 
@@ -180,16 +188,36 @@ def _word(item: Any) -> str:
     return f"{item.start or ''}:{item.stop or ''}" if isinstance(item, slice) else str(item)
 
 
-def prepare_denoise(files: Files, options: DenoiseOptions, noise_image: Path | None) -> Batch:
-    options = replace(options, noise=_noise_of(noise_image, options))
+def prepare_denoise(
+    files: Files, options: DenoiseOptions, noise_image: Path | None, sigma_image: Path | None
+) -> Batch:
+    sigma = _sigma_map(sigma_image) if sigma_image else options.sigma
+    options = replace(options, sigma=sigma, noise=_noise_of(noise_image, options))
     run = _Run(files, options, image_formats(to_write=True))
     run.destination.expect(len(run.inputs))
-    run.destination.protect([noise_image] if noise_image else [])
+    run.destination.protect(filter(None, [noise_image, sigma_image]))
     from imgpca.batch.denoising import DenoiseJob
 
     names_format = bool(files.suffix) or run.destination.is_file
     job = DenoiseJob(options, files.saving, files.suffix, names_format)
     return run.named(job, partial(map, job.output_name))
+
+
+def _sigma_map(path: Path) -> Any:
+    if not path.exists() or is_folder_of_files(path):
+        raise OptionError(f"--sigma {path} is no number and no file; give a level, or a map")
+    from imgpca.io.load import load_one
+
+    try:
+        return load_one(path, InputOptions(mode="spectral")).to_array()  # any axes will do
+    except ImgpcaError as error:
+        raise InputError(Sentence("{}: {}", path, error)) from error
+
+
+def prepare_noise(files: Files, options: EstimateOptions) -> Batch:
+    run = _Run(files, options, [".json"])
+    run.groups = [[file for group in run.groups for file in group]]
+    return run.named(analysing.NoiseJob(options), lambda _: [Path("noise.json")], by_group=True)
 
 
 def _noise_of(path: Path | None, options: NoiseOptions) -> Any:
@@ -200,13 +228,13 @@ def _noise_of(path: Path | None, options: NoiseOptions) -> Any:
             f"--noise {path} is no file; give an image or a model, or a level as --sigma"
         )
     from imgpca.io.load import load_one
-    from imgpca.jobs.denoise import estimate_noise
+    from imgpca.jobs.noise import measure_noise
     from imgpca.noise.model import NoiseModel
 
     try:
         if path.suffix.lower() == ".json":
             return NoiseModel.load(path)
-        return estimate_noise(load_one(path, options.input))
+        return measure_noise(load_one(path, options.input)).noise
     except ImgpcaError as error:
         raise InputError(Sentence("{}: {}", path, error)) from error
 

@@ -17,6 +17,7 @@ from imgpca.options import (
     CompressOptions,
     DecompressOptions,
     DenoiseOptions,
+    EstimateOptions,
     FitOptions,
     InputOptions,
     SweepOptions,
@@ -54,8 +55,16 @@ def denoise(
     mode: Annotated[str, flags.mode(DenoiseOptions.modes)] = "auto",
     k: flags.K = None,
     keep_variance: flags.KeepVariance = None,
-    sigma: flags.Sigma = None,
+    sigma: Annotated[
+        str | None,
+        flag(
+            METHOD,
+            "White noise in the image's units: a number, or an image with one for each pixel.",
+            show_default="estimated",
+        ),
+    ] = None,
     noise: flags.Noise = None,
+    noise_kind: flags.NoiseKind = None,
     strength: Annotated[float, flag(MAIN, "More is smoother.")] = 1.0,
     chroma_strength: Annotated[
         float | None, flag(METHOD, "The strength for colour noise.", show_default="--strength")
@@ -95,12 +104,41 @@ def denoise(
 ) -> int:
     """Remove noise. It needs no options, and keeps each file's name and format."""
     arguments = dict(locals())
+    level, sigma_image = flags.parse_number_or_path(sigma)
     options = DenoiseOptions.of(
-        arguments, k=flags.parse_count(k), model=_load_model(model), noise=None
+        arguments, k=flags.parse_count(k), model=_load_model(model), sigma=level, noise=None
     )
     from imgpca.batch.preparation import Files, prepare_denoise
 
-    return output.show(prepare_denoise(Files.of(arguments), options, noise), "denoise", arguments)
+    batch = prepare_denoise(Files.of(arguments), options, noise, sigma_image)
+    return output.show(batch, "denoise", arguments)
+
+
+@app.command("noise")
+def measure_noise(
+    inputs: flags.Inputs,
+    out: Annotated[Path, flag(MAIN, "The .json file to write.", "--out", "-o")] = Path(
+        "noise.json"
+    ),
+    noise_kind: flags.NoiseKind = None,
+    axes: flags.Axes = None,
+    dataset: flags.Dataset = None,
+    alpha: flags.Alpha = None,
+    nodata: flags.Nodata = None,
+    overwrite: flags.Overwrite = False,
+    report: flags.Report = None,
+    json: flags.Json = False,
+    quiet: flags.Quiet = False,
+    workers: flags.Workers = None,
+    max_pixels: flags.MaxPixels = MAX_PIXELS,
+) -> int:
+    """Measure the noise of shots, flats or darks, draw it, and store it for --noise."""
+    arguments = dict(locals())
+    options = EstimateOptions.of(arguments)
+    from imgpca.batch.preparation import Files, prepare_noise
+
+    files = Files.of(arguments | {"figure": True})
+    return output.show(prepare_noise(files, options), "noise", arguments)
 
 
 @app.command()

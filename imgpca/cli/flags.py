@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from imgpca.errors import OptionError
+from imgpca.option_checks import NOISE_KINDS
 
 # The panels of --help. The main one comes first, and fits on a screen.
 MAIN = "Options"
@@ -43,6 +44,10 @@ Sigma = Annotated[
 ]
 Noise = Annotated[
     Path | None, flag(METHOD, "Use the noise of this image, or this .json model, for all.")
+]
+NoiseKind = Annotated[
+    str | None,
+    flag(METHOD, f"One of {', '.join(NOISE_KINDS)}, if you know.", show_default="estimated"),
 ]
 PatchSize = Annotated[int, flag(METHOD, "The side of a patch in mode patch.")]
 Model = Annotated[Path | None, flag(METHOD, "Use this stored PCA, from imgpca fit.")]
@@ -132,3 +137,12 @@ def parse_count(given: list[str] | None) -> int | None:
             "with imgpca sweep"
         )
     return counts[0] if counts else None
+
+
+def parse_number_or_path(text: str | None) -> tuple[float | None, Path | None]:
+    if text is None:
+        return None, None
+    try:
+        return float(text), None
+    except ValueError:
+        return None, Path(text)

@@ -64,6 +64,7 @@ ARRAY = Column("shape", "{axes} {shape}"), Column("dtype", "{dtype}")
 LOSSES = MAX_ERROR, Column("over noise", "{noise_error:.2f}"), Column("shift", "{mean_shift:.2g}")
 TABLES = {
     "denoise": (MODE, NOISE, SIGMA, K, VARIANCE, VALUE_RATIO, REMOVED, PSNR_BEFORE, *QUALITY),
+    "noise": (NOISE, SIGMA, Column("frames", "{frames}"), Column("repeats", "{repeats}")),
     "compress": (MODE, K, BYTES, MODEL_BYTES, RATIO, TO_SOURCE, *QUALITY, *LOSSES, PEAK),
     "decompress": (Column("output", "{output}"),),
     "fit": (MODE, SAMPLES, PLAIN_K, VARIANCE, MODEL, MODEL_BYTES),

@@ -14,6 +14,7 @@ from imgpca.codec.under_noise.gauge import NoiseGauge
 from imgpca.codec.under_noise.tolerance import noise_of, noise_sample
 from imgpca.image.source import Source
 from imgpca.models.fitting import Spectrum
+from imgpca.noise.known import Known
 from imgpca.notes import Note
 from imgpca.pipeline.metrics import Comparison
 
@@ -85,7 +86,7 @@ def gauge_of(section: Section, target: Target, picks: Floats, is_lossy: bool) ->
         return NoiseGauge(picks, noise, is_estimate=not is_stated)
     stack = noise_sample(source)
     copy = replace(stack, pixels=stack.pixels.copy())  # the caller may change the array
-    return NoiseGauge(picks, copy, is_whole=stack.pixels.shape == source.spec.nyxc)
+    return NoiseGauge(picks, copy, known=Known.of(source))
 
 
 def minds_noise(section: Section, target: Target) -> bool:

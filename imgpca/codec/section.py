@@ -53,7 +53,7 @@ class Section(NamedTuple):
         if any(map(_is_measured, self.source.members)):
             return False
         # A fourth channel that nobody called alpha may be a band.
-        return not spec.assumed_alpha or sample(self.source, GLANCE_VALUES).has_opacity
+        return not spec.may_be_alpha or sample(self.source, GLANCE_VALUES).has_opacity
 
 
 def _is_measured(member: Member) -> bool:

@@ -13,6 +13,7 @@ from imgpca.denoising.look import with_look
 from imgpca.denoising.mixture import denoise_by_mixture
 from imgpca.denoising.nonlocal_pca.schedules import Kept
 from imgpca.denoising.sequences import Denoise, Tuning, denoise_sequence, find_runs
+from imgpca.noise.directions import scale_directions, with_margins, without_margins
 from imgpca.noise.level_map import find_levels, smoothed
 from imgpca.noise.model import NoiseModel, amplitudes, band_model, grows
 from imgpca.noise.stabilisation import StabilisedPlanes
@@ -54,12 +55,22 @@ def _denoise_channels(
 ) -> tuple[Array, Kept]:
     """For gray or colour. The planes' noise is made even, filtered, and scaled back."""
     planes = StabilisedPlanes(pixels, noise)
-    levels = find_levels(pixels, planes, noise, gaps, tuning.placement)
+    levels = find_levels(pixels, planes, noise, gaps, tuning.placement, tuning.known)
     if levels is None:
-        denoised, kept = with_look(denoise_frames, planes.values, noise, tuning)
+        denoised, kept = _denoise_even(planes.values, noise, tuning)
     else:
         denoised, kept = _denoise_uneven(planes.values, levels, noise, tuning)
     return planes.to_pixels(denoised, pixels.dtype), kept
+
+
+def _denoise_even(planes: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Array, Kept]:
+    """Noise that is stronger in some directions is made alike in all, for the filter."""
+    if not noise.directions:
+        return with_look(denoise_frames, planes, noise, tuning)
+    table = np.array(noise.directions[0])
+    undirected = scale_directions(with_margins(planes), table, -1)
+    denoised, kept = with_look(denoise_frames, undirected, noise, tuning)
+    return without_margins(scale_directions(denoised, table, 1), planes.shape), kept
 
 
 def _denoise_uneven(
@@ -76,7 +87,7 @@ def _denoise_uneven(
         shift *= levels / typical - 1
     even = planes + shift
     even /= levels
-    denoised, kept = with_look(denoise_frames, even, noise, tuning)
+    denoised, kept = _denoise_even(even, noise, tuning)
     denoised *= levels
     denoised -= shift
     return denoised, kept

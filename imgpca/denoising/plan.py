@@ -9,6 +9,7 @@ import numpy as np
 from imgpca import __version__, limits
 from imgpca.arrays import Array, either, to_dtype
 from imgpca.denoising import steps
+from imgpca.denoising.given_levels import GivenLevels
 from imgpca.denoising.methods.base import Method, OnePCA
 from imgpca.denoising.methods.choice import choose_method
 from imgpca.denoising.nonlocal_pca.schedules import Kept
@@ -19,11 +20,12 @@ from imgpca.image.spec import MAX_COLOUR_CHANNELS
 from imgpca.image.stack import Stack
 from imgpca.io.datasets import OWN_TYPE
 from imgpca.noise.artefacts import find_noiseless
+from imgpca.noise.bands import find_originals
 from imgpca.noise.choice import first_channel, is_gray
 from imgpca.noise.clipping import clip_within
-from imgpca.noise.model import grows
+from imgpca.noise.model import NoiseModel, grows
 from imgpca.notes import Option, Sentence
-from imgpca.options import DenoiseOptions
+from imgpca.options import DenoiseOptions, SigmaMap
 from imgpca.pca.moments import Moments
 from imgpca.pca.streaming import StreamedFit
 from imgpca.pipeline.grid import GridChunk
@@ -60,6 +62,8 @@ class Denoiser:
     bad_bands: tuple[int, ...]
     for_report: bool  # whether chunks give all their figures
     is_gray: bool = False  # three channels are copies
+    copies: tuple[tuple[int, int], ...] = ()  # other bands that are, each with its original
+    levels: GivenLevels | None = None
 
     @classmethod
     def of(cls, source: Source, options: DenoiseOptions, for_report: bool = False) -> Self:
@@ -67,6 +71,7 @@ class Denoiser:
         if metadata.labels:  # class codes are left as they are
             options = DenoiseOptions(sigma=0, dtype=options.dtype)
         channels = source.spec.nyxc[3]
+        sigma = options.sigma
         return cls(
             method=choose_method(source, options),
             dtype=blank_result(source, options).spec.dtype,
@@ -74,6 +79,7 @@ class Denoiser:
             premultiplied=metadata.premultiplied and source.spec.alpha,
             bad_bands=tuple(band for band in metadata.bad_bands if band < channels),
             for_report=for_report,
+            levels=GivenLevels.of(sigma, source.spec) if isinstance(sigma, SigmaMap) else None,
         )
 
     @property
@@ -100,7 +106,9 @@ class Denoiser:
         gray = self.method.merges_gray_copies and not noise_is_of_colour and is_gray(sample)
         if gray:
             sample = first_channel(sample)
-        return replace(self, method=self.method.fit(sample, self._cleaned), is_gray=gray)
+        method = self.method.fit(sample, self._cleaned)
+        copies = _find_copies(sample) if method.filters_spectra and method.stabilises else ()
+        return replace(self, method=method, is_gray=gray, copies=copies)
 
     # The first pass, for a method with one PCA.
 
@@ -112,7 +120,10 @@ class Denoiser:
         return self._one_pca.new_stream()
 
     def summarise(self, chunk: GridChunk, stack: Stack) -> Array | Moments:
-        stack = self._one_pca.own_windows(chunk, self._useful_channels(stack))
+        stack = self._useful_channels(stack)
+        if self.levels:
+            stack = self.levels.within(chunk.padded, stack.pixels.shape[3]).evened(stack)
+        stack = self._one_pca.own_windows(chunk, stack)
         check_magnitude(magnitude(stack), least=0)
         return self._one_pca.summarise(self._cleaned(stack))
 
@@ -134,6 +145,7 @@ class Denoiser:
 
         pixels, kept, dithered = self._denoise(chunk, self._useful_channels(stack))
         pixels[..., self.bad_bands] = stack.pixels[..., self.bad_bands]
+        steps.restore_copies(pixels, stack, self.copies)
         if self.is_gray:
             pixels = steps.with_gray_copies(pixels, stack)
         if self.premultiplied:
@@ -172,7 +184,7 @@ class Denoiser:
         if shifts_means or dithers or self.dtype != given.pixels.dtype:
             stack = steps.as_floats(stack)
 
-        pixels, kept = method.apply(chunk, stack, noise)
+        pixels, kept = self._apply(chunk, stack, noise)
 
         unchanged = steps.find_saturated(given, stack, method.sensor)
         if method.follows_noise:
@@ -186,10 +198,23 @@ class Denoiser:
         steps.put_back(pixels, given, hidden_spikes)
         return pixels, kept, dithered
 
+    def _apply(
+        self, chunk: GridChunk, stack: Stack, noise: NoiseModel
+    ) -> tuple[Array, Kept | None]:
+        if self.levels is None:
+            return self.method.apply(chunk, stack, noise)
+        levels = self.levels.within(chunk.padded, stack.pixels.shape[3])
+        even = levels.evened(stack)
+        denoised, kept = self.method.apply(chunk, even, noise)
+        removed = levels.scaled_back(even.filled - denoised)
+        return to_dtype(stack.filled - removed, stack.pixels.dtype), kept
+
     def _useful_channels(self, stack: Stack) -> Stack:
         if self.is_gray:
             return first_channel(stack)
-        return steps.without_bad_bands(stack, self.bad_bands)
+        # A copy would make its original's noise look like a component.
+        copies = tuple(band for band, _ in self.copies)
+        return steps.without_bad_bands(stack, self.bad_bands + copies)
 
     def _cleaned(self, stack: Stack) -> Stack:
         return steps.clean(stack, self.method).stack
@@ -215,6 +240,11 @@ class Denoiser:
             return ()
         settings = [f"mode {self.method.mode}", *self.method.settings(), *cleaning]
         return (f"denoised by imgpca {__version__}: {', '.join(settings)}",)
+
+
+def _find_copies(sample: Stack) -> tuple[tuple[int, int], ...]:
+    originals = find_originals(sample.filled).tolist()
+    return tuple((band, original) for band, original in enumerate(originals) if band != original)
 
 
 def blank_result(source: Source, options: DenoiseOptions) -> Source:

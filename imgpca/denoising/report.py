@@ -146,12 +146,13 @@ def _report_of(done: Denoised, peak: float) -> DenoiseReport:
     inspection = done.inspection()
     kept = [chunk.kept for chunk in done.figures if chunk.kept]
     spectrum = method.spectrum(kept) or _spectrum_of_groups(done, kept)
+    noise = method.reported_noise(lambda: inspection.given)
     return DenoiseReport(
         image=done.result.array,
         noisy=done.noisy.array,
         mode=method.mode,
-        noise=method.noise,
-        sigma=method.noise.sigma,
+        noise=noise,
+        sigma=noise.sigma,
         k=spectrum.k if spectrum else None,
         n_components=spectrum.n_components if spectrum else None,
         variance_kept=spectrum.variance_kept if spectrum else _variance_kept(done),

@@ -31,7 +31,7 @@ class Denoised(NamedTuple):
     figures: list[ChunkFigures]
 
     def inspection(self) -> Inspection:
-        return Inspection(self.plan.method, self.noisy, self.result, self.figures)
+        return Inspection(self.plan.method, self.noisy, self.figures)
 
     def warnings(self) -> list[Note]:
         """The notes that a caller must know even without a report. They are cheap to find."""

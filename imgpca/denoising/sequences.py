@@ -10,11 +10,13 @@ from imgpca.arrays import Array
 from imgpca.denoising.local_pca import project_locally
 from imgpca.denoising.neighbours import Spectra, find_links, stillness
 from imgpca.denoising.nonlocal_pca.pyramid import NO_HALOS, Halos, denoise_planes
-from imgpca.denoising.nonlocal_pca.schedules import SCHEDULES, Kept, Pass
+from imgpca.denoising.nonlocal_pca.schedules import SCHEDULES, Kept, Pass, denser
 from imgpca.denoising.rare_events import FLASHES, restore_rare_events
 from imgpca.denoising.refinement import refine
+from imgpca.noise.known import NOTHING_KNOWN, Known
 from imgpca.noise.level_map import Placement
 from imgpca.noise.model import NoiseModel, amplitudes
+from imgpca.runtime.progress import portion, share_left
 
 MIN_SIDE = 8  # of frames that can be compared
 SURELY_RELATED = 0.7  # the correlation that frames need, which could also be denoised as a set
@@ -23,6 +25,8 @@ MIN_STILL_SHARE = 0.5  # of the pixels
 MIN_MOVIE_FRAMES = 16
 FINE_FREQUENCIES = np.linspace(0.28, 0.56, 5)
 MAX_FINE_CHROMA = 0.2  # of luma's energy there
+NORMAL_SHARE = 1 / 3  # of the result of `best` that is that of `normal`
+NORMAL_TIME = 0.1  # the share of the time that it takes
 TRANSIENT_BLOCK = 16  # in pixels
 TRANSIENT_RIDGE = 0.3  # of the noise's variance
 TRANSIENT_SMOOTHING = 1.0  # in frames
@@ -34,6 +38,7 @@ class Tuning(NamedTuple):
     effort: str
     strength: float
     placement: Placement  # so that chunks choose the same groups, and find their levels
+    known: Known = NOTHING_KNOWN
     across_frames: bool = False
     slices: int = 1  # the length of Z, in frames that are T and Z
     max_depth: int = 99  # of a patch, in frames
@@ -48,16 +53,26 @@ class Tuning(NamedTuple):
 
     def denoise(self, planes: Array, noise: NoiseModel) -> tuple[Array, Kept]:
         """For CYX planes, or for ones with frames."""
-        passes = self._passes(planes, noise)
         _, top, left = self.placement.corner
-        result, kept = denoise_planes(planes, noise, self.strength, passes, (top, left), self.halos)
-        # Only for white noise: trained on simulated cameras too, it lost on real ones.
-        if self.effort == "best" and planes.ndim == 3 and self.period == 1 and not noise.correlated:
-            result = refine(planes, result, float(self.strength))
-        return result, kept
 
-    def _passes(self, planes: Array, noise: NoiseModel) -> tuple[Pass, ...]:
-        schedule = SCHEDULES[self.effort]
+        def run(passes: tuple[Pass, ...]) -> tuple[Array, Kept]:
+            return denoise_planes(planes, noise, self.strength, passes, (top, left), self.halos)
+
+        if self.effort != "best" or planes.ndim > 3:
+            return run(self._passes(self.effort, planes, noise))
+        normal = self._passes("normal", planes, noise)
+        if noise.correlated:  # under which the further passes lose as often as they gain
+            return run(denser(normal))
+        with portion(NORMAL_TIME * share_left()):
+            safe, _ = run(normal)
+        result, kept = run(self._passes("best", planes, noise))
+        if self.period == 1:
+            result = refine(planes, result, float(self.strength))
+        # The two err differently, so their mean loses little where one is better, and else gains.
+        return result + NORMAL_SHARE * (safe - result), kept
+
+    def _passes(self, effort: str, planes: Array, noise: NoiseModel) -> tuple[Pass, ...]:
+        schedule = SCHEDULES[effort]
         if planes.ndim > 3:
             return tuple(
                 step._replace(depth=min(step.depth, self.max_depth)) for step in schedule.sequence

@@ -9,7 +9,12 @@ from imgpca.arrays import Array, Mask
 from imgpca.denoising.methods.base import Method
 from imgpca.image.mosaic import Sensor
 from imgpca.image.stack import Stack
-from imgpca.noise.artefacts import with_fills_as_gaps, without_spikes, without_stripes
+from imgpca.noise.artefacts import (
+    with_codes_as_gaps,
+    without_impulses,
+    without_spikes,
+    without_stripes,
+)
 from imgpca.noise.level_map import smoothed
 from imgpca.noise.model import NoiseModel, photon_scale, terms_of, variance_at
 
@@ -48,9 +53,9 @@ def clean(stack: Stack, method: Method) -> Cleaned:
     hidden_spikes = None
     if options.despike:
         noise = method.noise if method.noise.sigma else None
-        stack, _ = without_spikes(stack, noise, method.period)
+        stack, _ = without_spikes(without_impulses(stack), noise, method.period)
     if method.follows_noise:
-        stack = with_fills_as_gaps(stack)
+        stack = with_codes_as_gaps(stack)
         if method.filters_spectra and not options.despike:  # each would take a component
             stack, hidden_spikes = without_spikes(stack, None)
     if options.destripe:
@@ -78,6 +83,13 @@ def find_saturated(given: Stack, cleaned: Stack, sensor: Sensor | None) -> Mask 
     is_no_spike = cleaned.pixels > SPIKE_DROP * sensor.saturation
     saturated: Mask = (given.pixels >= sensor.saturation) & is_no_spike
     return saturated
+
+
+def restore_copies(pixels: Array, given: Stack, copies: tuple[tuple[int, int], ...]) -> None:
+    """Give each copy its original's result, wherever the two were equal."""
+    for band, original in copies:
+        is_equal = given.pixels[..., band] == given.pixels[..., original]
+        pixels[..., band] = np.where(is_equal, pixels[..., original], given.pixels[..., band])
 
 
 def with_gray_copies(gray: Array, given: Stack) -> Array:

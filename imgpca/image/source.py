@@ -71,7 +71,9 @@ class Source:
         axes = resolve_axes(shape, picture.axes and checked_axes(picture.axes), options)
         channels = shape[axes.index("C")] if "C" in axes else 1
         stated = picture.alpha if options.alpha is None else options.alpha
-        alpha = channels == 4 if stated is None else bool(stated)
+        is_unstated = channels == 4 and stated is None
+        # With more than 8 bits, a fourth channel is more often measured, as near infrared is.
+        alpha = dtype.itemsize == 1 if is_unstated else bool(stated)
         if alpha and channels < 2:
             raise InputError("one channel cannot hold both pixels and alpha; leave alpha unset")
         nodata = picture.nodata if options.nodata is None else float(options.nodata)
@@ -85,7 +87,7 @@ class Source:
             nodata,
             colour,
             masked,
-            assumed_alpha=alpha and stated is None,
+            may_be_alpha=is_unstated,
             gaps=picture.metadata.gaps,
         )
         return cls(array, spec, picture.metadata, options.max_pixels)

@@ -61,7 +61,7 @@ class Spec:
     colour: bool = False
     masked: bool = False
     sorted_frames: bool = False
-    assumed_alpha: bool = field(default=False, compare=False)  # from the count of channels
+    may_be_alpha: bool = field(default=False, compare=False)  # a fourth channel, of no stated kind
     gaps: Gaps | None = field(default=None, compare=False)  # beside nodata
     shows_hidden: bool = field(default=False, compare=False)  # the colours under an alpha of 0
 

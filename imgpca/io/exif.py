@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from PIL import Image
-from PIL.ExifTags import Base
+from PIL.ExifTags import IFD, Base
 
 from imgpca.arrays import Array
 from imgpca.image.picture import EXIF_PREFIX, Metadata
@@ -88,6 +88,16 @@ def orientation_of(metadata: Metadata) -> int:
         if orientation in TURNS:
             return int(orientation)
     return 1
+
+
+def iso_of(metadata: Metadata) -> float:
+    """The camera's ISO setting, or 0 if the file does not say."""
+    exif = Image.Exif()
+    with suppress(*EXIF_ERRORS):
+        exif.load(metadata.exif or b"")
+        iso = exif.get_ifd(IFD.Exif)[Base.ISOSpeedRatings]
+        return max(float(int(iso[0] if isinstance(iso, tuple) else iso)), 0)
+    return 0.0
 
 
 def with_only_orientation(metadata: Metadata) -> Metadata:

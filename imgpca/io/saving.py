@@ -60,7 +60,7 @@ def require_savable(
     replaceable: Collection[str] = (),
 ) -> None:
     """Refuse before the work what `save` would refuse after it, as far as that is known."""
-    require_fit(sources, format)
+    require_fit([_with_alpha_for(format, source) for source in sources], format)
     if not is_path(target):
         return
     if format.folder:
@@ -121,6 +121,7 @@ def _converted(
     notes: list[Note] = []
     plain = []
     for source in sources:
+        source = _with_alpha_for(format, source)
         if is_nodata_in_sidecar and "nodata" not in capabilities.fields:
             source = source.with_(nodata=None)
         if needs_developing(source, capabilities):
@@ -136,6 +137,14 @@ def _converted(
         fitted.append(source)
         notes += losses
     return fitted, notes
+
+
+def _with_alpha_for(format: Format, source: Source) -> Source:
+    """A format that knows no bands says that a fourth channel is alpha, if nothing else does."""
+    capabilities = format.load().CAPABILITIES
+    if source.spec.may_be_alpha and not source.spec.alpha and capabilities and capabilities.modes:
+        return source.with_(alpha=True, colour=True)
+    return source
 
 
 def _developed_bits(capabilities: Capabilities) -> int:

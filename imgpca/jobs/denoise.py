@@ -10,17 +10,13 @@ import numpy as np
 from imgpca import limits
 from imgpca.denoising.plan import blank_result
 from imgpca.denoising.report import DenoiseReport, denoise_and_report
-from imgpca.denoising.running import Denoised, denoise_source, in_time_order
-from imgpca.image.mosaic import sensor_of
+from imgpca.denoising.running import Denoised, denoise_source
 from imgpca.image.picture import Metadata
 from imgpca.image.source import Source
 from imgpca.jobs.outputs import Output, Saved, by_file, largest
 from imgpca.locations import Location
-from imgpca.noise.model import NoiseModel
-from imgpca.noise.sensor import blind_noise
 from imgpca.options import DenoiseOptions, InputOptions
 from imgpca.pipeline.grid import Grid
-from imgpca.pipeline.run import sample
 from imgpca.runtime.progress import portion, share_left
 
 WORK_SHARE = 0.95  # of the time; the rest is for writing
@@ -145,10 +141,3 @@ def _merged(reports: Sequence[DenoiseReport], main: int) -> DenoiseReport:
         peak=worst.peak,
         notes=tuple(notes),
     )
-
-
-def estimate_noise(source: Source) -> NoiseModel:
-    """As `denoise` does when it is not told."""
-    seen = sample(in_time_order(source))
-    sensor = sensor_of(source.metadata, source.spec.nyxc[3])
-    return blind_noise(seen, seen.pixels.shape == source.spec.nyxc, sensor)

@@ -17,6 +17,7 @@ from imgpca.image.spec import Region
 from imgpca.image.stack import Stack
 from imgpca.models.dataset import DataSet, Place, Sampling, Seen, fit_data_set
 from imgpca.noise.choice import estimate_stack_noise
+from imgpca.noise.known import NOTHING_KNOWN
 from imgpca.pca.decomposition import Decomposition
 from imgpca.pca.estimator import PCA, fitted_pca
 from imgpca.pca.rank import (
@@ -202,8 +203,7 @@ def _ladder(
 def noise_floor(fit: Decomposition, mode: str, read_sample: Callable[[], Stack]) -> NoiseFloor:
     """As `denoise` finds it: for rows and whole images, under the noise that a sample shows."""
     if mode in ("rows", "image") and (fit.scale == 1).all():
-        stack = read_sample()
-        noise = estimate_stack_noise(stack, whole=stack.pixels.size < limits.CHUNK_VALUES)
+        noise = estimate_stack_noise(read_sample(), NOTHING_KNOWN)
         if noise.kind == "white":
             return floor_under(fit, noise.sigma)
     return find_noise_floor(fit)

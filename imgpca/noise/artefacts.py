@@ -1,19 +1,20 @@
-"""What is neither scene nor noise: fill values, constant areas, spikes and stripes."""
+"""What is neither scene nor noise: codes, constant areas, spikes and stripes."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from imgpca.arrays import Array, Floats, Mask, either
+from imgpca.arrays import Array, Floats, Mask, either, to_dtype
 from imgpca.image.stack import Stack
+from imgpca.noise.clipping import find_clip
+from imgpca.noise.codes import find_codes
 from imgpca.noise.estimation import is_mosaic
 from imgpca.noise.features import quantum
 from imgpca.noise.model import NoiseModel, photon_scale, terms_of, variance_at
 from imgpca.pipeline.metrics import strips
 
 SAMPLED_VALUES = 2**14
-MIN_DISTINCT_VALUES = 16  # of the data beside a fill value; fewer may be counts or labels
-FILL_DISTANCE = 3  # times the range of the data
 SMALL_AREA_SIDE = 5
 LARGE_AREA_SIDE = 24
 IMPOSSIBLE_PHOTONS = -3.5  # counted from where the variance reaches zero
@@ -25,42 +26,18 @@ RANKS_APART = 2.13  # the outer two, in sigmas
 MIN_SHARPNESS = 0.7  # the share of a spike that stands out of its 3x3 neighbours too
 SPIKE_BANDS = 3  # a cosmic ray lights fewer on each side, and an object more
 BESIDE_SHARE = 0.2  # of a spike; the sharpest star gives the next photosite more
+MIN_IMPULSE_SHARE = 0.002  # of the values; fewer stand out one by one
+IMPULSE_WIDTH = 0.6  # of the Gaussian that weights the neighbours, in pixels
+IMPULSE_DISTANCE = 5  # times that of other pixels from their neighbours
 MAD_TO_SIGMA = 1.4826
 MIN_STRIPE_LENGTH = 16
 STRIPE_LIMIT = 4  # deviations; a larger step between two columns is an edge
 
 
-def with_fills_as_gaps(stack: Stack) -> Stack:
-    """The stack with a mask on repeated values that lie far from all others, such as -9999."""
-    stride = stack.pixels.size // SAMPLED_VALUES | 1
-    values = stack.pixels.flat[::stride]
-    if stack.missing is not None:
-        values = values[~stack.missing.flat[::stride]]
-    fills = _find_fills(values)
-    if not fills:
-        return stack
-    gaps = either(stack.missing, np.isin(stack.pixels, fills))
-    return Stack(stack.pixels, colour=stack.colour, mask=gaps)
-
-
-def _find_fills(values: Array) -> list[np.generic]:
-    """The lowest and the highest of the values, each if it is repeated and far from the rest."""
-    if not values.size:
-        return []
-    lowest = values.min()
-    highest = values.max()
-    others = values[(values > lowest) & (values < highest)]
-    if not others.size:
-        return []
-    bottom = float(others.min())
-    top = float(others.max())
-    fills = [
-        end
-        for end, distance in ((lowest, bottom - float(lowest)), (highest, float(highest) - top))
-        if distance / FILL_DISTANCE > top - bottom and np.count_nonzero(values == end) > 1
-    ]
-    # Counting the distinct values takes a sort, so it comes last.
-    return fills if fills and len(np.unique(values)) >= MIN_DISTINCT_VALUES else []
+def with_codes_as_gaps(stack: Stack) -> Stack:
+    """The stack with its fills and classes set aside, though nobody declared them."""
+    codes = find_codes(stack, is_picture=True)
+    return stack if codes is None else replace(stack, codes=either(stack.codes, codes))
 
 
 def find_noiseless(pixels: Array, noise: NoiseModel, has_floor: bool = True) -> Mask | None:
@@ -263,6 +240,39 @@ def without_spikes(
     pixels = stack.pixels.copy()
     pixels[places] = medians
     return stack.with_pixels(pixels), places
+
+
+def without_impulses(stack: Stack) -> Stack:
+    """The stack with the mean of the neighbours in place of salt and pepper.
+
+    That is lone pixels at an end of the range, too many for each to stand out of its neighbours.
+    """
+    from scipy.ndimage import gaussian_filter, uniform_filter
+
+    pixels = stack.filled
+    impulses = np.zeros(pixels.shape, bool)
+    for end in find_clip(pixels):
+        is_at_end = pixels == end
+        if is_at_end.mean() < MIN_IMPULSE_SHARE:
+            continue
+        shares = uniform_filter(is_at_end.astype(np.float32), (1, 5, 5, 1))
+        is_lone = is_at_end & (shares < 0.5)
+        # They fall by chance, while the rims of burnt-out areas and stars come in groups.
+        if shares[is_lone].sum() < (2 * is_lone.mean() + 1.5 / 25) * is_lone.sum():
+            impulses |= is_lone
+    if not impulses.any():
+        return stack
+
+    widths = 0, IMPULSE_WIDTH, IMPULSE_WIDTH, 0
+    weights = gaussian_filter(1.0 * ~impulses, widths, radius=3)
+    sums = gaussian_filter(np.where(impulses, 0.0, pixels), widths, radius=3)
+    means = sums / (weights + 1e-300)
+    distances = np.abs(pixels - means)
+    # Noise that was clipped leaves lone pixels too, but near their neighbours.
+    usual = np.median(np.abs(np.diff(means, axis=2))) + np.median(distances[~impulses])
+    if np.median(distances[impulses]) < IMPULSE_DISTANCE * usual:
+        return stack
+    return stack.with_pixels(np.where(impulses, to_dtype(means, pixels.dtype), stack.pixels))
 
 
 def find_stripes(pixels: Array, axis: int) -> Floats:

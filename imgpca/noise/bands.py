@@ -4,15 +4,26 @@ What the other bands cannot predict of one is taken for its noise, as in HySime 
 Nascimento, 2008).
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from imgpca.arrays import Array, Floats, Mask
+from imgpca.noise import directions
 from imgpca.noise.block_spectra import cut_small_blocks, transform_blocks
 from imgpca.noise.clipping import find_clip
 from imgpca.noise.estimation import estimate_model
 from imgpca.noise.features import quantum
-from imgpca.noise.level_function import block_energies, white_variance
-from imgpca.noise.model import FREQUENCIES, UNCLIPPED, NoiseModel, grows
+from imgpca.noise.known import Known
+from imgpca.noise.level_function import (
+    LEVEL,
+    PHOTONS,
+    Points,
+    block_energies,
+    fit_law,
+    flattest,
+)
+from imgpca.noise.model import FREQUENCIES, NO_NOISE, UNCLIPPED, NoiseModel, grows
 from imgpca.noise.stabilisation import stabilise
 from imgpca.pca.moments import Moments
 
@@ -20,43 +31,65 @@ MAX_MODELLED_BANDS = 16  # more bands predict each other, and their noise is tak
 MIN_PREDICTED_BANDS = 5
 SAMPLED_BLOCKS = 600
 FLAT_SPECTRUM = ((1.0,) * len(FREQUENCIES),)
+NO_DIRECTIONS = (((1.0,) * directions.SIDE,) * directions.SIDE,)
 SAMPLED_PIXELS = 50_000
 GROWTH_PIXELS = 8_000
 MIN_GROWTH_PIXELS = 400
-MIN_GROWTH = 1.3  # of the variance, from a band's darker half to its brighter half
+GROWTH_BINS = 6
 MIN_LIKENESS = 0.05  # a correlation
 MAX_UNPREDICTED = 2  # times the high-frequency energy; a larger residual is signal
 
 
-def estimate_bands(pixels: Array, missing: Mask | None) -> NoiseModel:
+def find_originals(pixels: Array) -> Array:
+    """For each band of NYXC pixels the first that has the same values, which may be itself."""
+    bands = pixels.shape[3]
+    places = np.unravel_index(_spread_places(pixels, GROWTH_PIXELS), pixels.shape[:3])
+    firsts: dict[bytes, int] = {}
+    originals = np.arange(bands)
+    for band, values in enumerate(pixels[places].T):
+        first = firsts.setdefault(values.tobytes(), band)
+        if first != band and np.array_equal(pixels[..., first], pixels[..., band]):
+            originals[band] = first
+    return originals
+
+
+def estimate_bands(pixels: Array, missing: Mask | None, known: Known) -> NoiseModel:
     """A model of each band, bounded by its high-frequency energy and its regression residual."""
+    # A copy would predict its original's noise too.
+    distinct, places = np.unique(find_originals(pixels), return_inverse=True)
+    if len(distinct) < len(places):
+        pixels = pixels[..., distinct]
+        missing = None if missing is None else missing[..., distinct]
+    models = _model_each(pixels, missing, replace(known, size=()))  # so that none has a map
+    step = quantum(pixels)
+    are_counts = any(0 < model.sigma <= 2 * step and not grows(model) for model in models)
+    is_clipped = any(map(grows, models)) if len(models) > MAX_MODELLED_BANDS else False
+    clip = find_clip(pixels) if is_clipped or not are_counts else UNCLIPPED
+    return _joined([models[place] for place in places], clip)
+
+
+def _model_each(pixels: Array, missing: Mask | None, known: Known) -> list[NoiseModel]:
     bands = pixels.shape[3]
     spectra = _sample_spectra(pixels, missing)
     is_predictable = bands >= MIN_PREDICTED_BANDS and len(spectra) >= 2 * bands
     if bands <= MAX_MODELLED_BANDS:
-        models = [_estimate_band(pixels, missing, band) for band in range(bands)]
+        models = []
+        for band in (np.s_[..., index : index + 1] for index in range(bands)):
+            gaps = None if missing is None else missing[band]
+            models.append(estimate_model(pixels[band], gaps, known))
     else:
-        flattest, overall = _fine_variances(pixels, missing)
-        growing = _poisson_gaussian_models(spectra, overall) if is_predictable else None
+        least, overall = _fine_variances(pixels, missing)
+        may_grow = is_predictable and known.kind not in ("white", "correlated")
+        growing = _poisson_gaussian_models(spectra, overall, known) if may_grow else None
         if growing:
-            return _joined(growing, find_clip(pixels))
-        models = [NoiseModel.white(sigma) for sigma in np.sqrt(flattest)]
-    if is_predictable:
-        models = _without_own_signal(_lowered_to_residuals(models, spectra), pixels)
-    step = quantum(pixels)
-    are_counts = any(0 < model.sigma <= 2 * step and not grows(model) for model in models)
-    return _joined(models, UNCLIPPED if are_counts else find_clip(pixels))
-
-
-def _estimate_band(pixels: Array, missing: Mask | None, index: int) -> NoiseModel:
-    band = np.s_[..., index : index + 1]
-    return estimate_model(pixels[band], None if missing is None else missing[band], whole=False)
-
-
-def _lowered_to_residuals(models: list[NoiseModel], spectra: Array) -> list[NoiseModel]:
+            return growing
+        models = [NoiseModel.white(sigma) for sigma in np.sqrt(least)]
+    if not is_predictable:
+        return models
     residuals = _residual_variances(stabilise(spectra, _joined(models, UNCLIPPED)))
     shares = np.sqrt(np.clip(residuals, 0, 1))
-    return [model.scaled(share) for model, share in zip(models, shares, strict=True)]
+    models = [model.scaled(share) for model, share in zip(models, shares, strict=True)]
+    return _without_own_signal(models, pixels)
 
 
 def _without_own_signal(models: list[NoiseModel], pixels: Array) -> list[NoiseModel]:
@@ -84,11 +117,9 @@ def _joined(models: list[NoiseModel], clip: tuple[float, float]) -> NoiseModel:
     """One model of all bands, from a model of each."""
     spectra = tuple((model.spectrum or FLAT_SPECTRUM)[0] for model in models)
     quadratics = tuple((model.quadratics or (0.0,))[0] for model in models)
-    ranges = [model.local for model in models if model.local]
-    local = None
-    if ranges:
-        lowest, highest, _ = zip(*ranges, strict=True)
-        local = min(lowest), max(highest), 1.0
+    tables = tuple((model.directions or NO_DIRECTIONS)[0] for model in models)
+    ranges = np.array([model.local for model in models if model.local])
+    local = (float(ranges[:, 0].min()), float(ranges[:, 1].max()), 1.0) if ranges.size else None
     return NoiseModel(
         sigma=float(np.sqrt(np.mean([model.sigma**2 for model in models]))),
         gains=tuple(model.gains[0] for model in models),
@@ -97,6 +128,7 @@ def _joined(models: list[NoiseModel], clip: tuple[float, float]) -> NoiseModel:
         spectrum=spectra if any(model.spectrum for model in models) else None,
         quadratics=quadratics if any(quadratics) else (),
         local=local,
+        directions=tables if any(model.directions for model in models) else None,
     )
 
 
@@ -110,16 +142,20 @@ def _fine_variances(pixels: Array, missing: Mask | None) -> Floats:
     for band, blank in enumerate(blocks.blank):
         if not blank.all():
             energies = block_energies(blocks.coefficients[band, ~blank], blocks)
-            variances[0, band], _ = white_variance(energies)
+            variances[0, band] = energies.fine[flattest(energies, 0.04)].mean()
             variances[1, band] = energies.fine.mean()
     return variances
 
 
+def _spread_places(pixels: Array, count: int) -> Array:
+    total = pixels[..., 0].size
+    return np.arange(0, total, total // count | 1)
+
+
 def _sample_spectra(pixels: Array, missing: Mask | None) -> Array:
     """A (pixels, bands) sample of NYXC pixels, taken from those with fewest gaps."""
-    total = pixels[..., 0].size
     bands = pixels.shape[3]
-    places = np.unravel_index(np.arange(0, total, total // SAMPLED_PIXELS | 1), pixels.shape[:3])
+    places = np.unravel_index(_spread_places(pixels, SAMPLED_PIXELS), pixels.shape[:3])
     spectra: Array = pixels[places]
     # A border repeats one spectrum, and shows no noise.
     frames, rows, columns = places
@@ -139,7 +175,9 @@ def _residual_variances(spectra: Array) -> Floats:
     return variances
 
 
-def _poisson_gaussian_models(spectra: Array, fine_variances: Floats) -> list[NoiseModel] | None:
+def _poisson_gaussian_models(
+    spectra: Array, fine_variances: Floats, known: Known
+) -> list[NoiseModel] | None:
     """A model for each band; None unless in most bands the residual grows with the signal."""
     spectra = spectra[:: len(spectra) // GROWTH_PIXELS | 1]
     count, bands = spectra.shape
@@ -151,33 +189,28 @@ def _poisson_gaussian_models(spectra: Array, fine_variances: Floats) -> list[Noi
     centred = (spectra[:, live] - means) / scales
     precision = _precision(centred)
     residuals = centred @ (precision / precision.diagonal())
-    predicted = centred - residuals
     squares = residuals**2 * count / (count - len(live))
-    brighter = predicted > np.median(predicted, axis=0)
-    growing = (squares * brighter).sum(axis=0) > MIN_GROWTH * (squares * ~brighter).sum(axis=0)
-    if growing.mean() < 0.5 or np.median(squares.mean(axis=0)) > MAX_UNPREDICTED:
-        return None
+    powers = squares.mean(axis=0)
 
-    models = [NoiseModel.white(0)] * bands
+    # Each band's mean square in bins of its predicted value, in its own units.
+    order = np.argsort(centred - residuals, axis=0)[: count // GROWTH_BINS * GROWTH_BINS]
+    values, variances = (
+        np.take_along_axis(array, order, axis=0).reshape(GROWTH_BINS, -1, len(live)).mean(axis=1)
+        for array in (centred - residuals, squares)
+    )
+    values = values * scales + means
+    variances = variances * scales**2 + 1e-300
+    alike = np.ones(GROWTH_BINS)
+    models = [NO_NOISE] * bands
     for index, band in enumerate(live):
-        power = min(squares[:, index].mean(), MAX_UNPREDICTED)
-        models[band] = NoiseModel.white(scales[index] * np.sqrt(power))
-        if growing[index]:
-            slope, level = _variance_line(predicted[:, index], squares[:, index])
-            gain = float(slope * scales[index])
-            variance = float(level * scales[index] ** 2 - gain * means[index])
-            if gain > 0:
-                models[band] = NoiseModel(models[band].sigma, (gain,), (variance,))
-    return models
-
-
-def _variance_line(values: Floats, squares: Floats) -> Floats:
-    """Slope and intercept, by reweighted least squares, as a square scatters with its mean."""
-    line: Floats = np.polyfit(values, squares, 1)
-    for _ in range(2):
-        expected = np.maximum(np.polyval(line, values), squares.mean() / 10)
-        line = np.polyfit(values, squares, 1, w=1 / expected)
-    return line
+        points = Points(values[:, index], variances[:, index], alike, alike)
+        law, _ = fit_law(points, (LEVEL, PHOTONS))
+        sigma = float(scales[index] * min(powers[index], MAX_UNPREDICTED) ** 0.5)
+        models[band] = NoiseModel.white(sigma)
+        if law and law.gain:
+            models[band] = NoiseModel(sigma, (law.gain,), (law.variance,))
+    mostly_grow = sum(map(grows, models)) >= len(live) / 2 or known.kind
+    return models if mostly_grow and np.median(powers) <= MAX_UNPREDICTED else None
 
 
 def _precision(spectra: Array) -> Floats:

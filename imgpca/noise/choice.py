@@ -1,5 +1,6 @@
 """What an image's channels are, and which noise they hold."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -8,15 +9,17 @@ from imgpca.arrays import either
 from imgpca.errors import InputError
 from imgpca.image.spec import MAX_COLOUR_CHANNELS
 from imgpca.image.stack import Stack
-from imgpca.noise.artefacts import with_fills_as_gaps, without_spikes
+from imgpca.noise.artefacts import with_codes_as_gaps, without_spikes
 from imgpca.noise.bands import estimate_bands
 from imgpca.noise.block_spectra import cut_small_blocks, transform_blocks
 from imgpca.noise.clipping import find_clip
 from imgpca.noise.estimation import estimate_model
 from imgpca.noise.features import quantum
+from imgpca.noise.known import Known
 from imgpca.noise.level_function import block_energies
-from imgpca.noise.model import UNCLIPPED, NoiseModel, fault_of
-from imgpca.options import NoiseOptions
+from imgpca.noise.model import UNCLIPPED, NoiseModel, fault_of, is_uneven, with_sigma_in
+from imgpca.noise.sensor import fit_sensor
+from imgpca.options import NoiseOptions, SigmaMap
 
 SAMPLED_PIXELS = 4096
 FAINT_SHARE = 0.25  # of the blocks
@@ -59,17 +62,25 @@ def _has_empty_channel(stack: Stack) -> bool:
     return bool(foreground.size and foreground.mean(axis=0).max() > EMPTY_SHARE)
 
 
-def estimate_stack_noise(stack: Stack, whole: bool) -> NoiseModel:
-    """For a sample, which may be the `whole` input."""
-    stack = first_channel(stack) if is_gray(stack) else stack
-    hidden = stack.hidden
-    stack = with_fills_as_gaps(stack)
-    ignored = either(stack.missing, hidden)
-    if stack.pixels.shape[3] == 1 or is_colour(stack):
-        return estimate_model(stack.filled, ignored, whole)
-    if stack.pixels.shape[3] > MAX_COLOUR_CHANNELS:
-        stack, _ = without_spikes(stack, None)
-    return estimate_bands(stack.filled, ignored)
+def estimate_stack_noise(sample: Stack, known: Known) -> NoiseModel:
+    """For a sample of an input, which may be all of it."""
+    if known.sensor and known.sensor.is_mosaic:
+        return fit_sensor(sample.filled, sample.missing, known.sensor)
+    sample = first_channel(sample) if is_gray(sample) else sample
+    hidden = sample.hidden
+    sample = with_codes_as_gaps(sample)
+    unusable = either(sample.missing, hidden)
+    channels = sample.pixels.shape[3]
+    if channels == 1 or is_colour(sample):
+        noise = estimate_model(sample.filled, unusable, known)
+    else:
+        sample = without_spikes(sample, None)[0] if channels > MAX_COLOUR_CHANNELS else sample
+        noise = estimate_bands(sample.filled, unusable, known)
+    # A level for one frame does not fit many, so each is judged when its turn comes.
+    has_unseen_frames = known.frames > 1 and not known.is_all(sample.pixels)
+    if has_unseen_frames and noise.sigma and not is_uneven(noise):
+        return replace(noise, frame_levels=(1.0,))
+    return noise
 
 
 def at_strength(noise: NoiseModel, stack: Stack, strength: float) -> NoiseModel:
@@ -95,6 +106,8 @@ def faintest_detail(stack: Stack) -> float:
 
 def given_noise(stack: Stack, options: NoiseOptions) -> NoiseModel | None:
     """The model that `sigma` or `noise` stands for, if it suits the stack's channels."""
+    if isinstance(options.sigma, SigmaMap):
+        return NoiseModel.white(options.sigma.rms)
     if options.sigma is not None:
         are_counts = options.sigma <= 2 * quantum(stack.filled)  # whose zeros are true
         return NoiseModel.white(options.sigma, UNCLIPPED if are_counts else find_clip(stack.filled))
@@ -113,4 +126,6 @@ def given_noise(stack: Stack, options: NoiseOptions) -> NoiseModel | None:
             f"the noise model is of {theirs}, but the image has {ours}; estimate it from an "
             "image of the same kind"
         )
-    return noise
+    # Its own sigma is that of another image, if the noise grows.
+    here = with_sigma_in(noise, stack.filled, stack.missing)
+    return noise if math.isclose(here.sigma, noise.sigma, rel_tol=0.01) else here

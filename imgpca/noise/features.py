@@ -1,5 +1,6 @@
 """What the noise network is shown: statistics of 16x16 blocks, free of the image's units."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +14,13 @@ RING_EDGES = (0.5, 1.2, 2.5, 4, 6, 9, 12, 16)  # in DCT coefficients, around `FR
 RINGS = len(RING_EDGES)
 SAMPLED_VALUES = 2**13
 MAX_GAPS = 0.1  # the share of a block that may be filled in
-SPIKY_RANGE = 8  # standard deviations; Gaussian noise spans under 6 in a block
 TINY = np.float32(1e-12)  # of the squared range, which is below what float32 resolves
 LOG_SCALE = 4.0
 LOG_LIMIT = 16.0
+
+# Where some features stand. The first are the log energies in the rings of luma and two chromas.
+ENERGIES = 3 * RINGS
+BRIGHTNESS = ENERGIES
 COLOUR_FEATURES = 26
 
 _DOWN, _ACROSS = np.divmod(np.arange(SIDE**2), SIDE)
@@ -43,16 +47,30 @@ _WEDGE_MEANS = _averages([band & wedge for wedge in _WEDGES for band in _BANDS])
 _CELL_MEANS = _averages(np.arange(16)[:, None] == _DOWN // 4 * 4 + _ACROSS // 4)
 
 
-class BlockFeatures(NamedTuple):
-    """The arrays have the axes frame, row and column of blocks.
+class Hints(NamedTuple):
+    """What a file says that bears on its noise; 0 where it says nothing."""
 
-    `values` starts with the log energy in each ring of luma and two chromas, over LOG_SCALE.
-    """
+    iso: float = 0.0
+    jpeg_step: float = 0.0  # the mean of the quantisation table for luma
+
+    def features(self) -> list[float]:
+        return [
+            bool(self.iso),
+            math.log2((self.iso or 800) / 800) / 3,
+            bool(self.jpeg_step),
+            math.log2((self.jpeg_step or 10) / 10) / 2,
+        ]
+
+
+NO_HINTS = Hints()
+
+
+class BlockFeatures(NamedTuple):
+    """The arrays have the axes frame, row and column of blocks."""
 
     values: Array
     live: Mask  # neither constant nor missing
     units: Array  # for each frame, the log of the energy that counts as 1
-    spiky: Mask  # one pixel holds much of the block's variance
 
 
 def quantum(pixels: Array) -> float:
@@ -82,11 +100,7 @@ def block_cosines(blocks: Array) -> Array:
 
 def ring_energies(planes: Array) -> Array:
     """The mean squared DCT coefficient in each ring of each block."""
-    return block_ring_energies(cut_grid(planes))
-
-
-def block_ring_energies(blocks: Array) -> Array:
-    return _mean_over(block_cosines(blocks) ** 2, _RING_MEANS)
+    return _mean_over(block_cosines(cut_grid(planes)) ** 2, _RING_MEANS)
 
 
 def _mean_over(values: Array, weights: Array) -> Array:
@@ -94,24 +108,30 @@ def _mean_over(values: Array, weights: Array) -> Array:
     return means.reshape(*values.shape[:-1], -1)
 
 
-def block_features(planes: Array, step: float, gaps: Mask | None = None) -> BlockFeatures:
-    """Of (channel, frame, y, x) planes of gray, or of luma and chroma, in steps of `step`."""
-    span = float(np.ptp(planes[0])) or 1.0
-    blocks = cut_grid((planes / span).astype(np.float32, copy=False))
+def block_features(
+    planes: Array,
+    step: float,
+    gaps: Mask | None = None,
+    sums: Array | None = None,
+    hints: Hints = NO_HINTS,
+) -> BlockFeatures:
+    """Of (channel, frame, y, x) planes of gray, or of luma and chroma, in steps of `step`.
+
+    Where the planes are differences of two frames, `sums` has the luma of their sums.
+    """
+    scene = planes[0] if sums is None else sums
+    span = np.float32(np.ptp(scene) or 1)
+    blocks = cut_grid(planes / span)
     flat = blocks.reshape(*blocks.shape[:-2], -1)
     repeated = (flat[0, ..., 1:] == flat[0, ..., :-1]).mean(axis=-1, dtype=np.float32)
-    lowest = flat[0].min(axis=-1)
-    highest = flat[0].max(axis=-1)
-    live = lowest < highest
+    live = repeated < 1
     if gaps is not None:
         shares = cut_grid(gaps).mean(axis=(-2, -1))
         live &= shares <= max(MAX_GAPS, shares.min())
-    floor = lowest.min(axis=(1, 2), keepdims=True)  # of each frame
-    ceiling = highest.max(axis=(1, 2), keepdims=True)
-    at_ends = ((flat[0] == floor[..., None]) | (flat[0] == ceiling[..., None])).mean(axis=-1)
+    scene_blocks = blocks[0] if sums is None else cut_grid(sums / span)
+    brightness, at_ends, reach = _place_in_range(scene_blocks)
 
-    means = flat.mean(axis=-1)
-    flat -= means[..., None]
+    flat -= flat.mean(axis=-1, keepdims=True)
     cosines = block_cosines(blocks)
     squares = cosines**2
     energies = np.log(_mean_over(squares, _RING_MEANS) + TINY)
@@ -127,32 +147,46 @@ def block_features(planes: Array, step: float, gaps: Mask | None = None) -> Bloc
     wedges = np.log(_mean_over(squares[0], _WEDGE_MEANS) + TINY)
     down, across, diagonal = np.split(wedges, 3, axis=-1)
     cells = [_cell_statistics(values) for values in flat]
-    reach = (ceiling - floor + TINY**0.5)[..., None]
     steps = np.full(reach.shape, 2 * np.log(step / span + TINY))
+    still_detail = np.zeros(RINGS + 1)
+    if sums is not None:
+        in_sums = np.log(_mean_over(block_cosines(scene_blocks) ** 2, _RING_MEANS) + TINY)
+        still_detail = np.insert((in_sums - energies[0]).clip(-8, 8) / LOG_SCALE, 0, 1, axis=-1)
     shared = [
+        np.stack([brightness, repeated, at_ends, live], axis=-1),
         2 * sparsity[0] + 1,
         np.abs(down - across) / 2,
         (diagonal - np.logaddexp(down, across)) / 2,
         relative(cells[0]),
-        np.stack([repeated, at_ends, live], axis=-1),
-        (means[0] - floor)[..., None] / reach,
+        _slope_statistics(blocks[0], live),
         relative(2 * np.log(reach)) - 2,
         relative(steps).clip(-2, 1),
+        still_detail,
+        np.array(hints.features()),
     ]
     rings = [relative(plane) for plane in energies]
     if len(planes) == 3:
         coherence = _coherence(cosines, squares)
         chroma = [sparsity[1] + sparsity[2] + 1, relative(np.logaddexp(cells[1], cells[2]))]
-        is_colour = np.ones((*live.shape, 1))
-        colours = [*coherence, *map(np.abs, coherence), *chroma, is_colour]
+        colours = [*coherence, *map(np.abs, coherence), *chroma, np.ones(1)]
     else:
-        rings += [np.zeros_like(rings[0])] * 2
-        colours = [np.zeros((*live.shape, COLOUR_FEATURES), np.float32)]
+        rings += [np.zeros(RINGS)] * 2
+        colours = [np.zeros(COLOUR_FEATURES)]
     groups = [*rings, *shared, *colours]
     groups = [np.broadcast_to(group, (*live.shape, group.shape[-1])) for group in groups]
     values = np.concatenate(groups, axis=-1, dtype=np.float32)
-    spiky = highest - lowest > SPIKY_RANGE * np.sqrt(squares[0].mean(axis=-1))
-    return BlockFeatures(values, live, units + 2 * np.log(span), spiky)
+    return BlockFeatures(values, live, units + 2 * np.log(span))
+
+
+def _place_in_range(blocks: Array) -> tuple[Array, Array, Array]:
+    """Each block's mean from 0 to 1, its share of pixels at either end, and its frame's range."""
+    flat = blocks.reshape(*blocks.shape[:-2], -1)
+    floor = flat.min(axis=(1, 2, 3), keepdims=True)
+    ceiling = flat.max(axis=(1, 2, 3), keepdims=True)
+    reach = ceiling - floor + TINY**0.5
+    brightness = (flat.mean(axis=-1, keepdims=True) - floor) / reach
+    at_ends = ((flat == floor) | (flat == ceiling)).mean(axis=-1, dtype=np.float32)
+    return brightness[..., 0], at_ends, reach
 
 
 def _coherence(cosines: Array, squares: Array) -> list[Array]:
@@ -169,3 +203,44 @@ def _cell_statistics(flat: Array) -> Array:
     variances = _mean_over(flat**2, _CELL_MEANS) - _mean_over(flat, _CELL_MEANS) ** 2
     logs: Array = np.log(np.sort(variances, axis=-1)[..., [0, 3, 8, 12, 15]].clip(0) + TINY)
     return logs
+
+
+def _slope_statistics(blocks: Array, live: Mask) -> Array:
+    """What the DCT's energies do not show: a slant, a JPEG's seams, and lopsided values."""
+
+    def product(first: Array, second: Array) -> Array:
+        sums: Array = np.einsum("...yx,...yx->...", first, second)
+        return sums
+
+    down = np.diff(blocks, axis=-2)
+    across = np.diff(blocks, axis=-1)
+    vertical = product(down, down)
+    horizontal = product(across, across)
+    energy = vertical + horizontal + TINY
+
+    # The structure tensor as a vector at twice the angle, and how it agrees with the frame's.
+    slant = product(down[..., 1:] + down[..., :-1], across[..., 1:, :] + across[..., :-1, :])
+    direction = np.stack([vertical - horizontal, slant], axis=-1) / energy[..., None]
+    shares = live / live.sum(axis=(1, 2), keepdims=True).clip(1)
+    usual = (direction * shares[..., None]).sum(axis=(1, 2), keepdims=True)
+    agreement = (direction * usual).sum(axis=-1) / (np.linalg.norm(usual, axis=-1) + 0.02)
+
+    seam = slice(SIDE // 2 - 1, SIDE // 2)
+    on_seams = product(down[..., seam, :], down[..., seam, :])
+    on_seams += product(across[..., seam], across[..., seam])
+
+    # Lit reliefs have glints or shadows, while noise strays as far up as down.
+    bends = np.diff(down[..., 1:-1], axis=-2) + np.diff(across[..., 1:-1, :], axis=-1)
+    bends /= np.sqrt(product(bends, bends) / bends[0, 0, 0].size + TINY)[..., None, None]
+    powers = bends**2
+    skewness = product(powers, bends) / bends[0, 0, 0].size
+    kurtosis = product(powers, powers) / bends[0, 0, 0].size
+
+    statistics = [
+        2 * np.linalg.norm(direction, axis=-1),
+        2 * agreement,
+        np.log(on_seams / energy * (SIDE - 1) + 0.05),
+        2 * np.tanh(skewness),
+        np.log(kurtosis / 3 + 0.05),
+    ]
+    return np.stack(statistics, axis=-1)

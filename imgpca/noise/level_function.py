@@ -6,32 +6,36 @@ through the points is the Poisson-Gaussian model of Foi, Trimeche, Katkovnik and
 The thresholds here are empirical, and come from neither paper.
 """
 
-from itertools import combinations
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from imgpca.arrays import Array, Floats, Mask
-from imgpca.noise.block_spectra import Blocks
-from imgpca.noise.clipping import observed_variance
+from imgpca.noise.block_spectra import Blocks, cut_small_blocks, transform_blocks
+from imgpca.noise.clipping import find_clip, observed_variance
+from imgpca.noise.repeats import find_partners
 
+SAMPLED_BLOCKS = 6_000
 MIN_BLOCKS = 24
-# A tighter limit would pick by the noise itself, which misleads unless that is Gaussian.
+# Coarse over fine energy, up to which blocks hold white noise alone. A tighter limit would pick by
+# the noise itself, which misleads unless that is Gaussian.
 NOISE_ONLY = 1.4
-PLAIN = 1.15  # middle over fine energy, up to which blocks hold white noise alone
-DETAIL_FALLOFF = 6.0  # of the energy of detail, from the middle frequencies to the fine ones
-MIN_CURVE_POINTS = 4
 BRIGHTNESS_BINS = 12  # brightnesses that count as distinct, over the range
-QUIET_RATIO = 16  # of variances
+MIN_LAW_POINTS = 4
 MIN_GROWTH = 1.25  # of the variance, over the measured brightnesses
-# A curve must beat a simpler one by a factor and by a difference of the misfit.
+# A law must beat a simpler one by a factor and by a difference of the misfit.
 TERM_FACTOR = 1.4
 TERM_PENALTY = 0.02
-CURVE_MISFIT_SHARE = 0.6  # of that of white noise
-MAX_CURVE_MISFIT = 0.3
+MAX_MISFIT = 0.3
+
+# The kinds of noise, by the terms that they have beyond one level.
+LEVEL, PHOTONS, SPECKLE, SHIFTED_SPECKLE = range(4)
+GROWING = PHOTONS, SPECKLE, SHIFTED_SPECKLE
+FORMS_OF_KIND = {None: GROWING, "poisson-gaussian": (PHOTONS,), "speckle": GROWING[1:]}
 
 
-class Curve(NamedTuple):
+class Law(NamedTuple):
     """The terms of a noise level function, as in `NoiseModel`."""
 
     quadratic: float
@@ -40,11 +44,11 @@ class Curve(NamedTuple):
 
 
 class LevelFit(NamedTuple):
-    """Two explanations of the `points`: clipped white noise, and a `curve` if that is better."""
+    """Two explanations of the `points`: clipped white noise, and a `law` if that is better."""
 
     points: "Points"
     variance: float
-    curve: Curve | None
+    law: Law | None
 
 
 class Energies(NamedTuple):
@@ -92,69 +96,40 @@ def flattest(energies: Energies, min_share: float) -> Array:
     return order[:count]
 
 
-def white_variance(energies: Energies) -> tuple[float, float]:
-    """The fine energy of the flattest blocks, and the ratio of their coarse energy to it."""
-    chosen = flattest(energies, 0.04)
-    coarse = float(energies.coarse[chosen].mean())
-    fine = float(energies.fine[chosen].mean())
-    return fine, coarse / fine if fine else np.inf
+def fit_levels(pixels: Array, gaps: Mask | None, kind: str | None = None) -> list[LevelFit]:
+    """For each channel of NYXC pixels; or for none, if no block shows noise."""
+    partners = find_partners(pixels)
+    paired = np.flatnonzero(partners != np.arange(len(pixels)))
+    clip = find_clip(pixels)
+    if paired.size:  # the differences, around the mean of the two
+        gaps = None if gaps is None else gaps[paired] | gaps[partners[paired]]
+        first = cut_small_blocks(pixels[paired], gaps, SAMPLED_BLOCKS)
+        second = cut_small_blocks(pixels[partners[paired]], gaps, SAMPLED_BLOCKS)
+        changes = (first - second) / 2**0.5
+        values = changes + ((first + second) / 2 - changes).mean(axis=(2, 3), keepdims=True)
+    else:
+        values = cut_small_blocks(pixels, gaps, SAMPLED_BLOCKS)
+    blocks = transform_blocks(values, clip)
+    points = [_measure_points(blocks, channel) for channel in range(len(values))]
+    fits = [_explain(own, clip, kind) if own.means.size else None for own in points]
+    first_fit = next(filter(None, fits), None)
+    return [fit or first_fit for fit in fits] if first_fit else []
 
 
-def fit_level(blocks: Blocks, channel: int, clip: tuple[float, float]) -> LevelFit | None:
-    """None if no block shows noise."""
-    energies = block_energies(blocks.coefficients[channel], blocks)
-    usable = _usable(blocks, channel, energies)
-    if not usable.any():
-        return None
-    points = _measure_points(blocks.means[channel, usable], energies.take(usable))
-    if not points.means.size:
-        return None
-    if has_plain_blocks(points):  # then the noise is white, and what tilts the others is detail
-        detail = (points.textures - 1) / (DETAIL_FALLOFF - 1)
-        points = points._replace(variances=points.variances * (1 - detail.clip(max=0.5)))
-
+def _explain(points: Points, clip: tuple[float, float], kind: str | None) -> LevelFit:
     deviations = np.sqrt(points.variances)
     sigmas = np.geomspace(deviations.min(), 2 * deviations.max(), 64)
     whites = np.array([observed_variance(points.means, sigma, clip) for sigma in sigmas])
-    white_misfits = misfits_of(whites, points)
+    white_misfits = _misfits(whites, points)
     variance = float(sigmas[white_misfits.argmin()] ** 2)
 
     unsaturated = points.means + 2 * deviations < clip[1]
     if unsaturated.sum() < len(unsaturated) / 2:  # single photons are themselves the largest value
         unsaturated[:] = points.means.max() - clip[0] < deviations.min()
-    curve, curve_misfit = _best_curve(points.take(unsaturated))
-    misfit_to_beat = min(CURVE_MISFIT_SHARE * white_misfits.min() - TERM_PENALTY, MAX_CURVE_MISFIT)
-    is_better = curve_misfit < misfit_to_beat
-    if curve and is_better and not _rests_on_darkest(curve, whites, points, unsaturated):
-        return LevelFit(points, variance, curve)
-    return LevelFit(points, variance, None)
-
-
-def _rests_on_darkest(curve: Curve, whites: Floats, points: Points, usable: Mask) -> bool:
-    """Whether one level explains all but the darkest points better: those are a quiet bar."""
-    rest = usable & (points.means > points.means[0] + np.ptp(points.means) / BRIGHTNESS_BINS)
-    if rest.sum() < MIN_CURVE_POINTS:
-        return False
-    others = points.take(rest)
-    expected = np.polyval(curve, others.means).clip(points.variances.min())[None]
-    return bool(misfits_of(whites[:, rest], others).min() < misfits_of(expected, others)[0])
-
-
-def quiet_value(fit: LevelFit) -> tuple[float, float] | None:
-    """The mean and sigma of one brightness with far less noise than all others, as a bar has."""
-    means, variances, _, textures = fit.points
-    quietest = variances.argmin()
-    mean = float(means[quietest])
-    sigma = float(variances[quietest]) ** 0.5
-    others = np.abs(means - mean) > 3 * sigma
-    is_foot_of_curve = fit.curve is not None and not (means[others] < mean).any()
-    if is_foot_of_curve or not any(textures[others] < NOISE_ONLY):
-        return None
-    return (mean, sigma) if variances[others].min() > QUIET_RATIO * sigma**2 else None
-
-
-def has_plain_blocks(points: Points) -> bool:
-    return bool(np.average(points.textures < PLAIN, weights=points.weights) > 0.25)
+    law, misfit = fit_law(points.take(unsaturated), FORMS_OF_KIND.get(kind, ()))
+    is_better = misfit < min(white_misfits.min(), MAX_MISFIT * TERM_FACTOR)
+    is_shown = is_better and unsaturated.sum() >= MIN_LAW_POINTS
+    return LevelFit(points, variance, law if is_shown or kind else None)
 
 
 def _usable(blocks: Blocks, channel: int, energies: Energies) -> Mask:
@@ -167,9 +142,13 @@ def _usable(blocks: Blocks, channel: int, energies: Energies) -> Mask:
     return busy
 
 
-def _measure_points(means: Floats, energies: Energies) -> Points:
+def _measure_points(blocks: Blocks, channel: int) -> Points:
+    energies = block_energies(blocks.coefficients[channel], blocks)
+    usable = _usable(blocks, channel, energies)
+    energies = energies.take(usable)
+    means = blocks.means[channel, usable]
     rows = []
-    for members in _bins(means):
+    for members in brightness_bins(means):
         chosen = members[flattest(energies.take(members), 0.2)]
         middle = energies.middle[chosen].mean()
         fine = energies.fine[chosen].mean()
@@ -184,8 +163,10 @@ def _measure_points(means: Floats, energies: Energies) -> Points:
     return Points(centres, variances, weights, textures)
 
 
-def _bins(means: Floats) -> list[Array]:
+def brightness_bins(means: Floats) -> list[Array]:
     """The indices of the blocks in each bin of brightness."""
+    if not means.size:
+        return []
     # Equal shares resolve a dark background, and equal widths the few bright blocks.
     shares = np.linspace(0, 1, 9)
     edges = np.sort([*np.quantile(means, shares), *(means.min() + shares * np.ptp(means))])
@@ -199,35 +180,38 @@ def _bins(means: Floats) -> list[Array]:
     return bins or [order]
 
 
-def _best_curve(points: Points) -> tuple[Curve | None, float]:
-    """Of the lines and parabolas through the points, the one with least misfit, and that."""
-    if len(points.means) < MIN_CURVE_POINTS:
-        return None, np.inf
-    floor = points.variances.min() / 100
-    terms, complexities = _curves_through_pairs(points, floor)
+def fit_law(points: Points, forms: Sequence[int]) -> tuple[Law | None, float]:
+    """Of the laws of these forms through one or two points, that with least misfit, and the misfit.
+
+    Trying them all is robust against the points that detail has lifted, as RANSAC is.
+    """
+    floor = points.variances.min(initial=np.inf) / 100
+    terms, own_forms = _laws_through_points(points, floor)
     expected = terms @ np.vander(points.means, 3).T
     quadratics, gains, _ = terms.T
-    is_sound = (quadratics >= 0) & (expected[:, -1] > MIN_GROWTH * expected[:, 0])
-    is_sound &= 2 * quadratics * points.means[0] + gains > 0  # it rises from the darkest point on
+    darkest = points.means.min(initial=np.inf)
+    is_rising = (2 * quadratics * darkest + gains > 0) & (quadratics >= 0)
+    is_rising &= expected.max(axis=1, initial=0) > MIN_GROWTH * expected.min(axis=1, initial=np.inf)
+    is_sound = np.isin(own_forms, forms) & (is_rising | (own_forms == LEVEL))
     if not is_sound.any():
         return None, np.inf
-    complexities = complexities[is_sound]
-    misfits = misfits_of(np.maximum(expected[is_sound], floor), points)
-    misfits = misfits * TERM_FACTOR**complexities + TERM_PENALTY * complexities
-    return Curve(*terms[is_sound][misfits.argmin()].tolist()), float(misfits.min())
+    own_forms = own_forms[is_sound]
+    misfits = _misfits(np.maximum(expected[is_sound], floor), points)
+    misfits = misfits * TERM_FACTOR**own_forms + TERM_PENALTY * own_forms
+    return Law(*terms[is_sound][misfits.argmin()].tolist()), float(misfits.min())
 
 
-def _curves_through_pairs(points: Points, floor: float) -> tuple[Floats, Array]:
-    """The terms of three curves through each rising pair of points, and how complex each is."""
-    pairs = np.array(list(combinations(range(len(points.means)), 2))).T
-    means = points.means[pairs]
-    variances = points.variances[pairs]
-    is_rising = (variances[1] > variances[0]) & (means[1] > means[0])
-    left, right = means[:, is_rising]
-    low, high = variances[:, is_rising]
+def _laws_through_points(points: Points, floor: float) -> tuple[Floats, Array]:
+    """Terms and forms: a level through each point, and three laws through each rising pair."""
+    is_rising = np.less.outer(points.means, points.means)
+    is_rising &= np.less.outer(points.variances, points.variances)
+    pairs = np.array(np.nonzero(is_rising))
+    left, right = points.means[pairs]
+    low, high = points.variances[pairs]
 
+    levels = 0 * points.variances, 0 * points.variances, points.variances
     gains = (high - low) / (right - left)
-    poisson = 0 * gains, gains, low - gains * left
+    photons = 0 * gains, gains, low - gains * left
     # Speckle over a floor of white noise.
     quadratics = (high - low) / np.where(left > 0, right**2 - left**2, -1)
     speckle = quadratics, 0 * quadratics, np.maximum(low - quadratics * left**2, floor)
@@ -235,10 +219,11 @@ def _curves_through_pairs(points: Points, floor: float) -> tuple[Floats, Array]:
     slopes = (np.sqrt(high) - np.sqrt(low)) / (right - left)
     starts = np.sqrt(low) - slopes * left
     shifted_speckle = slopes**2, 2 * slopes * starts, starts**2 + floor
-    return np.hstack([poisson, speckle, shifted_speckle]).T, np.repeat([0, 1, 2], len(gains))
+    forms = np.repeat([LEVEL, *GROWING], [len(points.means), *[len(gains)] * 3])
+    return np.hstack([levels, photons, speckle, shifted_speckle]).T, forms
 
 
-def misfits_of(expected: Floats, points: Points) -> Floats:
+def _misfits(expected: Floats, points: Points) -> Floats:
     """A robust loss for each row. Texture only adds variance, so points above cost less."""
     errors = np.log(points.variances / expected)
     losses = np.where(errors > 0, np.minimum(errors, 1), np.minimum(-1.5 * errors, 2))

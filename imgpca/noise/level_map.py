@@ -1,73 +1,45 @@
 """Noise whose level changes over a frame or from frame to frame, on a grid of blocks."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from imgpca.arrays import Array, Floats, Mask, block_means, either
-from imgpca.noise.clipping import observed_variance
-from imgpca.noise.features import RING_SIZES, SIDE, cut_grid, quantum
-from imgpca.noise.model import FREQUENCIES, UNCLIPPED, NoiseModel, amplitudes, is_uneven, terms_of
-from imgpca.noise.network import NoiseReading, read_noise
+from imgpca.arrays import Array, Floats, Mask
+from imgpca.noise.features import SIDE
+from imgpca.noise.known import Known
+from imgpca.noise.model import FREQUENCIES, NoiseModel, amplitudes, is_uneven
+from imgpca.noise.reading import Reading, read_noise
 from imgpca.noise.stabilisation import StabilisedPlanes
 
-MIN_PHOTONS = 1.0  # fewer are too far from Gaussian to be measured as a level
-CELL = 8  # pixels whose mean stands for their true value
-ANY_LEVEL = (0.02, 50.0, 1.0)  # as `NoiseModel.local`
+EVEN_SPREAD = 0.06  # of the log of the level, under which one level does as well
+ANY_LEVEL = (0.01, 50.0, 1.0)  # as `NoiseModel.local`
 
 
-class Measurement(NamedTuple):
-    """A reading of stabilised pixels, less what clipping and few photons take from their noise."""
-
-    reading: NoiseReading
-    live: Mask  # frame, row, column
-
-    def energies(self, spectrum: Floats) -> Floats:
-        """Each block's noise as a multiple of a spectrum of energies, with the channels last."""
-        weights = np.sqrt(RING_SIZES) * spectrum
-        weights /= weights.sum(axis=-1, keepdims=True)
-        excess = (self.reading.spectra - np.log(spectrum)) * weights
-        multiples: Floats = np.exp(self.reading.levels + excess.sum(axis=-1)[:, None, None])
-        return multiples
+def log_spread(energies: Floats) -> float:
+    """The standard deviation of the log of their roots."""
+    return float(np.log(energies).std() / 2)
 
 
-def measure(
-    pixels: Array, planes: StabilisedPlanes, model: NoiseModel, gaps: Mask | None
-) -> Measurement:
-    """For NYXC pixels of at least a block, and their planes under the model."""
-    shares, is_dim = _stabilised_variances(pixels, model)
-    gaps = None if gaps is None else np.asarray(gaps.mean(axis=-1) > 0.5)
-    reading = read_noise(planes.values, quantum(pixels) * planes.unit, either(gaps, is_dim))
+def split_levels(reading: Reading, energies: Floats) -> tuple[Floats | None, Floats | None]:
+    """The blocks' energies as a factor for each frame, and as maps within the frames.
+
+    Either is None where it is 1 but for chance.
+    """
     live = reading.live
-    if is_dim is not None:
-        live = live & (cut_grid(is_dim).mean(axis=(-2, -1)) < 0.5)
-    return Measurement(reading._replace(levels=reading.levels - np.log(shares)), live)
+    counts = live.sum(axis=(1, 2))
+    by_frame = ((energies.mean(axis=-1) * live).sum(axis=(1, 2)) + 1e-9) / (counts + 1e-9)
+    by_chance = EVEN_SPREAD + 0.25 / np.sqrt(counts.clip(1))
+    # Of many frames, some stray by three times as much.
+    strays = np.abs(np.log(by_frame)) / 2 / by_chance
+    frames_differ = math.hypot(*strays) > math.sqrt(len(strays)) or strays.max() > 3
+
+    maps = energies / by_frame[:, None, None, None]
+    is_even = reading.suggests(reading.odds.even) or log_spread(maps[live]) < EVEN_SPREAD
+    return by_frame if frames_differ else None, None if is_even else _spread_over_gaps(maps, live)
 
 
-def _stabilised_variances(pixels: Array, model: NoiseModel) -> tuple[Floats, Mask | None]:
-    """The variance that stabilising leaves in each block, and where photons are too few."""
-    quadratics, gains, variances = terms_of(model, pixels.shape[3])
-    counts_photons = (gains > 0) & (quadratics == 0)
-    if not counts_photons.any() and (model.clip == UNCLIPPED or quadratics.any()):
-        return np.ones(1), None
-    means = block_means(pixels, (1, CELL, CELL))
-    shares = np.ones(means.shape)
-    is_dim = np.zeros(means.shape[:3], bool)
-    for channel, (gain, variance) in enumerate(zip(gains, variances, strict=True)):
-        if counts_photons[channel]:
-            photons = np.maximum(means[..., channel] / gain + variance / gain**2, 0)
-            shares[..., channel] = 1 - np.exp(-1.25 * photons)  # within 0.02 of Poisson's own
-            is_dim |= photons < MIN_PHOTONS
-        elif variance > 0 and not quadratics[channel]:
-            observed = observed_variance(means[..., channel], variance**0.5, model.clip)
-            shares[..., channel] = observed / variance
-    rows, columns = np.ix_(*(np.arange(length) // CELL for length in pixels.shape[1:3]))
-    by_pixel = shares.mean(axis=-1, dtype=np.float32)[:, rows, columns]
-    by_block = cut_grid(by_pixel).mean(axis=(-2, -1))[..., None].clip(0.1)
-    return by_block, is_dim[:, rows, columns] if is_dim.any() else None
-
-
-def spread_over_gaps(values: Floats, live: Mask) -> Floats:
+def _spread_over_gaps(values: Floats, live: Mask) -> Floats:
     """Blocks that show no noise take the mean of their neighbours that do, or else 1."""
     from scipy.ndimage import uniform_filter
 
@@ -86,7 +58,12 @@ class Placement(NamedTuple):
 
 
 def find_levels(
-    pixels: Array, planes: StabilisedPlanes, model: NoiseModel, gaps: Mask | None, place: Placement
+    pixels: Array,
+    planes: StabilisedPlanes,
+    model: NoiseModel,
+    gaps: Mask | None,
+    place: Placement,
+    known: Known,
 ) -> Array | None:
     """Factors on the noise of a chunk's planes, in a shape to divide them by; None if even."""
     if not is_uneven(model):
@@ -94,7 +71,7 @@ def find_levels(
     frames, height, width, _ = pixels.shape
     is_of_other_frames = len(model.frame_levels or ()) not in (0, place.extent[0])
     if model.local or is_of_other_frames:
-        variances = np.moveaxis(_measured_variances(pixels, planes, model, gaps), -1, 0)
+        variances = np.moveaxis(_measured_variances(pixels, planes, model, gaps, known), -1, 0)
         place = Placement((0, 0, 0), (frames, height, width))  # which these cover
     else:
         first = place.corner[0]
@@ -110,17 +87,21 @@ def find_levels(
 
 
 def _measured_variances(
-    pixels: Array, planes: StabilisedPlanes, model: NoiseModel, gaps: Mask | None
+    pixels: Array, planes: StabilisedPlanes, model: NoiseModel, gaps: Mask | None, known: Known
 ) -> Floats:
     """Factors with the axes frame, row, column and channel."""
     lowest, highest, factor = model.local or ANY_LEVEL
     if min(pixels.shape[1:3]) < SIDE:
         return np.ones((1, 1, 1, 1))
-    measurement = measure(pixels, planes, model, gaps)
-    energies = measurement.energies(amplitudes(model, np.array(FREQUENCIES)) ** 2) * factor**2
+    reading = read_noise(pixels, planes, model, gaps, known)
+    energies = reading.energies(amplitudes(model, np.array(FREQUENCIES)) ** 2) * factor**2
     if not model.correlated:
         energies = energies.mean(axis=-1, keepdims=True)
-    return spread_over_gaps(energies.clip(lowest**2, highest**2), measurement.live)
+    energies = energies.clip(lowest**2, highest**2)
+    if model.local or model.level_map or not reading.live.any():
+        return _spread_over_gaps(energies, reading.live)
+    by_frame, _ = split_levels(reading, energies)
+    return np.reshape(1.0 if by_frame is None else by_frame, (-1, 1, 1, 1))
 
 
 def _interpolation(places: Array, length: int, count: int) -> Array:

@@ -8,12 +8,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from imgpca.arrays import Array, Floats
+from imgpca.arrays import Array, Floats, Mask
 from imgpca.errors import FormatError
 from imgpca.locations import FileLike, as_location, read_bytes, writing
+from imgpca.noise import directions
 
 FILE_KEY = "imgpca_noise_model"
-FILE_VERSION = 1
+FILE_VERSION = 2
+FITTED_SIGMA = "fitted_sigma"  # in a file: the sigma that the terms belong to
+SAMPLED_PIXELS = 2**16
 UNCLIPPED = (-math.inf, math.inf)
 
 # Cycles per pixel: zero, then the middles of the rings in which the spectrum is measured.
@@ -62,6 +65,9 @@ class NoiseModel:
     local : (float, float, float) or None
         For noise whose level follows the content, as a camera's does, and is measured in each
         image: the least and the largest level to accept, and a factor on what is measured.
+    directions : tuple or None
+        For noise that is stronger in some directions: a table of further factors on the spectrum,
+        at the 32x32 frequencies of an FFT. There is one table, or one for each band.
     """
 
     sigma: float
@@ -74,6 +80,7 @@ class NoiseModel:
     level_map: tuple[tuple[float, ...], ...] | None = field(default=None, repr=False)
     frame_levels: tuple[float, ...] | None = field(default=None, repr=False)
     local: tuple[float, float, float] | None = None
+    directions: tuple[tuple[tuple[float, ...], ...], ...] | None = field(default=None, repr=False)
 
     @classmethod
     def white(cls, sigma: float, clip: tuple[float, float] = UNCLIPPED) -> Self:
@@ -93,7 +100,7 @@ class NoiseModel:
     @property
     def correlated(self) -> bool:
         """Whether neighbouring pixels share noise."""
-        return any(max(row) > min(row) for row in self.spectrum or ())
+        return bool(self.directions) or any(max(row) > min(row) for row in self.spectrum or ())
 
     def scaled(self, factor: float) -> Self:
         """The same kind of noise with `factor` times the standard deviation."""
@@ -106,20 +113,24 @@ class NoiseModel:
     def save(self, path: FileLike) -> None:
         """Write a JSON file to a path or a buffer, for `load` and for the flag `--noise`."""
         clip = [bound if math.isfinite(bound) else None for bound in self.clip]
-        content = {FILE_KEY: FILE_VERSION, **asdict(self), "clip": clip}
+        content = {FILE_KEY: FILE_VERSION, **asdict(self), "clip": clip, FITTED_SIGMA: self.sigma}
         with writing(path) as file:
             file.write(json.dumps(content, allow_nan=False, default=float).encode())
 
     @classmethod
     def load(cls, path: FileLike) -> Self:
-        """The model that `save` wrote. Raises `FormatError` for any other file."""
+        """The model that `save` wrote. Raises `FormatError` for any other file.
+
+        If its `sigma` was edited, the model is scaled to that.
+        """
         try:
             content = json.loads(read_bytes(as_location(path)))
-            if content.pop(FILE_KEY) != FILE_VERSION:
+            if int(content.pop(FILE_KEY)) > FILE_VERSION:
                 raise FormatError("the noise model is of a newer version; upgrade imgpca")
             bounds = zip(content.pop("clip", UNCLIPPED), UNCLIPPED, strict=True)
             content["clip"] = [side if bound is None else bound for bound, side in bounds]
             colour = bool(content.pop("colour", False))
+            fitted_sigma = float(content.pop(FITTED_SIGMA, 0))
             fields = {name: _numbers(value) for name, value in content.items()}
             model = cls(colour=colour, **fields)
             fault = fault_of(model)
@@ -132,9 +143,12 @@ class NoiseModel:
                 f"the file is no noise model ({type(error).__name__}: {error}); write one with "
                 "NoiseModel.save"
             ) from error
-        return model
+        if fitted_sigma in (0, model.sigma):
+            return model
+        return replace(model, sigma=fitted_sigma).scaled(model.sigma / fitted_sigma)
 
 
+NO_NOISE = NoiseModel.white(0)
 _MALFORMED = ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError
 _TERMS = ("quadratics", "gains", "variances")
 
@@ -149,6 +163,7 @@ def fault_of(model: NoiseModel) -> str | None:
     """What makes a model impossible, if anything does."""
     channels = len(model.gains)
     spectra = {(channels, len(FREQUENCIES)), (1, len(FREQUENCIES))}
+    tables = {(count, directions.SIDE, directions.SIDE) for count in (1, channels)}
     least_gain = -math.inf if any(model.quadratics) else 0
     # For each field: whether its shape is right, and the least value that it may have.
     rules: dict[str, tuple[Any, float]] = {
@@ -159,6 +174,7 @@ def fault_of(model: NoiseModel) -> str | None:
         "spectrum": (spectra.__contains__, 1e-9),
         "level_map": (lambda shape: len(shape) == 2 and all(shape), 1e-9),
         "frame_levels": (lambda shape: len(shape) == 1 and all(shape), 1e-9),
+        "directions": (tables.__contains__, 1e-9),
         "local": (lambda shape: shape == (3,), 0),
     }
     for name, (fits, least) in rules.items():
@@ -200,12 +216,28 @@ def variance_at(model: NoiseModel, values: Array) -> Floats:
     return variance
 
 
+def with_sigma_in(model: NoiseModel, pixels: Array, gaps: Mask | None) -> NoiseModel:
+    """The model with its RMS over NYXC pixels, of which constant areas and gaps have no noise."""
+    frames, height, width, channels = pixels.shape
+    total = frames * height * width
+    places = np.arange(0, total, total * channels // SAMPLED_PIXELS | 1)
+    frame, y, x = np.unravel_index(places, pixels.shape[:3])
+    values = pixels[frame, y, x]
+    far = pixels[frame, y - min(height, 2), x - min(width, 2)]
+    counts = ((values != pixels[frame, y, x - 1]) | (values != far)).any(axis=-1, keepdims=True)
+    counts = np.broadcast_to(counts | (total == 1), values.shape)
+    counts = counts if gaps is None else counts & ~gaps[frame, y, x]
+    if not (model.sigma and counts.any()):
+        return model
+    return replace(model, sigma=math.sqrt(variance_at(model, values)[counts].mean()))
+
+
 def band_model(model: NoiseModel, index: int) -> NoiseModel:
     """The model of one band."""
     if len(model.gains) == 1:
         return model
     changes = {}
-    for name in (*_TERMS, "spectrum"):
+    for name in (*_TERMS, "spectrum", "directions"):
         entries = getattr(model, name)
         if entries and index < len(entries):  # a spectrum may have one row for all bands
             changes[name] = entries[index : index + 1]

@@ -5,60 +5,42 @@ the same detail, so patches of the whole mosaic have principal components that h
 Pyatykh, Hesser and Zheng (2013) measure white noise by such components of the flattest patches.
 """
 
-from itertools import combinations
-from typing import NamedTuple
-
 import numpy as np
 
 from imgpca.arrays import Array, Floats, Mask
 from imgpca.image.mosaic import Sensor
-from imgpca.image.stack import Stack
 from imgpca.noise.block_spectra import cut_blocks
-from imgpca.noise.choice import estimate_stack_noise
 from imgpca.noise.estimation import ROUNDING_NOISE
-from imgpca.noise.level_function import PLAIN, Points, misfits_of
-from imgpca.noise.model import NoiseModel, photon_scale
+from imgpca.noise.level_function import (
+    LEVEL,
+    MIN_BLOCKS,
+    PHOTONS,
+    Points,
+    brightness_bins,
+    fit_law,
+)
+from imgpca.noise.model import NO_NOISE, NoiseModel, photon_scale
 
 PATCH_SIDE = 8  # in photosites
 MIN_CELLS = 2  # along that side
 PATCHES = 60_000
-MIN_PATCHES = 24
 WEAK_SHARE = 1 / 4  # of the components
 FLAT_SHARE = 0.1  # of the patches in a bin
 FLAT_RATIO = 1.3  # of strong over weak energy
-BINS = 12
-BLACK_LEVEL_PENALTY = 0.25  # the misfit that it takes to doubt the file's black level
+PLAIN_RATIO = 1.15  # the same, up to which it is that of noise alone
 TABLE_ROOTS = np.linspace(-300, 300, 4001)  # of the distance from black
 QUADRATURE_NODES = 21
 
 
-class NoiseFit(NamedTuple):
-    """`texture` is a mosaic's strong over weak energy, in its flattest patches: 1 for noise."""
-
-    noise: NoiseModel
-    texture: float = 1.0
-
-
-def fit_blind(sample: Stack, whole: bool, sensor: Sensor | None) -> NoiseFit:
-    """The noise that a sample shows, which may be the `whole` input."""
-    if sensor and sensor.is_mosaic:
-        return fit_sensor(sample.filled, sample.missing, sensor)
-    return NoiseFit(estimate_stack_noise(sample, whole))
-
-
-def blind_noise(sample: Stack, whole: bool, sensor: Sensor | None) -> NoiseModel:
-    return fit_blind(sample, whole, sensor).noise
-
-
-def fit_sensor(pixels: Array, missing: Mask | None, sensor: Sensor) -> NoiseFit:
+def fit_sensor(pixels: Array, missing: Mask | None, sensor: Sensor) -> NoiseModel:
     """For the NYXC planes of a mosaic."""
     side = max(PATCH_SIDE // sensor.period, MIN_CELLS)
     blacks = np.array(sensor.blacks, float)
     patches = cut_blocks(pixels, missing, side, PATCHES).reshape(len(blacks), -1, side**2)
     is_live = (patches.max(axis=(0, 2)) < sensor.saturation) & np.ptp(patches, axis=2).any(axis=0)
     patches = patches[:, is_live].swapaxes(0, 1) - blacks[:, None]
-    if len(patches) < 4 * MIN_PATCHES:
-        return NoiseFit(NoiseModel.white(0))
+    if len(patches) < 4 * MIN_BLOCKS:
+        return NO_NOISE
     means = patches.mean(axis=2)
     details = patches - means[..., None]
     # A first guess, only to even out the patches in the first round.
@@ -67,17 +49,18 @@ def fit_sensor(pixels: Array, missing: Mask | None, sensor: Sensor) -> NoiseFit:
     for _ in range(2):
         expected = np.maximum(gain * means + floor, max(gain, floor) / 4)
         points = _measure_points(means, details, expected)
-        gain, floor = _best_line(points)
+        law, _ = fit_law(points, (LEVEL, PHOTONS))
+        assert law is not None
+        _, gain, floor = law
     # Where nothing is plain, some detail has reached the weak components too.
     texture = float(np.average(points.textures, weights=points.weights))
-    excess = max(texture / PLAIN, 1)
+    excess = max(texture / PLAIN_RATIO, 1)
     gain /= excess
     floor /= excess
     sigma = float(np.sqrt(np.maximum(gain * means + floor, 0).mean()))
-    if sigma <= ROUNDING_NOISE:
-        return NoiseFit(NoiseModel.white(0))
     variances = tuple((floor - gain * blacks).tolist())
-    return NoiseFit(NoiseModel(sigma, (gain,) * len(blacks), variances), texture)
+    model = NoiseModel(sigma, (gain,) * len(blacks), variances)
+    return model if sigma > ROUNDING_NOISE else NO_NOISE
 
 
 def _measure_points(means: Floats, details: Floats, expected: Floats) -> Points:
@@ -99,18 +82,10 @@ def _measure_points(means: Floats, details: Floats, expected: Floats) -> Points:
         strong[own] = energies[:, weak_count:].mean(axis=1) * scales
         signals[own] = np.average(means[own], axis=1, weights=shares)
 
-    roots = np.sqrt(signals - signals.min())  # shadows get narrower bins
-    edges = [np.quantile(roots, np.linspace(0, 1, BINS // 2)), np.linspace(0, roots.max(), BINS)]
-    order = np.argsort(roots)
-    start = 0
     rows = []
-    for stop in np.searchsorted(roots[order], np.sort(np.concatenate(edges)), "right"):
-        if stop - start < 2 * MIN_PATCHES:
-            continue
-        members = order[start:stop]
-        start = stop
+    for members in brightness_bins(np.sqrt(signals - signals.min())):  # narrower in the shadows
         members = members[np.argsort(strong[members])]
-        least = max(int(FLAT_SHARE * len(members)), MIN_PATCHES)
+        least = max(int(FLAT_SHARE * len(members)), MIN_BLOCKS)
         plain = int((strong[members] < FLAT_RATIO * weak[members[:least]].mean()).sum())
         flat = members[: max(least, plain)]
         variance = weak[flat].mean() + 1e-9
@@ -118,24 +93,6 @@ def _measure_points(means: Floats, details: Floats, expected: Floats) -> Points:
         weight = min(len(flat), 200) ** 0.5 / texture**3
         rows.append((signals[flat].mean(), variance, weight, texture))
     return Points(*np.transpose(rows))
-
-
-def _best_line(points: Points) -> tuple[float, float]:
-    """The gain, and the variance at black."""
-    signals = points.means
-    variances = points.variances
-    # Level lines, lines through black, and rising lines through two points.
-    lines = [(0.0, variance) for variance in variances]
-    lines += [(y / x, 0.0) for x, y in zip(signals, variances, strict=True) if x > 0]
-    for (x0, y0), (x1, y1) in combinations(zip(signals, variances, strict=True), 2):
-        if x1 > x0 and y1 > y0:
-            slope = (y1 - y0) / (x1 - x0)
-            lines.append((slope, y0 - slope * x0))
-    gains, floors = np.transpose(lines)
-    expected = np.outer(gains, signals) + floors[:, None]
-    misfits = misfits_of(expected.clip(1e-9), points) + BLACK_LEVEL_PENALTY * (floors < 0)
-    best = np.where(expected.min(axis=1) > 0, misfits, np.inf).argmin()
-    return float(gains[best]), float(floors[best])
 
 
 class SensorTransform:

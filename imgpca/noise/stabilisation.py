@@ -13,7 +13,7 @@ from scipy.special import digamma
 
 from imgpca.arrays import Array, Floats, to_dtype
 from imgpca.noise.clipping import unclip
-from imgpca.noise.model import UNCLIPPED, NoiseModel, grows, opponent_rotation, terms_of
+from imgpca.noise.model import UNCLIPPED, NoiseModel, opponent_rotation, terms_of, variance_at
 from imgpca.runtime.threads import ordered_map
 
 DARKEST = 2 * math.sqrt(3 / 8)  # the transform of no photons
@@ -104,12 +104,13 @@ class StabilisedPlanes:
         self._stable = stabilise(pixels, noise)
         self._rotation = opponent_rotation(*terms_of(noise, 3)) if channels == 3 else np.eye(1)
         samples = self._stable.reshape(-1, channels)
-        centred = np.subtract(samples.T, _typical(samples)[:, None], order="C")
+        typical = _typical(samples)
+        centred = np.subtract(samples.T, typical[:, None], order="C")
         centred = np.clip(centred, -FARTHEST, FARTHEST, out=centred)
         planes = np.dot(self._rotation.astype(centred.dtype), centred)
         self.values = planes.astype(np.float32, copy=False).reshape(-1, *pixels.shape[:-1])
-        # What was a step between whole numbers; a curve leaves no even one.
-        self.unit = 0.0 if grows(noise) else 1 / float(_scales(noise, channels).mean())
+        usual = restore(typical[None].astype(float), noise)
+        self.slope = 1 / math.sqrt(variance_at(noise, usual).mean() or 1)  # at the median value
 
     def to_pixels(self, denoised: Array, dtype: np.dtype[Any]) -> Array:
         """Only what was removed passes through float32, so the pixels keep their precision."""

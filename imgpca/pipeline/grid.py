@@ -17,6 +17,7 @@ from imgpca.image.spec import Region
 from imgpca.runtime.threads import ordered_map
 
 MAX_SAMPLED_RUNS = 64
+SAMPLED_RUN = 3  # frames in a row at least, which show whether they repeat each other
 MIN_SAMPLED_PLACES = 9
 MIN_CROP_SIDE = 16
 MAX_CROP_SIDE = 192
@@ -180,10 +181,16 @@ def sample_regions(shape: tuple[int, ...], values: int) -> list[Region]:
     pixels = values // channels
     if frames * height * width <= pixels:
         return [whole]
+    run = min(frames, SAMPLED_RUN)
     whole_frames = pixels // (height * width)
     if whole_frames < MIN_SAMPLED_PLACES:
-        return _sample_crops(frames, height, width, pixels)
-    runs = min(whole_frames, MAX_SAMPLED_RUNS)
+        crops = _sample_crops(frames // run, height, width, pixels // run)
+        starts = (crop.frames.start * run for crop in crops)
+        return [
+            crop._replace(frames=slice(start, start + run))
+            for crop, start in zip(crops, starts, strict=True)
+        ]
+    runs = min(whole_frames // run, MAX_SAMPLED_RUNS)
     return [whole._replace(frames=run) for run in _spread(frames, runs, whole_frames // runs)]
 
 

@@ -7,12 +7,12 @@ import pytest
 from helpers import as_uint8, psnr, with_noise
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
-from scipy.ndimage import gaussian_filter
-from skimage import data
+from scipy.ndimage import gaussian_filter, median_filter
 
 import imgpca
 from imgpca.denoising import checks
 from imgpca.image.stack import Stack
+from imgpca.noise.artefacts import without_impulses
 
 
 @pytest.mark.parametrize("dtype", [None, "float32"])
@@ -51,6 +51,21 @@ def test_spikes_stay_with_a_note_and_go_on_request(rng, gray, axes):
     assert_array_equal(imgpca.denoise(kept.noisy, axes=axes, sigma=0), kept.noisy)
 
 
+@pytest.mark.parametrize("share", [0.01, 0.1, 0.3])
+def test_despike_beats_a_median_on_salt_and_pepper(rng, photo, share):
+    is_hit = rng.random(photo.shape) < share
+    noisy = np.where(is_hit, rng.choice([0, 255], photo.shape), photo).astype(np.uint8)
+    assert checks.SPIKES in imgpca.denoise_with_report(noisy, effort="fast").notes
+    despiked = imgpca.denoise(noisy, despike=True, effort="fast")
+    assert psnr(photo, despiked) > psnr(photo, median_filter(noisy, (3, 3, 1))) + 2
+
+
+def test_clipped_noise_and_highlights_are_no_salt_and_pepper(gray):
+    for image in (with_noise(np.full((99, 99), 40), 25), gray * 1.4):
+        stack = Stack(as_uint8(image)[None, ..., None])
+        assert without_impulses(stack) is stack
+
+
 def test_despike_spares_stars(rng):
     sky = np.zeros((128, 128))
     sky[10::20, 10::20] = 5000
@@ -86,22 +101,10 @@ def test_when_nothing_is_removed_a_note_says_so_and_strength_still_works(gray):
     assert imgpca.denoise_with_report(smooth.astype(float), strength=3).removed_rms > 0.02
 
 
-def test_noise_that_is_left_gets_a_note(gray):
-    assert checks.NOISE_LEFT in imgpca.denoise_with_report(with_noise(gray, 25), sigma=12).notes
-
-
 def test_a_mean_that_moves_gets_a_note():
     clean = np.repeat([[2.0, 60.0]], 100, axis=0).repeat(80, axis=1)
     report = imgpca.denoise_with_report(as_uint8(with_noise(clean, 25)))
     assert report.mean_shift < -3 and checks.UNCLIPPED_MEAN in report.notes
-
-
-def test_texture_with_no_plain_area_is_kept_or_gets_a_note():
-    for name in ("grass", "gravel", "brick", "cat"):
-        for corner in (0, 150):
-            clean = getattr(data, name)()[corner : corner + 96, corner : corner + 96]
-            report = imgpca.denoise_with_report(clean, effort="fast")
-            assert psnr(clean, report.image) > 40 or report.notes
 
 
 def warned(image, **options):
@@ -112,7 +115,7 @@ def warned(image, **options):
 
 
 def test_plain_denoise_warns_at_the_callers_line_in_keywords():
-    with pytest.warns(imgpca.ResultWarning, match="give sigma, or strength=2") as caught:
+    with pytest.warns(imgpca.ResultWarning, match="give sigma or noise_kind") as caught:
         imgpca.denoise(np.full((40, 40), 7, np.uint8))
     assert [warning.filename for warning in caught] == [__file__]
 
@@ -120,16 +123,15 @@ def test_plain_denoise_warns_at_the_callers_line_in_keywords():
 def test_plain_denoise_warns_of_harm(gray, photo):
     dark = np.repeat([[2.0, 60.0]], 100, axis=0).repeat(80, axis=1)
     assert warned(as_uint8(with_noise(dark, 25))) == [checks.UNCLIPPED_MEAN]
-    four_bands = with_noise(np.dstack([photo, photo[..., 0]])[:64, :64], 20)
+    four_bands = as_uint8(with_noise(np.dstack([photo, photo[..., 0]])[:64, :64] / 2 + 64, 10))
     assert warned(four_bands) == [checks.ASSUMED_ALPHA]
-    assert warned(data.brick()[150:246, 150:246]) == [checks.NO_PLAIN_AREA]
 
 
 def test_plain_denoise_gives_no_tips(gray):
     noisy = with_noise(gray, 25)
     noisy[::23, ::29] = 2000
     report = imgpca.denoise_with_report(noisy, sigma=12, effort="fast")
-    assert {checks.NOISE_LEFT, checks.SPIKES} <= set(report.notes)
+    assert checks.SPIKES in report.notes
     assert warned(noisy, sigma=12) == warned(with_noise(gray, 20)) == []
 
 
@@ -152,11 +154,3 @@ def test_the_command_has_the_options_the_notes_and_the_figure(cli, rng, gray):
     assert record["mean_shift"] == pytest.approx(result.mean() - counts.mean(), abs=1e-3)
     with Image.open(record["figure"]) as figure:
         assert figure.width > gray.shape[1]
-
-
-def test_the_floor_ratio_is_that_of_the_blocks_variances(rng):
-    noise, model = rng.normal(size=(1, 320, 320, 1)), imgpca.NoiseModel.white(1)
-    assert 1 < checks.floor_ratio(Stack(noise), model) < 1.3
-    noise[:, 48:] *= 3
-    assert checks.floor_ratio(Stack(noise), model) == pytest.approx(9, rel=0.15)
-    assert checks.floor_ratio(Stack(noise[:, :8]), model) == 1

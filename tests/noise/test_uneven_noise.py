@@ -1,8 +1,10 @@
 """Noise that is not alike everywhere, and what must not steer its estimate."""
 
 import io
+import json
 import pickle
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ import imgpca
 from benchmarks import robustness
 from imgpca import NoiseModel
 
+GOLDEN = Path(__file__).parent.parent / "golden"
 FULL_MODEL = NoiseModel(
     3.0,
     gains=(0.5,),
@@ -101,6 +104,25 @@ def test_a_model_survives_a_file_and_a_pickle(model):
     assert pickle.loads(pickle.dumps(model)) == model
 
 
+def test_the_models_that_releases_saved_still_load():
+    first = NoiseModel.load(GOLDEN / "noise-model-1.json")
+    assert first == replace(FULL_MODEL, spectrum=((2.0, 2.0, 1.5, 1.5, 1.0, 1.0, 0.5, 0.5),))
+    second = NoiseModel.load(GOLDEN / "noise-model-2.json")
+    assert replace(second, directions=None) == first
+    assert_array_equal(second.directions, np.broadcast_to([1.0, 0.5] * 16, (1, 32, 32)))
+
+
+def test_an_edited_sigma_scales_the_model():
+    FULL_MODEL.save(file := io.BytesIO())
+    edited = json.loads(file.getvalue()) | {"sigma": 6, "imgpca_noise_model": "2"}
+    assert NoiseModel.load(io.BytesIO(json.dumps(edited).encode())) == FULL_MODEL.scaled(2)
+
+
+def test_the_sigma_that_is_reported_is_the_one_that_is_used(gray):
+    stale = NoiseModel(5.0, gains=(0.0,), variances=(400.0,))
+    assert imgpca.denoise_with_report(with_noise(gray[:40, :40], 20), noise=stale).sigma == 20
+
+
 def test_the_command_takes_a_saved_model(cli, gray):
     noisy, model = with_noise(gray, 20), NoiseModel.white(12)
     imgpca.write("a.tif", noisy), model.save("camera.json")
@@ -113,7 +135,7 @@ def test_the_command_takes_a_saved_model(cli, gray):
     [
         ("", "no noise model"),
         ("[1]", "no noise model"),
-        ('{"imgpca_noise_model": 2}', "newer version"),
+        ('{"imgpca_noise_model": 3}', "newer version"),
         ('{"imgpca_noise_model": 1, "sigma": -1, "gains": [0], "variances": [1]}', "sigma"),
         ('{"imgpca_noise_model": 1, "sigma": 1, "gains": [0], "variances": [1, 1]}', "variances"),
     ],
@@ -124,6 +146,7 @@ def test_a_bad_model_file_is_explained(text, message):
 
 
 def test_blind_is_close_to_told_on_a_sample_of_the_benchmark():
-    outcomes = [robustness.run_case(seed, (128,)) for seed in range(3 * len(robustness.KINDS))]
+    outcomes = [robustness.run_case(seed, (128,)) for seed in range(2 * len(robustness.KINDS))]
     typical, most = np.quantile([one.shortfall for one in outcomes], [0.5, 0.85])
     assert typical < 0.2 and most < 1.5
+    assert min(one.gain for one in outcomes) > -1

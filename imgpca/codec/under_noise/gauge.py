@@ -9,6 +9,7 @@ from imgpca.arrays import Floats
 from imgpca.codec.local_errors import BY_ROUGHNESS
 from imgpca.codec.under_noise.tolerance import ROUNDING_VARIANCE, noise_in
 from imgpca.image.stack import Stack
+from imgpca.noise.known import NOTHING_KNOWN, Known
 from imgpca.noise.model import NoiseModel
 from imgpca.noise.roughness import level_range, noisy_variance, roughness, roughness_of_noise
 from imgpca.runtime.caching import cached_property
@@ -53,12 +54,12 @@ class NoiseGauge:
     picks: Floats
     noise: NoiseModel | Stack | None  # None if nothing was lost
     is_estimate: bool = True
-    is_whole: bool = False  # whether the sample is all of the image
+    known: Known = NOTHING_KNOWN
 
     @cached_property
     def _model(self) -> NoiseModel | None:
         if isinstance(self.noise, Stack):
-            return noise_in(self.noise, self.is_whole)
+            return noise_in(self.noise, self.known)
         return self.noise
 
     @property

@@ -11,13 +11,12 @@ from imgpca import limits
 from imgpca.arrays import Array, Floats
 from imgpca.codec.encoder_input import EncoderInput
 from imgpca.codec.format.companding import MAX_KNOTS, Curves
-from imgpca.image.mosaic import sensor_of
 from imgpca.image.source import Source
 from imgpca.image.stack import Stack
 from imgpca.noise.choice import estimate_stack_noise, given_noise
+from imgpca.noise.known import Known
 from imgpca.noise.model import NoiseModel, band_model, photon_scale
 from imgpca.noise.roughness import quietest_variance
-from imgpca.noise.sensor import blind_noise
 from imgpca.options import NoiseOptions
 from imgpca.pipeline.metrics import check_magnitude, magnitude
 from imgpca.pipeline.run import sample
@@ -33,12 +32,12 @@ DIFFERENCE_ORDER = 6
 SMOOTH_SHARE = 0.02  # of sigma; data whose high differences are smaller has no noise
 
 
-def noise_in(stack: Stack, is_whole: bool) -> NoiseModel:
+def noise_in(stack: Stack, known: Known) -> NoiseModel:
     """The estimate, unless what it took for noise is the faint end of a smooth function.
 
     High differences of such a function vanish, and those of any noise do not.
     """
-    noise = estimate_stack_noise(stack, is_whole)
+    noise = estimate_stack_noise(stack, known)
     if stack.pixels.dtype.kind != "f":
         return noise
     rows = stack.filled.reshape(-1, *stack.pixels.shape[2:])
@@ -60,12 +59,7 @@ def noise_of(source: Source, options: NoiseOptions) -> NoiseModel:
     """The noise as the options state it, or else as a sample shows it."""
     stack = noise_sample(source)
     check_magnitude(magnitude(stack))
-    given = given_noise(stack, options)
-    if given:
-        return given
-    is_whole = stack.pixels.shape == source.spec.nyxc
-    sensor = sensor_of(source.metadata, source.spec.nyxc[3])
-    return blind_noise(stack, is_whole, sensor) if sensor else noise_in(stack, is_whole)
+    return given_noise(stack, options) or noise_in(stack, Known.of(source))
 
 
 class _ChannelCurve(NamedTuple):

@@ -13,16 +13,15 @@ from imgpca.image.spec import Region
 from imgpca.image.stack import Stack
 from imgpca.image.windows import Windows
 from imgpca.models.fitting import Spectrum, decompose, describe
-from imgpca.noise.choice import at_strength, given_noise, is_colour
-from imgpca.noise.model import NoiseModel
-from imgpca.noise.sensor import fit_blind
+from imgpca.noise.choice import at_strength, estimate_stack_noise, given_noise, is_colour
+from imgpca.noise.known import Known
+from imgpca.noise.model import NO_NOISE, NoiseModel
 from imgpca.options import DenoiseOptions
 from imgpca.pca.decomposition import Decomposition
 from imgpca.pca.moments import Moments
 from imgpca.pca.streaming import StreamedFit
 from imgpca.pipeline.grid import Grid, GridChunk
 
-NO_NOISE = NoiseModel.white(0)
 WIDE_MEAN_CELL = 64  # in pixels
 
 Cleaner = Callable[[Stack], Stack]
@@ -47,10 +46,9 @@ class Method(ABC):
     options: DenoiseOptions
     mode: str
     shape: tuple[int, ...]  # NYXC; after `fit`, gray copies count as one channel
-    sensor: Sensor | None  # of a raw file
+    known: Known
     colour: bool = False
     noise: NoiseModel = NO_NOISE
-    sensor_texture: float = 1.0  # as in `NoiseFit`
 
     def grid(self) -> Grid:
         if self.mode in ("rows", "image"):
@@ -71,10 +69,8 @@ class Method(ABC):
         return method.with_estimated_noise(sample)
 
     def with_estimated_noise(self, sample: Stack) -> Self:
-        is_whole = sample.pixels.shape == self.shape
-        found = fit_blind(sample, is_whole, self.sensor)
-        noise = at_strength(found.noise, sample, self.options.most_strength)
-        return replace(self, noise=noise, sensor_texture=found.texture)
+        noise = estimate_stack_noise(sample, self.known)
+        return replace(self, noise=at_strength(noise, sample, self.options.most_strength))
 
     @abstractmethod
     def apply(self, chunk: GridChunk, stack: Stack, noise: NoiseModel) -> tuple[Array, Kept | None]:
@@ -92,10 +88,17 @@ class Method(ABC):
         """The noise in whose units the method filters."""
         return self.noise
 
+    def reported_noise(self, read_sample: Callable[[], Stack]) -> NoiseModel:
+        return self.noise
+
     @property
     def is_idle(self) -> bool:
         """Whether there is nothing to remove."""
         return self.follows_noise and not (self.noise.sigma and self.options.most_strength)
+
+    @property
+    def sensor(self) -> Sensor | None:
+        return self.known.sensor
 
     @property
     def period(self) -> int:

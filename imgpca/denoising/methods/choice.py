@@ -10,12 +10,12 @@ from imgpca.denoising.methods.stored_model import StoredModel, StoredTopK
 from imgpca.denoising.methods.top_k import TopK
 from imgpca.denoising.sequences import Tuning
 from imgpca.errors import InputError
-from imgpca.image.mosaic import sensor_of
 from imgpca.image.source import Source
 from imgpca.image.spec import MAX_COLOUR_CHANNELS
 from imgpca.image.windows import textbook_mode
 from imgpca.models.fitting import is_fitted_exactly, windows_for
 from imgpca.models.model import model_windows
+from imgpca.noise.known import Known
 from imgpca.noise.level_map import Placement
 from imgpca.notes import Option, Sentence
 from imgpca.options import DenoiseOptions
@@ -36,8 +36,8 @@ def choose_method(source: Source, options: DenoiseOptions) -> Method:
 
 def _method_for(source: Source, options: DenoiseOptions) -> Method:
     shape = source.spec.nyxc
-    sensor = sensor_of(source.metadata, shape[3])
-    common: dict[str, Any] = {"options": options, "shape": shape, "sensor": sensor}
+    known = Known.of(source, options.noise_kind)
+    common: dict[str, Any] = {"options": options, "shape": shape, "known": known}
 
     model = options.model
     if model is not None:
@@ -55,9 +55,9 @@ def _method_for(source: Source, options: DenoiseOptions) -> Method:
 
     mode = options.mode
     if mode == "auto":
-        is_cube = shape[3] > MAX_COLOUR_CHANNELS and not sensor
+        is_cube = shape[3] > MAX_COLOUR_CHANNELS and not known.sensor
         mode = "spectral" if is_cube else "adaptive"
-    tuning = _tuning(source, options)
+    tuning = _tuning(source, options, known)
     if mode == "adaptive":
         return NonLocal(mode=mode, tuning=tuning, **common)
     if mode == "spectral":
@@ -65,12 +65,13 @@ def _method_for(source: Source, options: DenoiseOptions) -> Method:
     return GlobalShrink(mode=mode, holds_wide_samples=exact, **common)
 
 
-def _tuning(source: Source, options: DenoiseOptions) -> Tuning:
+def _tuning(source: Source, options: DenoiseOptions, known: Known) -> Tuning:
     spec = source.spec
     return Tuning(
         effort=options.effort,
         strength=options.strength,
         placement=Placement((0, 0, 0), spec.nyxc[:3]),
+        known=known,
         across_frames=options.across_frames,
         slices=spec.length("Z") if spec.length("T") > 1 else 1,
         max_depth=_max_depth(source),

@@ -12,11 +12,11 @@ from typing import Self
 import numpy as np
 
 from imgpca.arrays import Array, Floats, to_dtype
-from imgpca.denoising.methods.base import NO_NOISE, Cleaner, OnePCA
+from imgpca.denoising.methods.base import Cleaner, OnePCA
 from imgpca.denoising.nonlocal_pca.schedules import Kept
 from imgpca.image.stack import Stack
 from imgpca.models.fitting import Spectrum, rebuild, summarise, windows_for
-from imgpca.noise.model import NoiseModel
+from imgpca.noise.model import NO_NOISE, NoiseModel
 from imgpca.noise.stabilisation import restore, stabilise
 from imgpca.pca.decomposition import Decomposition
 from imgpca.pca.moments import Moments

@@ -9,6 +9,7 @@ noise. The projection on them is the best fit of rank k in least squares (Pearso
 and Young, 1936).
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
@@ -17,10 +18,11 @@ from imgpca.denoising.methods.base import Cleaner, OnePCA
 from imgpca.image.stack import Stack
 from imgpca.image.windows import Block, Piece, Windows
 from imgpca.models.fitting import chosen_k, completed, summarise
+from imgpca.noise.choice import estimate_stack_noise
 from imgpca.noise.model import NoiseModel
 from imgpca.pca.decomposition import Decomposition
 from imgpca.pca.moments import Moments
-from imgpca.pca.rank import find_noise_floor
+from imgpca.pca.rank import find_noise_floor, floor_under
 from imgpca.pipeline.grid import GridChunk
 from imgpca.runtime.threads import ordered_map
 
@@ -42,12 +44,20 @@ class TopK(OnePCA):
     def choose_components(self, pca: Decomposition) -> Self:
         """The components are the eigenvectors of that covariance, the strongest first."""
         k = chosen_k(pca, self.options)
-        noise = NoiseModel.white(find_noise_floor(pca).sigma)  # for the report, and for spikes
+        noise = NoiseModel.white(find_noise_floor(pca).sigma)  # for spikes
         return replace(self, pca=pca, k=k, noise=noise)
 
     def apply(self, chunk: GridChunk, stack: Stack, noise: NoiseModel) -> tuple[Array, None]:
         assert self.pca is not None
         return keep_top_k(stack, self.windows(stack.pixels.shape), self.pca, self.k), None
+
+    def reported_noise(self, read_sample: Callable[[], Stack]) -> NoiseModel:
+        """The weakest components hold detail too, so they only refine what the pixels show."""
+        assert self.pca is not None
+        noise = estimate_stack_noise(read_sample(), self.known)
+        if noise.kind == "white":
+            return NoiseModel.white(floor_under(self.pca, noise.sigma).sigma or noise.sigma)
+        return noise
 
     def settings(self) -> list[str]:
         return [f"k {self.k}"]

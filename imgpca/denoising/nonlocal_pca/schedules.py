@@ -55,6 +55,11 @@ class Schedule(NamedTuple):
     camera: tuple[Pass, ...]
 
 
+def denser(passes: tuple[Pass, ...]) -> tuple[Pass, ...]:
+    """With more groups to average, which helps under any noise."""
+    return tuple(sweep._replace(step=sweep.step // 2 + 1) for sweep in passes)
+
+
 # The first passes have only noisy patches, so they threshold the eigenvalues: this
 # gain is about 0 up to twice the noise's variance, and near the Wiener gain from four times.
 _threshold = partial(Pass, ridge=2.2, cut=(0.89, 3.08, -2.8), piloted=False, nearness=0.003)
@@ -81,6 +86,11 @@ _COLOUR = (
     _across_pixels(8, 32, 8, 8, ridge=0.22),
     _across_colours(5, 64, 5, 16, ridge=0.325, feedback=0.75, blend=1.36),
     _across_patches(7, 32, 7, 24, ridge=0.64, feedback=0.4, blend=0.86),
+)
+_CAMERA = (
+    _COLOUR[0]._replace(step=8),
+    _COLOUR[1]._replace(finest=1, radius=4, nearness=0.00024),
+    _COLOUR[3]._replace(finest=1, nearness=0.023),
 )
 SCHEDULES = {
     "fast": Schedule(
@@ -109,11 +119,7 @@ SCHEDULES = {
             _across_planes(4, 64, 4, 12, blend=1.3),
             _across_patches(6, 32, 6, 12, ridge=0.64, pilot_mean=1.5, feedback=0.26, blend=0.86),
         ),
-        camera=(
-            _COLOUR[0]._replace(step=8),
-            _COLOUR[1]._replace(finest=1, radius=4, nearness=0.00024),
-            _COLOUR[3]._replace(finest=1, nearness=0.023),
-        ),
+        camera=_CAMERA,
         sequence=_SEQUENCE,
     ),
     "best": Schedule(
@@ -141,7 +147,7 @@ SCHEDULES = {
             _across_planes(4, 96, 3, 20, ridge=0.35, blend=1.2),
             _across_patches(6, 48, 4, 20, ridge=0.5, pilot_mean=1.5, feedback=0.26, blend=0.86),
         ),
-        camera=_COLOUR,
-        sequence=tuple(sweep._replace(step=sweep.step // 2 + 1) for sweep in _SEQUENCE),
+        camera=denser(_CAMERA),
+        sequence=denser(_SEQUENCE),
     ),
 }

@@ -1,0 +1,36 @@
+"""Measure the noise of an input, as `denoise` does when it is not told."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imgpca.denoising.running import in_time_order
+from imgpca.image.source import Source
+from imgpca.image.stack import Stack
+from imgpca.noise.choice import estimate_stack_noise
+from imgpca.noise.known import Known
+from imgpca.noise.model import NoiseModel
+from imgpca.noise.repeats import find_partners
+from imgpca.pipeline.run import sample
+
+
+class MeasuredNoise(NamedTuple):
+    noise: NoiseModel
+    sample: Stack
+    frames: int  # of the input
+
+    def to_record(self) -> dict[str, Any]:
+        partners = find_partners(self.sample.filled)
+        return {
+            "noise": self.noise.kind,
+            "sigma": self.noise.sigma,
+            "noise_gains": self.noise.gains,
+            "frames": self.frames,
+            "repeats": bool(np.any(partners != np.arange(len(partners)))),
+        }
+
+
+def measure_noise(source: Source, kind: str | None = None) -> MeasuredNoise:
+    seen = sample(in_time_order(source))
+    noise = estimate_stack_noise(seen, Known.of(source, kind))
+    return MeasuredNoise(noise, seen, source.spec.nyxc[0])

@@ -1,0 +1,39 @@
+"""What is known of an input's noise before its pixels are looked at."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from imgpca.arrays import Array
+from imgpca.image.mosaic import Sensor, sensor_of
+from imgpca.image.source import Source
+from imgpca.io.exif import iso_of
+from imgpca.noise.features import NO_HINTS, Hints
+
+
+@dataclass(frozen=True)
+class Known:
+    kind: str | None = None  # as the user stated it
+    sensor: Sensor | None = None  # of a raw file
+    hints: Hints = NO_HINTS
+    size: tuple[int, ...] = ()  # the input's frames, height and width
+
+    @classmethod
+    def of(cls, source: Source, kind: str | None = None) -> Self:
+        metadata = source.metadata
+        coding = metadata.jpeg_coding
+        jpeg_step = float(np.mean(coding.tables[0])) if coding and coding.tables else 0.0
+        sensor = sensor_of(metadata, source.spec.nyxc[3])
+        return cls(kind, sensor, Hints(iso_of(metadata), jpeg_step), source.spec.nyxc[:3])
+
+    @property
+    def frames(self) -> int:
+        return self.size[0] if self.size else 1
+
+    def is_all(self, sample: Array) -> bool:
+        """Whether NYXC pixels are the whole input."""
+        return sample.shape[:3] == self.size
+
+
+NOTHING_KNOWN = Known()

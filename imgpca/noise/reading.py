@@ -1,0 +1,133 @@
+"""What the network reads in pixels that were stabilised under a model of their noise."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from imgpca.arrays import Array, Floats, Mask, block_means, either
+from imgpca.noise.clipping import observed_variance
+from imgpca.noise.directions import undirected
+from imgpca.noise.features import RING_SIZES, block_features, cut_grid, quantum
+from imgpca.noise.known import Known
+from imgpca.noise.model import NoiseModel, photon_scale, terms_of
+from imgpca.noise.network import WEIGHTS_FILE, Odds, forward, trained_weights
+from imgpca.noise.repeats import find_partners
+from imgpca.noise.stabilisation import StabilisedPlanes
+from imgpca.runtime.threads import ordered_map
+
+BATCH_PIXELS = 2**18
+MIN_PHOTONS = 1.0  # fewer are too far from Gaussian to be measured as a level
+CELL = 8  # pixels whose mean stands for their true value
+SHARED_ODDS = 2.0  # the most that the other frames add to a frame's log odds, or take from them
+NO_NOISE = 1e-4  # the multiple that stands for none
+
+
+class Reading(NamedTuple):
+    """For each frame. A block's log noise energy in a ring is `spectra` plus `levels`."""
+
+    spectra: Array  # frame, channel, ring
+    levels: Array  # frame, row, column, channel
+    live: Mask  # frame, row, column: the blocks that show anything
+    odds: Odds
+    is_noisy: Mask  # for each frame
+
+    @property
+    def noisy(self) -> Mask:
+        """The live blocks of the noisy frames."""
+        return self.live & self.is_noisy[:, None, None]
+
+    def suggests(self, odds: Array) -> bool:
+        """Whether one of the `odds` is favourable, over all noisy frames."""
+        return bool(odds @ self.noisy.sum(axis=(1, 2)) > 0)
+
+    def spectrum(self) -> Floats:
+        """The energy in each channel and ring, with a mean of 1. Noisier frames count for more."""
+        levels = (np.exp(self.levels) * self.noisy[..., None]).sum(axis=(1, 2))
+        energies = (np.exp(self.spectra) * levels[..., None]).sum(axis=0, dtype=float)
+        shape: Floats = energies / (energies @ RING_SIZES / RING_SIZES.sum()).mean()
+        return shape.clip(1e-6)
+
+    def energies(self, spectrum: Floats) -> Floats:
+        """Each block's noise as a multiple of a spectrum of energies, with the channels last."""
+        weights = np.sqrt(RING_SIZES) * spectrum
+        weights /= weights.sum(axis=-1, keepdims=True)
+        excess = (self.spectra - np.log(spectrum)) * weights
+        multiples: Floats = np.exp(self.levels + excess.sum(axis=-1)[:, None, None])
+        multiples[~self.is_noisy] *= NO_NOISE
+        return multiples
+
+
+def read_noise(
+    pixels: Array, planes: StabilisedPlanes, model: NoiseModel, gaps: Mask | None, known: Known
+) -> Reading:
+    """For NYXC pixels of at least a block, and their planes under the model."""
+    shares, is_dim = _stabilised_variances(pixels, model)
+    unusable = either(None if gaps is None else gaps.mean(axis=-1) > 0.5, is_dim)
+    values = planes.values
+    if model.directions:
+        values = undirected(values, np.array(model.directions[0]))
+    partners = find_partners(pixels)
+    step = quantum(pixels) * planes.slope
+    weights = trained_weights("imgpca.noise", WEIGHTS_FILE)
+
+    def read_batch(frames: Array) -> tuple[Array, ...]:
+        shown, sums = noise_in_view(values, frames, partners)
+        hidden = None if unusable is None else unusable[frames] | unusable[partners[frames]]
+        features = block_features(shown, step, hidden, sums, known.hints)
+        spectra, levels, odds = forward(weights, features.values, features.live.astype(np.float32))
+        spectra = spectra[:, : len(values)] + features.units[:, None, None]
+        return frames, spectra, levels[..., : len(values)], features.live, *odds
+
+    parts = ordered_map(read_batch, _batches(partners, values[0, 0].size))
+    frames, *fields = map(np.concatenate, zip(*parts, strict=True))
+    spectra, levels, live, *all_odds = (field[np.argsort(frames)] for field in fields)
+    live &= cut_grid(is_dim).mean(axis=(-2, -1)) < 0.5
+    odds = Odds(*all_odds)
+    # Evidence adds up over frames, but one that is clearly unlike the others is judged by itself.
+    shared = np.clip(odds.removable.mean(), -SHARED_ODDS, SHARED_ODDS)
+    is_noisy = (odds.removable + shared > 0) | bool(known.kind)
+    return Reading(spectra, levels - np.log(shares), live, odds, is_noisy)
+
+
+def noise_in_view(planes: Array, frames: Array, partners: Array) -> tuple[Array, Array | None]:
+    """Some frames of CNYX planes; or, if they have partners, the differences and the luma's sums.
+
+    Either has the noise of one frame.
+    """
+    own = planes[:, frames]
+    if np.array_equal(partners[frames], frames):
+        return own, None
+    others = planes[:, partners[frames]]
+    return (own - others) / 2**0.5, (own[0] + others[0]) / 2**0.5
+
+
+def _batches(partners: Array, frame_pixels: int) -> list[Array]:
+    """The numbers of the frames that are read together: all with a partner, or all without."""
+    size = max(1, BATCH_PIXELS // frame_pixels)
+    is_paired = partners != np.arange(len(partners))
+    groups = np.flatnonzero(is_paired), np.flatnonzero(~is_paired)
+    return [group[start : start + size] for group in groups for start in range(0, len(group), size)]
+
+
+def _stabilised_variances(pixels: Array, model: NoiseModel) -> tuple[Floats, Mask]:
+    """What clipping and few photons leave of each block's noise, and where photons are too few."""
+    quadratics, _, variances = terms_of(model, pixels.shape[3])
+    gains, darks = photon_scale(model, pixels.shape[3])
+    means = block_means(pixels, (1, CELL, CELL))
+    shares = np.ones(means.shape)
+    is_dim = np.zeros(means.shape[:3], bool)
+    for channel, variance in enumerate(variances):
+        if gains[channel]:
+            photons = np.maximum((means[..., channel] - darks[channel]) / gains[channel], 0)
+            shares[..., channel] = 1 - np.exp(-1.25 * photons)  # within 0.02 of Poisson's own
+            is_dim |= photons < MIN_PHOTONS
+        elif variance > 0 and not quadratics[channel]:
+            observed = observed_variance(means[..., channel], variance**0.5, model.clip)
+            shares[..., channel] = observed / variance
+
+    def by_pixel(cells: Array) -> Array:
+        _, height, width, _ = pixels.shape
+        return cells.repeat(CELL, axis=1)[:, :height].repeat(CELL, axis=2)[..., :width]
+
+    by_block = cut_grid(by_pixel(shares.mean(axis=-1, dtype=np.float32))).mean(axis=(-2, -1))
+    return by_block[..., None].clip(0.1), by_pixel(is_dim)
