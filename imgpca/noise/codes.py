@@ -39,7 +39,9 @@ def find_codes(stack: Stack, is_picture: bool = False) -> Mask | None:
     codes = np.zeros(stack.pixels.shape, bool)
     for plane in _planes(stack.pixels.shape):
         valid = None if stack.missing is None else ~stack.missing[plane]
-        codes[plane] = _codes_in(stack.pixels[plane], valid, is_picture)
+        found = _codes_in(stack.pixels[plane], valid, is_picture)
+        if np.any(found):  # zeros take no memory until they are written to
+            codes[plane] = found
     if stack.colour and codes.any():  # one clipped channel is part of a colour like any other
         red, green, blue = np.moveaxis(codes, 3, 0)
         codes[:] = (red & green & blue)[..., None]
@@ -63,9 +65,7 @@ def _codes_in(plane: Array, valid: Mask | None, is_picture: bool) -> Mask | bool
     is_peak = np.zeros(len(values), bool)
     is_peak[~is_far] = _are_peaks(values[~is_far], counts[~is_far])
     is_usual = ~(is_far | is_peak)
-    has_usual_value = ~_has_any(plane, values[~is_usual])
-    measured = has_usual_value if valid is None else valid & has_usual_value
-    if _are_classes(plane, measured, values[is_usual], counts[is_usual]):
+    if _are_classes(plane, valid, values[~is_usual], values[is_usual], counts[is_usual]):
         return True if valid is None else valid
 
     # At either end a peak is a fill or is clipped. In between, it may be a plain part of a scene.
@@ -73,18 +73,21 @@ def _codes_in(plane: Array, valid: Mask | None, is_picture: bool) -> Mask | bool
     is_code = ~is_usual
     for number in np.flatnonzero(is_peak if is_picture else is_peak & is_inner):
         is_code[number] = _is_foreign(plane, valid, values[number], is_picture)
-    return _has_any(plane, values[is_code])
+    return _has_any(plane, values[is_code]) if is_code.any() else False
 
 
 def _histogram(pixels: Array) -> tuple[Array, Array]:
     """The distinct values in their order, and the count of each."""
-    if pixels.dtype != np.uint8:
+    levels = 256**pixels.itemsize
+    if pixels.dtype.kind not in "iu" or pixels.itemsize > 2 or pixels.size < levels:
         return np.unique(pixels, return_counts=True)
-    counts = np.zeros(256, int)  # counting bytes is many times quicker than sorting them
-    for piece in np.array_split(pixels.ravel(), pixels.size // PIXELS_AT_ONCE + 1):
-        counts += np.bincount(piece, minlength=256)
-    values = np.flatnonzero(counts)
-    return values.astype(np.uint8), counts[values]
+    # Counting is many times quicker than sorting, and needs no copy.
+    lowest = np.iinfo(pixels.dtype).min
+    counts = np.zeros(levels, int)
+    for piece in np.array_split(pixels.ravel(), pixels.size // max(PIXELS_AT_ONCE, levels) + 1):
+        counts += np.bincount(np.subtract(piece, lowest, dtype=int), minlength=levels)
+    present = np.flatnonzero(counts)
+    return (present + lowest).astype(pixels.dtype), counts[present]
 
 
 def _has_any(plane: Array, values: Array) -> Mask:
@@ -165,8 +168,10 @@ def _are_evenly_spaced(values: Array) -> bool:
     return bool(np.mean(steps < 1.5 * steps.min()) > 0.7)
 
 
-def _are_classes(plane: Array, measured: Mask, values: Array, counts: Array) -> bool:
-    """Whether the `measured` pixels, which have these values, are names rather than amounts."""
+def _are_classes(
+    plane: Array, valid: Mask | None, unusual: Array, values: Array, counts: Array
+) -> bool:
+    """Whether the `values`, which are all but the `unusual` ones, are names rather than amounts."""
     if counts.sum() < PIXELS_PER_CLASS * len(values):
         return False
     if len(values) < 2:
@@ -180,7 +185,10 @@ def _are_classes(plane: Array, measured: Mask, values: Array, counts: Array) -> 
     stride = min(plane.size // PIXELS_AT_ONCE, min(plane.shape[1:]) // MIN_LINES) | 1
     for axis, lines in ((1, np.s_[:, :, ::stride]), (2, np.s_[:, ::stride])):
         along = plane[lines].swapaxes(axis, 0)
-        if not _lie_in_patches(along, measured[lines].swapaxes(axis, 0), values, counts):
+        measured = ~_has_any(along, unusual)
+        if valid is not None:
+            measured &= valid[lines].swapaxes(axis, 0)
+        if not _lie_in_patches(along, measured, values, counts):
             return False
     return True
 
