@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpca.arrays import Array, Mask, block_sums
+from imgpca.arrays import Array, Floats, Mask, block_sums
 from imgpca.codec.format.side_chunks import CELL, Bounds, FlatCells
 from imgpca.codec.format.tiles import SIDE_UNIT, Tile
 from imgpca.image.spec import Region
@@ -137,8 +137,9 @@ class EncoderInput:
 
     def _loss_by_spots(self, wanted: Array, decoded: Array, ignored: Mask | None) -> Loss:
         _, height, width, channels = wanted.shape
-        squares = np.square(np.subtract(wanted, decoded, dtype=float))
-        squares = np.minimum(squares, self.largest**2, out=squares)
+        squares: Floats = np.subtract(wanted, decoded, dtype=float)
+        np.square(squares, out=squares)
+        np.minimum(squares, self.largest**2, out=squares)
         if ignored is not None:
             squares[ignored] = 0
         side = max(round(math.sqrt(SPOT_VALUES / channels)), 1)

@@ -28,6 +28,7 @@ from imgpca.image.windows import Windows
 from imgpca.models.fitting import Spectrum, describe
 from imgpca.pca.decomposition import Decomposition, decompose_moments, decompose_samples
 from imgpca.pca.moments import Moments
+from imgpca.pipeline.metrics import strips
 from imgpca.runtime.progress import counted
 from imgpca.runtime.threads import ordered_map
 
@@ -206,8 +207,11 @@ def to_planes(pixels: Array, rounded: RoundedPCA) -> Array:
     """The planes of all frames of a tile, frame after frame."""
     frames, height, width, channels = pixels.shape
     k = rounded.basis.k
-    scores = rounded.scores_of(pixels.reshape(-1, channels)).reshape(k, frames, height, width)
-    np.rint(scores, out=scores).clip(-LARGEST_SAMPLE, LARGEST_SAMPLE, out=scores)
     planes = new_planes(frames * k, height, width)
-    planes.reshape(frames, k, *planes.shape[1:])[..., :width] = scores.swapaxes(0, 1)
+    by_frame = planes.reshape(frames, k, *planes.shape[1:])
+    for run, rows in strips(pixels.shape):
+        strip = pixels[run, rows]
+        scores = rounded.scores_of(strip.reshape(-1, channels)).reshape(k, *strip.shape[:3])
+        np.rint(scores, out=scores).clip(-LARGEST_SAMPLE, LARGEST_SAMPLE, out=scores)
+        by_frame[run, :, rows, :width] = scores.swapaxes(0, 1)
     return planes

@@ -47,6 +47,8 @@ def decode_tiles(
 def _encode_tile(values: Array) -> bytes:
     """Values that leave most numbers between them unused are coded as places in their list."""
     keys = to_keys(values)
+    if values.dtype == bool:  # which spares a large mask the sorting
+        return varint(0) + _write_keys(keys)
     levels = np.unique(keys)
     if is_sparse(levels, keys.size):
         gaps = np.diff(levels, prepend=0)
