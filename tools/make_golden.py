@@ -146,6 +146,13 @@ def _later_files(
     Image.fromarray(photo[:32, :48]).save(webp, "WEBP", quality=20)
     yield "kept-file", packed(io.BytesIO(webp.getvalue()))
     yield "loss-in-header", packed(counts[1], max_error=3, nodata=0)
+    sigmas = np.full((2, 77, 93, 2), 200.0)
+    sigmas[0, 60:, 75:, 0] = 2
+    sigmas[0, :26, 20:52, 1] = 2
+    sigmas[1, 30:48, :18, 0] = 2
+    quiet_patches = rng.normal(5000, sigmas).astype("u2")
+    options = {"noise_error": 1, "mode": "adaptive", "axes": "NYXC", "alpha": False}
+    yield "listed-cells", packed(quiet_patches, **options)
 
 
 def patched_values() -> np.ndarray:

@@ -9,16 +9,15 @@ import numpy as np
 from imgpca.arrays import Array, Floats, Mask, block_sums, either
 from imgpca.codec.coders import Coders, looks_drawn
 from imgpca.codec.encoder_input import EncoderInput
-from imgpca.codec.format.container import KEPT, LOWS, Chunk, Part, joined
+from imgpca.codec.format.container import CELLS, KEPT, LOWS, Chunk, Part, joined
 from imgpca.codec.format.decoder import decode_values
 from imgpca.codec.format.header import LOSS_BYTES
 from imgpca.codec.format.side_chunks import (
     CELL,
     finished,
-    read_low_cells,
+    with_exact_cells,
     write_alpha_and_mask,
     write_kept,
-    write_lows,
 )
 from imgpca.codec.format.tiles import cells_of
 from imgpca.codec.lossless.pixel_encoder import PIXEL, PixelCoder
@@ -115,26 +114,26 @@ class ChunkEncoder:
         `attempt` takes the factor by which its RMS error is to be smaller than the target's, and
         gives None if only exact values will do.
         """
-        results = []
+        best: Encoded | None = None
         refinement = 1.0
         for _ in range(MAX_ROUNDS):
             tried = attempt(refinement)
             if tried is None:
-                results.append(self.exact)
-                break
+                return _smaller(best, self.exact)
             encoded = self.finish(source, tried)
             excess = test(encoded.pixels)
             failing = ~(excess <= 1)  # NaN fails too
             if not failing.any():
-                results.append(encoded)
-                break
-            mended = self.finish(source, tried, failing)
-            results.append(mended)
-            factor, estimated_size = _best_refinement(excess, encoded, mended)
-            if estimated_size > WORTHWHILE_SIZE * min(result.size for result in results):
+                return _smaller(best, encoded)
+            failed_size = encoded.size
+            encoded = self._mended(source, encoded, failing)
+            factor, estimated_size = _best_refinement(excess, failed_size, encoded)
+            best = _smaller(best, encoded)
+            if estimated_size > WORTHWHILE_SIZE * best.size:
                 break
             refinement *= factor
-        return min(results, key=lambda result: result.size)
+        assert best is not None
+        return best
 
     def or_exact(self, lossy: Encoded, room: int = 0) -> Encoded:
         """The exact parts instead, if they are no larger or fit the `room`."""
@@ -144,9 +143,7 @@ class ChunkEncoder:
             return self.exact._replace(has_codes=lossy.has_codes)
         return lossy
 
-    def finish(
-        self, source: EncoderInput, attempt: Attempt, exact_cells: Mask | None = None
-    ) -> Encoded:
+    def finish(self, source: EncoderInput, attempt: Attempt) -> Encoded:
         """Add to each part what is exact, and its bounds and flat areas if they change anything."""
         dtype = source.pixels.dtype
         channels = source.pixels.shape[3]
@@ -155,25 +152,37 @@ class ChunkEncoder:
         has_kept_values = any(KEPT in part.side_chunks for part in parts)
         lacks_gaps = source.stack.missing is not None and not has_kept_values
         gaps = self._gaps if lacks_gaps else [[]] * len(parts)
+        pixels = np.empty(source.pixels.shape, dtype.newbyteorder("="))
 
-        def finish_part(number: int) -> tuple[Part, Array]:
+        def finish_part(number: int) -> Part:
             region = self.cuts[number]
             part = parts[number].with_side_chunks(*alpha_and_mask[number], *gaps[number])
             shape = *region.shape, channels
             values = decode_values(part, shape, dtype, self.coders.options.model)
-            if exact_cells is not None:
-                cells = exact_cells[cells_of(region, CELL)]
-                part = _with_exact_cells(part, source.pixels[region], cells)
             part = part.with_side_chunks(*_bounds_and_flat_areas(source, region, values))
-            return part, finished(values, source.stack.nodata, part.side_chunks).pixels
+            pixels[region] = finished(values, source.stack.nodata, part.side_chunks).pixels
+            return part
 
-        finished_parts, pieces = zip(*ordered_map(finish_part, range(len(parts))), strict=True)
-        pixels = self._joined(pieces)
-        vanished = _vanished_cells(source.stack, pixels)
-        if vanished is not None:
-            return self.finish(source, attempt, either(exact_cells, vanished))
+        finished_parts = list(ordered_map(finish_part, range(len(parts))))
         has_codes = source.stack.codes is not None
-        return Encoded(attempt.mode, finished_parts, pixels, attempt.spectrum, has_codes)
+        encoded = Encoded(attempt.mode, finished_parts, pixels, attempt.spectrum, has_codes)
+        vanished = _vanished_cells(source.stack, pixels)
+        return encoded if vanished is None else self._mended(source, encoded, vanished)
+
+    def _mended(self, source: EncoderInput, encoded: Encoded, cells: Mask) -> Encoded:
+        """With these cells exact. It takes over the `encoded` pixels, and changes them in place."""
+
+        def mend_part(number: int) -> Part:
+            region = self.cuts[number]
+            part = encoded.parts[number]
+            own_cells = cells[cells_of(region, CELL)]
+            if own_cells.any():
+                part = with_exact_cells(part, source.pixels[region], own_cells)
+                # Finishing again changes no other value, so the coder's chunk need not be decoded.
+                finished(encoded.pixels[region], source.stack.nodata, part.side_chunks)
+            return part
+
+        return encoded._replace(parts=list(ordered_map(mend_part, range(len(self.cuts)))))
 
     @cached_property
     def _alpha_and_mask(self) -> list[list[Chunk]]:
@@ -187,19 +196,12 @@ class ChunkEncoder:
 
         return list(ordered_map(write, self.cuts))
 
-    def _joined(self, pieces: Sequence[Array]) -> Array:
-        if len(pieces) == 1:
-            return pieces[0]
-        pixels = np.empty(self.stack.pixels.shape, pieces[0].dtype)
-        for cut, piece in zip(self.cuts, pieces, strict=True):
-            pixels[cut] = piece
-        return pixels
-
     def _lossless_may_fit(self, lossy: Encoded, room: int) -> bool:
         """Lossless coding is the slower, so a small sample first tells whether it has a chance."""
         source = EncoderInput(self.stack)
         side_chunks = [part.side_chunks for part in lossy.parts]
-        verbatim = sum(len(chunks.get(tag, b"")) for chunks in side_chunks for tag in (KEPT, LOWS))
+        tags = KEPT, LOWS, CELLS
+        verbatim = sum(len(chunks.get(tag, b"")) for chunks in side_chunks for tag in tags)
         if lossy.mode == PIXEL or verbatim > lossy.size / 4 or looks_drawn(source):
             return True
         crops = source.sample(LOSSLESS_GLANCE_VALUES).pixels
@@ -219,12 +221,8 @@ def _vanished_cells(stack: Stack, decoded: Array) -> Mask | None:
     return block_sums(vanished, (1, CELL, CELL)) > 0
 
 
-def _with_exact_cells(part: Part, pixels: Array, cells: Mask) -> Part:
-    if not cells.any():
-        return part
-    if LOWS in part.side_chunks:
-        cells = cells | read_low_cells(part.side_chunks[LOWS], pixels.shape)
-    return part.with_side_chunks(write_lows(pixels, cells))
+def _smaller(best: Encoded | None, other: Encoded) -> Encoded:
+    return other if best is None or other.size < best.size else best
 
 
 def _bounds_and_flat_areas(source: EncoderInput, region: Region, values: Array) -> list[Chunk]:
@@ -240,7 +238,7 @@ def _bounds_and_flat_areas(source: EncoderInput, region: Region, values: Array) 
     return chunks
 
 
-def _best_refinement(excess: Floats, failed: Encoded, mended: Encoded) -> tuple[float, float]:
+def _best_refinement(excess: Floats, failed_size: int, mended: Encoded) -> tuple[float, float]:
     """The factor on the error that promises the fewest bytes, and that size.
 
     Half the error takes one more bit for each value, or at low rates twice the bytes.
@@ -249,8 +247,8 @@ def _best_refinement(excess: Floats, failed: Encoded, mended: Encoded) -> tuple[
     # The tests leave leeway for chance, so a finer coding is to do more than just pass.
     passing = np.searchsorted(failing, REFINEMENTS / REFINEMENT_MARGIN)
     still_failing = 1 - passing / max(len(failing), 1)
-    more_bytes = failed.pixels.size * np.log2(REFINEMENTS) / 8
-    finer_sizes = np.minimum(failed.size * REFINEMENTS, failed.size + more_bytes)
-    sizes = finer_sizes + still_failing * (mended.size - failed.size)
+    more_bytes = mended.pixels.size * np.log2(REFINEMENTS) / 8
+    finer_sizes = np.minimum(failed_size * REFINEMENTS, failed_size + more_bytes)
+    sizes = finer_sizes + still_failing * (mended.size - failed_size)
     best = sizes.argmin()
     return float(REFINEMENTS[best]), float(sizes[best])

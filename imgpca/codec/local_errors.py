@@ -21,6 +21,8 @@ from imgpca.pipeline.grid import Grid
 AREA_SIDES = (1, 2, 4)  # in cells
 BATCH_PIXELS = 2**20
 STRIP_PIXELS = 2**21
+PIECE_PIXELS = 2**16  # that are held as floats at once
+PIECE_WIDTH = 1024
 DIM_LEVEL = 16  # above it, rounding cannot move a mean by more than 3%
 MEAN_AREA_SIDE = 8  # in cells
 MAX_MEAN_SHIFT = 0.03  # of the mean
@@ -48,13 +50,55 @@ IN_A_FRAME = Leeway(1.4, 8)
 IN_A_BAND_OR_AREA = Leeway(4, 4)
 
 
-class Band(NamedTuple):
-    """Some frames of one channel, as floats. Both arrays are 0 where a value is not `valid`."""
+class Piece(NamedTuple):
+    """A little of a `Band`, as floats. Both arrays are 0 where a value is not `valid`."""
 
-    channel: int
+    frames: slice  # of the band
     values: Floats
     errors: Floats
     valid: Mask
+
+
+class Band(NamedTuple):
+    """A `region` of one channel that is tested by itself, `before` and `after` it was coded."""
+
+    region: Region
+    channel: int
+    before: Array
+    after: Array
+    missing: Mask | None
+
+    def cell_sums(self, terms_of: Callable[[Piece], Sequence[Array]]) -> Floats:
+        """Of each term, along a new first axis. A pixel's terms may depend on its neighbours."""
+        _, height, width = self.before.shape
+        columns = min(width, PIECE_WIDTH)
+        size = PIECE_PIXELS // (height * width), PIECE_PIXELS // columns, columns
+        sums = None
+        for chunk in Grid.cut(self.before.shape, size, CELL, halo=1):
+            terms = terms_of(self._piece(chunk.padded))
+            if sums is None:
+                sums = np.empty((len(terms), *cell_grid(self.before.shape)))
+            for term_sums, term in zip(sums, terms, strict=True):
+                term_sums[cells_of(chunk.core, CELL)] = _cell_sums(term[chunk.inner])
+        assert sums is not None
+        return sums
+
+    def frame_means(self) -> Floats:
+        """Of the valid values before they were coded."""
+        valid = np.broadcast_to(True, self.before.shape) if self.missing is None else ~self.missing
+        totals = self.before.sum(axis=(1, 2), dtype=float, keepdims=True, where=valid)
+        means: Floats = totals / np.maximum(_frame_sums(valid), 1)
+        return means
+
+    def _piece(self, region: Region) -> Piece:
+        values = self.before[region].astype(float)
+        errors: Floats = np.subtract(self.after[region], values, dtype=float)
+        if self.missing is None:
+            return Piece(region.frames, values, errors, np.ones(values.shape, bool))
+        missing = self.missing[region]
+        values[missing] = 0
+        errors[missing] = 0
+        return Piece(region.frames, values, errors, ~missing)
 
 
 def excess_over_error(before: Stack, after: Array, mean_squared_error: float) -> Floats:
@@ -62,20 +106,32 @@ def excess_over_error(before: Stack, after: Array, mean_squared_error: float) ->
 
     That would erase a plane in smaller units, so each keeps most of what it holds besides noise.
     """
+    frame_sums = np.zeros((3, len(after), 1, 1))  # of squared errors, allowed ones and values
 
     def test(band: Band) -> Floats:
-        excess = _excess(band.errors, mean_squared_error, band.valid, IN_A_BAND_OR_AREA)
-        centred = band.values - _frame_means(band.values, band.valid)
-        variance = _frame_means(centred**2, band.valid)
-        noise = _frame_means(*roughness(band.values, band.valid))
-        allowed = NOISE_VARIANCE_MARGIN * noise + MAX_LOST_SHARE * variance
-        return np.maximum(excess, _excess(band.errors, allowed, band.valid, BY_MODEL, sides=()))
+        means = band.frame_means()
 
-    frame_sums = np.zeros((3, len(after), 1, 1, 1))  # of squared errors, allowed ones and values
-    for region, band in _bands(before, after):
-        terms = band.errors**2, mean_squared_error * band.valid, band.valid
-        frame_sums[:, region.frames, 0, 0, 0] += [term.sum(axis=(1, 2)) for term in terms]
-    return np.maximum(_for_each_band(test, before, after), _ratios(frame_sums, IN_A_FRAME))
+        def terms(piece: Piece) -> list[Array]:
+            deviations = np.where(piece.valid, piece.values - means[piece.frames], 0)
+            rough, is_known = roughness(piece.values, piece.valid)
+            rough[~is_known] = 0
+            return [piece.errors != 0, piece.errors**2, piece.valid, deviations**2, rough, is_known]
+
+        changes, squares, counts, scatter, rough, known_counts = band.cell_sums(terms)
+        sums = np.array([squares, mean_squared_error * counts, counts])
+        frame_sums[:, band.region.frames] += _frame_sums(sums)
+        excess = _excess(sums, IN_A_BAND_OR_AREA)
+
+        variance = _frame_sums(scatter) / np.maximum(_frame_sums(counts), 1)
+        noise = _frame_sums(rough) / np.maximum(_frame_sums(known_counts), 1)
+        allowed = NOISE_VARIANCE_MARGIN * noise + MAX_LOST_SHARE * variance
+        plane_sums = _frame_sums(sums)
+        plane_sums[1] = allowed * _frame_sums(counts)
+        excess = np.maximum(excess, _ratios(plane_sums, BY_MODEL))
+        return np.where(changes > 0, excess, 0)
+
+    in_bands = _for_each_band(test, before, after)
+    return np.maximum(in_bands, _ratios(frame_sums, IN_A_FRAME)[..., None])
 
 
 def excess_over_noise(
@@ -88,30 +144,40 @@ def excess_over_noise(
 
     def test(band: Band) -> Floats:
         band_noise = band_model(noise, band.channel)
-        variances = quietest_variance(band_noise, band.values[..., None])[..., 0]
-        excess = _excess(band.errors / share, variances, band.valid, BY_MODEL)
+
+        def terms(piece: Piece) -> list[Array]:
+            squares = (piece.errors / share) ** 2
+            variances = quietest_variance(band_noise, piece.values[..., None])[..., 0]
+            found = [piece.errors != 0, *_counted(squares, variances, piece.valid)]
+            if is_estimate:
+                found += _counted(squares, *roughness(piece.values, piece.valid))
+            return found
+
+        (changes,), by_model, by_roughness = np.split(band.cell_sums(terms), [1, 4])
+        excess = _excess(by_model, BY_MODEL)
         if is_estimate:
-            squares, is_known = roughness(band.values, band.valid)
-            squares /= roughness_of_noise(band_noise)
-            over_roughness = _excess(band.errors / share, squares, is_known, BY_ROUGHNESS)
-            excess = np.maximum(excess, over_roughness)
-        return excess
+            by_roughness[1] /= roughness_of_noise(band_noise)
+            excess = np.maximum(excess, _excess(by_roughness, BY_ROUGHNESS))
+        return np.where(changes > 0, excess, 0)
 
     return _for_each_band(test, before, after)
 
 
 def excess_of_dim_means(before: Stack, after: Array) -> Floats:
     """For 8-bit pictures. A dim area with its grain smoothed away rounds to another mean."""
-    from scipy.ndimage import uniform_filter
+
+    def terms(piece: Piece) -> list[Array]:
+        is_dim = piece.valid & (_neighbourhood_sums(piece.values) < 9 * DIM_LEVEL)
+        errors = piece.errors * is_dim
+        return [is_dim, errors, errors**2, piece.values * is_dim]
 
     def test(band: Band) -> Floats:
-        is_dim = band.valid & (uniform_filter(band.values, (1, 3, 3)) < DIM_LEVEL)
-        shifts = _area_sums(_cell_sums(band.errors * is_dim), MEAN_AREA_SIDE)
-        signal = _area_sums(_cell_sums(band.values * is_dim), MEAN_AREA_SIDE)
-        # In a few pixels, chance alone moves a sum by this much.
-        chance = np.sqrt(_area_sums(_cell_sums(band.errors**2 * is_dim), MEAN_AREA_SIDE))
+        sums = band.cell_sums(terms)
+        dim_counts = sums[0]
+        shifts, squares, signal = _area_sums(sums[1:], MEAN_AREA_SIDE)
+        chance = np.sqrt(squares)  # in a few pixels, chance alone moves a sum by this much
         has_moved = np.abs(shifts) > MAX_MEAN_SHIFT * signal + 3 * chance
-        return np.where(has_moved & (_cell_sums(is_dim) > 0), np.inf, 0)
+        return np.where(has_moved & (dim_counts > 0), np.inf, 0)
 
     return _for_each_band(test, before, after)
 
@@ -119,48 +185,38 @@ def excess_of_dim_means(before: Stack, after: Array) -> Floats:
 def _for_each_band(test: Callable[[Band], Floats], before: Stack, after: Array) -> Floats:
     excess = np.zeros((*cell_grid(after.shape), after.shape[3]), np.float32)
     with np.errstate(over="ignore", invalid="ignore"):
-        for region, band in _bands(before, after):
-            if band.errors.any():
-                excess[*cells_of(region, CELL), band.channel] = test(band)
+        for band in _bands(before, after):
+            excess[*cells_of(band.region, CELL), band.channel] = test(band)
     return excess
 
 
-def _bands(before: Stack, after: Array) -> Iterator[tuple[Region, Band]]:
+def _bands(before: Stack, after: Array) -> Iterator[Band]:
     """Small frames come together, and a large one in strips that are tested apart."""
     _, height, width, channels = after.shape
     size = BATCH_PIXELS // (height * width), STRIP_PIXELS // width, width
     for chunk in Grid.cut(after.shape, size, CELL * MEAN_AREA_SIDE):
         for channel in range(channels):
             index = (*chunk.core, channel)
-            values = before.pixels[index].astype(float)
-            if before.missing is None:
-                valid = np.ones(values.shape, bool)
-            else:
-                valid = ~before.missing[index]
-            errors = np.subtract(after[index], values, out=np.zeros(values.shape), where=valid)
-            values[~valid] = 0
-            yield chunk.core, Band(channel, values, errors, valid)
+            missing = None if before.missing is None else before.missing[index]
+            yield Band(chunk.core, channel, before.pixels[index], after[index], missing)
 
 
-def _excess(
-    errors: Floats,
-    variances: Floats | float,
-    counted: Mask,
-    leeway: Leeway,
-    sides: Sequence[int] = AREA_SIDES,
-) -> Floats:
-    """Of errors over the variances that they may have, in areas of each size and in each frame."""
+def _counted(squares: Floats, variances: Floats, counted: Mask) -> list[Array]:
+    """The terms of `_ratios`: squared errors, the variances that they may have, and a count."""
+    return [np.where(counted, squares, 0), np.where(counted, variances, 0), counted]
+
+
+def _excess(sums: Floats, leeway: Leeway) -> Floats:
+    """The worst of the `_ratios` of cells' sums, in areas of each size and in each frame."""
     from scipy.ndimage import maximum_filter
 
-    terms = errors**2, variances, 1
-    sums = np.array([_cell_sums(np.where(counted, term, 0)) for term in terms])
-    excess = _ratios(sums.sum(axis=(2, 3), keepdims=True), leeway)
-    for side in sides:
+    excess = _ratios(_frame_sums(sums), leeway)
+    for side in AREA_SIDES:
         in_areas = _ratios(_area_sums(sums, side), leeway)
         # The edge of a quiet patch lies in the cells beside those that show it.
         reach = side // 2 * 2 + 3
         excess = np.maximum(excess, maximum_filter(in_areas, (1, reach, reach)))
-    return np.where(_cell_sums(errors != 0) > 0, excess, 0)
+    return excess
 
 
 def _ratios(sums: Floats, leeway: Leeway) -> Floats:
@@ -172,10 +228,17 @@ def _ratios(sums: Floats, leeway: Leeway) -> Floats:
     return excess
 
 
-def _frame_means(values: Floats, counted: Mask) -> Floats:
-    counts = counted.sum(axis=(1, 2), keepdims=True)
-    means: Floats = values.sum(axis=(1, 2), keepdims=True, where=counted) / np.maximum(counts, 1)
-    return means
+def _frame_sums(values: Array) -> Floats:
+    sums: Floats = values.sum(axis=(-2, -1), keepdims=True)
+    return sums
+
+
+def _neighbourhood_sums(values: Floats) -> Array:
+    """Of 8-bit values, over the 3x3 pixels around each. Past the edge, its pixels repeat."""
+    padded = np.pad(values.astype(np.int16), ((0, 0), (1, 1), (1, 1)), "edge")
+    down = padded[:, :-2] + padded[:, 1:-1] + padded[:, 2:]
+    sums: Array = down[:, :, :-2] + down[:, :, 1:-1] + down[:, :, 2:]
+    return sums
 
 
 def _cell_sums(values: Array) -> Floats:

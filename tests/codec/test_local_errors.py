@@ -2,10 +2,16 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from helpers import unpack
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy.ndimage import gaussian_filter
 
 import imgpca
+from imgpca.codec import local_errors
+from imgpca.codec.format.container import CELLS, LOWS, PIXELS, Chunk, Part
+from imgpca.codec.format.side_chunks import finished, with_exact_cells
+from imgpca.codec.lossless.exact import encode_array
+from imgpca.image.stack import Stack
 
 SIDE = 64
 
@@ -117,3 +123,57 @@ def test_a_picture_keeps_the_mean_of_its_dim_ground(rng, photons):
     counts = rng.poisson(photons + 200 * spots).astype("u1")
     back = imgpca.compress(counts).image
     assert back[~spots].mean() == pytest.approx(counts[~spots].mean(), rel=0.04)
+
+
+@pytest.mark.parametrize("target", ["psnr", "noise", "dim means"])
+def test_the_size_of_the_pieces_changes_no_excess(rng, monkeypatch, target):
+    pixels = rng.poisson(np.linspace(0, 30, 75), (3, 70, 2, 75)).swapaxes(2, 3).astype("u1")
+    before = Stack(pixels, codes=rng.random(pixels.shape) < 0.02)
+    after = pixels - (pixels > 0) * (rng.random(pixels.shape) < 0.3)
+    noise = imgpca.NoiseModel(3.0, (1.0,), (0.0,))
+    test = {
+        "psnr": lambda: local_errors.excess_over_error(before, after, 0.02),
+        "noise": lambda: local_errors.excess_over_noise(before, after, noise, 0.2, True),
+        "dim means": lambda: local_errors.excess_of_dim_means(before, after),
+    }[target]
+    in_one_piece = test()
+    monkeypatch.setattr(local_errors, "PIECE_PIXELS", 24 * 24)
+    monkeypatch.setattr(local_errors, "PIECE_WIDTH", 24)
+    assert (in_one_piece > 1).any()
+    assert_allclose(test(), in_one_piece, rtol=1e-6)
+
+
+@pytest.mark.parametrize("share, tag", [(0.1, CELLS), (0.9, LOWS)])
+@pytest.mark.parametrize("dtype", ["u1", "i8", "f4"])
+def test_exact_cells_replace_their_values_and_no_others(rng, dtype, share, tag):
+    pixels = rng.uniform(1, 250, (2, 43, 37, 3)).astype(dtype)
+    earlier = np.zeros((2, 6, 5, 3), bool)
+    earlier[1, -1, -1, 2] = True
+    later = rng.random(earlier.shape) < share
+    part = with_exact_cells(Part(Chunk(PIXELS, b"")), pixels, earlier)
+    part = with_exact_cells(part, pixels, later)
+    assert list(part.side_chunks) == [tag]
+    marked = (earlier | later).repeat(8, 1).repeat(8, 2)[:, :43, :37]
+    decoded = finished(np.zeros_like(pixels), None, part.side_chunks).pixels
+    assert_array_equal(decoded, np.where(marked, pixels, 0))
+
+
+def test_a_mended_file_decodes_to_the_pixels_that_were_measured(rng):
+    sigmas = np.full((128, 128), 200.0)
+    sigmas[:24, :24] = 2
+    image = rng.normal(5000, sigmas).astype("f4")
+    image[3:6, 10:12] = -9999
+    image[9, 9] = np.nan
+    packed = imgpca.compress(image, noise_error=0.5, nodata=-9999, effort="fast")
+    assert CELLS in dict(unpack(packed.data))
+    back = imgpca.decompress(packed.data)
+    assert_array_equal(back, packed.image)
+    assert_array_equal(back[:24, :24], image[:24, :24])
+
+
+@pytest.mark.parametrize("count", [0, 2])
+def test_a_list_of_no_cells_or_of_more_values_than_the_part_is_refused(count):
+    marks = np.arange(2).reshape(1, 1, 2, 1) < count
+    payload = encode_array(marks) + encode_array(np.ones((1, 16, 8, 1), "u1"))
+    with pytest.raises(imgpca.FormatError, match="exact cells"):
+        finished(np.zeros((1, 8, 9, 1), "u1"), None, {CELLS: payload})

@@ -239,6 +239,13 @@ def finished(coder, chunks, dtype, nodata):
         for n, y, x, c in np.argwhere(marked):
             cell = np.s_[n, 8 * y : 8 * y + 8, 8 * x : 8 * x + 8, c]
             values[cell] = lows[cell]
+    if fields := chunks.get("CELS"):
+        marked = cells(fields, values.shape, values.shape[3])
+        listed = exact(fields, (1, 8 * marked.sum(), 8, 1), dtype).reshape(-1, 8, 8)
+        places = sorted((n, c, x, y) for n, y, x, c in np.argwhere(marked))
+        for (n, c, x, y), square in zip(places, listed, strict=True):
+            cell = values[n, 8 * y : 8 * y + 8, 8 * x : 8 * x + 8, c]
+            cell[:] = square[: cell.shape[0], : cell.shape[1]]
     if fields := chunks.get("span"):
         lowest, highest = np.frombuffer(fields.read(), dtype.newbyteorder("<")).reshape(2, -1)
         values = np.where(values < lowest, lowest, np.where(values > highest, highest, values))

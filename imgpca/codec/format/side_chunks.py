@@ -1,7 +1,7 @@
 """The chunks that follow a part's pixels: corrections, bounds, exact values, alpha and a mask."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from imgpca.arrays import Array, Mask, to_dtype
 from imgpca.codec.format.container import (
     ALPHA,
+    CELLS,
     CORRECTIONS,
     FLAT,
     KEPT,
@@ -16,6 +17,7 @@ from imgpca.codec.format.container import (
     MASK,
     RANGE,
     Chunk,
+    Part,
     Reader,
     damaged,
     float64,
@@ -26,6 +28,7 @@ from imgpca.image.stack import Stack, avoid_nodata
 
 CELL = 8  # the side of the cells that are flat, or exact
 LARGEST_CORRECTION = 2**31 - 1
+MAX_LISTED_SHARE = 0.5  # of a part's values; more are predicted better where they lie
 
 
 def write_corrections(wanted: Array, base: Array, width: float) -> Chunk:
@@ -58,15 +61,62 @@ def write_alpha_and_mask(stack: Stack) -> list[Chunk]:
     return [Chunk(tag, encode_array(array)) for tag, array in arrays.items() if array is not None]
 
 
-def write_lows(pixels: Array, cells: Mask) -> Chunk:
-    """The values in the cells that are marked, channel by channel."""
-    values = np.where(cells_to_pixels(cells, pixels.shape), pixels, pixels.min())
-    return Chunk(LOWS, encode_array(cells) + encode_array(values))
+def with_exact_cells(part: Part, pixels: Array, cells: Mask) -> Part:
+    """The part with the values of these cells, channel by channel, and of those that it had."""
+    if not cells.any():
+        return part
+    chunks = dict(part.side_chunks)
+    for tag in (LOWS, CELLS):
+        if tag in chunks:
+            cells = cells | _read_marks(Reader(chunks.pop(tag)), pixels.shape)
+    if np.count_nonzero(cells) * CELL**2 <= MAX_LISTED_SHARE * pixels.size:
+        tag = CELLS
+        values = _listed_cells(pixels, cells)
+    else:
+        tag = LOWS
+        values = np.where(cells_to_pixels(cells, pixels.shape), pixels, pixels.min())
+    chunks[tag] = encode_array(cells) + encode_array(values)
+    return Part(part.coded, chunks)
 
 
-def read_low_cells(payload: bytes, shape: tuple[int, ...]) -> Mask:
-    """The cells that `write_lows` marked, in an array of this shape."""
-    return decode_array(Reader(payload), (*cell_grid(shape), shape[3]), bool)
+def _read_marks(reader: Reader, shape: tuple[int, ...]) -> Mask:
+    return decode_array(reader, (*cell_grid(shape), shape[3]), bool)
+
+
+def _listed_cells(pixels: Array, cells: Mask) -> Array:
+    """The marked cells below each other. Past the frame's edge, its last pixels repeat."""
+    _, height, width, _ = pixels.shape
+    listed = np.empty((np.count_nonzero(cells), CELL, CELL), pixels.dtype)
+    for row, (frames, ys, xs, channels) in enumerate(_rows_of_cells(cells)):
+        listed[:, row] = pixels[frames, ys.clip(max=height - 1), xs.clip(max=width - 1), channels]
+    return listed.reshape(1, -1, CELL, 1)
+
+
+def _apply_listed_cells(pixels: Array, payload: bytes) -> None:
+    _, height, width, _ = pixels.shape
+    reader = Reader(payload)
+    cells = _read_marks(reader, pixels.shape)
+    count = int(np.count_nonzero(cells))
+    if not 0 < count * CELL**2 <= pixels.size:
+        raise damaged("its count of exact cells is out of range")
+    listed = decode_array(reader, (1, count * CELL, CELL, 1), pixels.dtype)
+    listed = listed.reshape(count, CELL, CELL)
+    for row, places in enumerate(_rows_of_cells(cells)):
+        frames, ys, xs, channels = np.broadcast_arrays(*places)
+        inside = (ys < height) & (xs < width)
+        pixels[frames[inside], ys[inside], xs[inside], channels[inside]] = listed[:, row][inside]
+
+
+def _rows_of_cells(cells: Mask) -> Iterator[tuple[Array, Array, Array, Array]]:
+    """The NYXC indices of the first row of every marked cell, then of the second, and so on.
+
+    The cells go down the columns, so that neighbours in the list are mostly those in the image.
+    """
+    marked = np.argwhere(cells.transpose(0, 3, 2, 1))
+    frames, channels, columns, rows = marked.T[..., None]
+    xs = columns * CELL + np.arange(CELL)
+    for row in range(CELL):
+        yield frames, rows * CELL + row, xs, channels
 
 
 def _raw(values: Array) -> bytes:
@@ -164,9 +214,11 @@ def finished(pixels: Array, nodata: float | None, chunks: Mapping[bytes, bytes])
     """The stack of a part, whose decoded `pixels` are changed in place."""
     if LOWS in chunks:
         reader = Reader(chunks[LOWS])
-        cells = decode_array(reader, (*cell_grid(pixels.shape), pixels.shape[3]), bool)
+        cells = _read_marks(reader, pixels.shape)
         lows = decode_array(reader, pixels.shape, pixels.dtype)
         np.copyto(pixels, lows, where=cells_to_pixels(cells, pixels.shape))
+    if CELLS in chunks:
+        _apply_listed_cells(pixels, chunks[CELLS])
     if RANGE in chunks:
         Bounds.read(chunks[RANGE], pixels).clamp(pixels)
     if FLAT in chunks:

@@ -10,7 +10,7 @@ from imgpca.codec.encoder_input import EncoderInput
 from imgpca.codec.format.companding import CELL_BITS, Curves, cell_frames, offset_grid
 from imgpca.codec.format.container import Part
 from imgpca.codec.format.decoder import decode_values
-from imgpca.codec.format.side_chunks import CELL, cells_to_pixels, write_kept, write_lows
+from imgpca.codec.format.side_chunks import CELL, cells_to_pixels, with_exact_cells, write_kept
 from imgpca.codec.format.tiles import cells_of
 from imgpca.codec.rate import Attempt
 from imgpca.codec.under_noise.tolerance import Tolerance
@@ -72,9 +72,7 @@ def within_tolerance(
         chunks = [curves.to_chunk(_centring(curves, decoded, wanted, stored_exactly))]
 
         if low_cells.size:
-            cells = low_cells[cells_of(region, CELL)]
-            if cells.any():
-                chunks.append(write_lows(wanted, cells))
+            part = with_exact_cells(part, wanted, low_cells[cells_of(region, CELL)])
         stack = source.stack.crop(region)
         kept = either(strays, stack.missing)
         if kept is not None and kept.any():
