@@ -51,6 +51,7 @@ class Compressed:
     decoded: Source | None
     remarks: Sequence[Note]
     minds_noise: bool
+    has_codes: bool = False
 
     @property
     def is_lossy(self) -> bool:

@@ -62,7 +62,7 @@ class Target:
     """A promise about the file. The `options` also say which coders may keep it.
 
     `settled` adds the figures that depend on the data, `budget` shares them between the chunks,
-    `encode` codes a chunk, and the two checks look at the whole section.
+    `encode` codes a chunk, and the two checks look at the whole result.
     """
 
     options: CompressOptions
@@ -85,7 +85,7 @@ class Target:
         raise NotImplementedError
 
     def check_size(self, size: int, room: int | None, raw_bytes: int, has_codes: bool) -> None:
-        """Raise if the whole section is larger than was promised."""
+        """Raise if the whole file is larger than was promised."""
 
     def check_quality(self, quality: Comparison) -> None:
         """Raise if the whole section is not as good as was promised."""

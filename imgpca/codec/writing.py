@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,7 +20,6 @@ from imgpca.codec.outcome import Compressed, Written, gauge_of, minds_noise, sta
 from imgpca.codec.plan import CodedChunk, Plan, plan_encoding
 from imgpca.codec.section import Section, members_payload
 from imgpca.codec.targets import Exact, Target, allowed_bytes, choose_target, without_size
-from imgpca.errors import OptionError
 from imgpca.image.source import Sink, Source
 from imgpca.locations import scratch_file
 from imgpca.models.fitting import Spectrum
@@ -67,7 +66,7 @@ def compress_sections(
         targets = [choose_target(section, options) for section in sections]
         written = write(targets)
 
-        size = sum(result.size for _, result in written)
+        size = _total_size(written)
         must_shrink = any(target.must_shrink for target in targets)
         if must_shrink and originals and originals.are_no_larger_than(size / WORTHWHILE_SIZE):
             is_lossy = any(result.is_lossy for _, result in written)
@@ -86,34 +85,65 @@ def compress_sections(
 def _write_sections(
     writers: Sequence["_SectionWriter"], options: CompressOptions, scratch_files: ExitStack
 ) -> list[Written]:
-    """The sections share a size target. Small ones go first, as they may exceed their share."""
+    """The sections share a size target. Those that cannot get smaller leave the rest to others."""
+    raw_size = sum(writer.raw_size for writer in writers)
+    room = allowed_bytes(options, raw_size)
+    smallest: dict[int, Written] = {}
+    while len(smallest) < len(writers):
+        written, smallest = _share_out(writers, options, smallest, scratch_files)
+        if room is None or _total_size(written) <= room:
+            return written
+    written = [smallest[number] for number in range(len(writers))]
+    has_codes = any(result.has_codes for _, result in written)
+    for writer in writers:
+        writer.target.check_size(_total_size(written), room, raw_size, has_codes)
+    return written
+
+
+def _share_out(
+    writers: Sequence["_SectionWriter"],
+    options: CompressOptions,
+    settled: Mapping[int, Written],
+    scratch_files: ExitStack,
+) -> tuple[list[Written], dict[int, Written]]:
+    """All sections, with those that are not `settled` written in the bytes that these leave.
+
+    The second result adds to the `settled` ones each section that cannot get any smaller.
+    """
     indexed = any(len(writer.layout.parts) > 1 for writer in writers)
-    raw_sizes = [writer.section.source.spec.nbytes for writer in writers]
-    raw_left = sum(raw_sizes)
-    room = allowed_bytes(options, raw_left)
-    smallest_first = sorted(range(len(writers)), key=raw_sizes.__getitem__)
-    written: dict[int, Written] = {}
-    for number in smallest_first:
+    raw_size = sum(writer.raw_size for writer in writers)
+    room = allowed_bytes(options, raw_size)
+    written = dict(settled)
+    smallest = dict(settled)
+
+    def write(writer: _SectionWriter, share: int | None) -> Written:
+        parts = scratch_files.enter_context(scratch_file(writer.scratch, writer.raw_size))
+        return writer.write(parts, indexed, share)
+
+    # Small ones go first, as they may exceed their share.
+    waiting = [number for number in range(len(writers)) if number not in settled]
+    waiting.sort(key=lambda number: writers[number].raw_size)
+    raw_left = sum(writers[number].raw_size for number in waiting)
+    for number in waiting:
         writer = writers[number]
-        raw_size = raw_sizes[number]
-        parts = scratch_files.enter_context(scratch_file(writer.scratch, raw_size))
         share = None
         if room is not None and writer.target.is_lossy:
-            share = room * raw_size // raw_left
-        with portion(raw_size / sum(raw_sizes)):
-            try:
-                written[number] = writer.write(parts, indexed, share)
-            except OptionError:
-                is_last = raw_size == raw_left
-                if room is None or is_last:
-                    raise
-                # The larger sections have to make up for this one.
+            share = (room - _total_size(written.values())) * writer.raw_size // raw_left
+        with portion(writer.raw_size / raw_size):
+            written[number] = write(writer, share)
+            overruns = share is not None and written[number].result.size > share
+            if overruns or not writer.target.is_lossy:
+                smallest[number] = written[number]
+            if overruns and not settled and number != waiting[-1]:
+                # Rather than spoil a small section, see whether the larger ones can make up for it.
                 unbounded = choose_target(writer.section, without_size(options))
-                written[number] = replace(writer, target=unbounded).write(parts, indexed, None)
-        if room is not None:
-            room -= written[number].result.size
-        raw_left -= raw_size
-    return [written[number] for number in range(len(writers))]
+                written[number] = write(replace(writer, target=unbounded), None)
+        raw_left -= writer.raw_size
+    return [written[number] for number in range(len(writers))], smallest
+
+
+def _total_size(written: Iterable[Written]) -> int:
+    return sum(result.size for _, result in written)
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,8 +161,15 @@ class _SectionWriter:
         layout = SectionLayout.of(section.source, target.options, target.keeps_noise)
         return cls(section, target, layout, scratch, keeps_pixels)
 
+    @property
+    def raw_size(self) -> int:
+        return self.section.source.spec.nbytes
+
     def write(self, parts: BinaryIO, indexed: bool, room: int | None) -> Written:
-        """Write the section's parts, in `room` bytes with all that the file needs besides."""
+        """Write the section's parts, in `room` bytes with all that the file needs besides.
+
+        If the room is too small, the section is as small as it gets.
+        """
         source = self.section.source
         spec = source.spec
         layout = self.layout
@@ -163,7 +200,6 @@ class _SectionWriter:
         draft = draft_of(mode, spans, quality.rmse)
         size = draft.size(indexed)
         target = plan.target
-        target.check_size(size, room, spec.nbytes, any(chunk.has_codes for chunk in coded))
         target.check_quality(quality)
 
         is_lossy = bool(errors.largest)
@@ -181,6 +217,7 @@ class _SectionWriter:
             decoded=sink,
             remarks=remarks,
             minds_noise=minds_noise(self.section, target),
+            has_codes=self.section.has_labels or any(chunk.has_codes for chunk in coded),
         )
         return Written(draft, result)
 

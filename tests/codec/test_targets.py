@@ -123,3 +123,20 @@ def test_a_placeholder_beyond_the_limits_of_lossy_coding_is_named(gray):
     with pytest.raises(imgpca.InputError, match="nodata"):
         imgpca.compress(image, psnr=40)
     assert imgpca.compress(image, psnr=40, nodata=image[0, 0]).psnr >= 40
+
+
+@pytest.mark.parametrize("with_gaps", [0, 1, 2])
+def test_the_smallest_file_of_unequal_pages_counts_them_all(rng, tmp_path, with_gaps):
+    pages = [rng.normal(size=(side, side)).astype("f4") for side in (32, 24, 40)]
+    pages[with_gaps][rng.random(pages[with_gaps].shape) < 0.3] = np.nan
+    imgpca.write_sections(tmp_path / "pages.tif", pages)
+
+    def compress(size):
+        return imgpca.compress(tmp_path / "pages.tif", max_bytes=size, effort="fast")
+
+    with pytest.raises(imgpca.OptionError, match="smallest file") as caught:
+        compress(10)
+    least = int(str(caught.value).split("takes ")[1].split()[0])
+    assert 0.9 * least < len(compress(least).data) <= least
+    with pytest.raises(imgpca.OptionError, match=f"takes {least} bytes"):
+        compress(least - 1)
