@@ -146,12 +146,13 @@ def _later_files(
     Image.fromarray(photo[:32, :48]).save(webp, "WEBP", quality=20)
     yield "kept-file", packed(io.BytesIO(webp.getvalue()))
     yield "loss-in-header", packed(counts[1], max_error=3, nodata=0)
-    sigmas = np.full((2, 77, 93, 2), 200.0)
-    sigmas[0, 60:, 75:, 0] = 2
-    sigmas[0, :26, 20:52, 1] = 2
-    sigmas[1, 30:48, :18, 0] = 2
-    quiet_patches = rng.normal(5000, sigmas).astype("u2")
-    options = {"noise_error": 1, "mode": "adaptive", "axes": "NYXC", "alpha": False}
+    sigmas = np.full((2, 45, 53, 2), 200.0)
+    sigmas[0, 28:, 36:, 0] = 2
+    sigmas[0, :18, 16:34, 1] = 2
+    sigmas[1, 16:34, :18, 0] = 2
+    ramp = 5000 + 3 * np.arange(53)[:, None]
+    quiet_patches = np.random.default_rng(1).normal(ramp, sigmas).astype("u2")
+    options = {"noise_error": 3, "mode": "adaptive", "axes": "NYXC", "alpha": False}
     yield "listed-cells", packed(quiet_patches, **options)
 
 
