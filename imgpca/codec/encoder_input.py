@@ -12,7 +12,7 @@ from imgpca.codec.format.side_chunks import CELL, Bounds, FlatCells
 from imgpca.codec.format.tiles import SIDE_UNIT, Tile
 from imgpca.image.spec import Region
 from imgpca.image.stack import Stack, avoid_nodata
-from imgpca.pipeline.metrics import mean_squared_error
+from imgpca.pipeline.metrics import mean_squared_error, strips
 from imgpca.runtime.caching import cached_property
 
 SPOT_VALUES = 256  # in a square whose error is limited by itself
@@ -94,9 +94,15 @@ class EncoderInput:
         if missing is None:
             return Bounds(lowest, highest)
         # A mean that fills a gap may be rounded past the valid values.
-        gaps = missing & ~missing.all(axis=(0, 1, 2))
-        valid_lowest = np.where(gaps, highest, pixels).min(axis=(0, 1, 2))
-        valid_highest = np.where(gaps, lowest, pixels).max(axis=(0, 1, 2))
+        has_values = ~missing.all(axis=(0, 1)).all(axis=0)
+        valid_lowest = highest
+        valid_highest = lowest
+        for strip in strips(pixels.shape):
+            gaps = missing[strip] & has_values
+            strip_lowest = np.where(gaps, highest, pixels[strip]).min(axis=(0, 1)).min(axis=0)
+            strip_highest = np.where(gaps, lowest, pixels[strip]).max(axis=(0, 1)).max(axis=0)
+            valid_lowest = np.minimum(valid_lowest, strip_lowest)
+            valid_highest = np.maximum(valid_highest, strip_highest)
         return Bounds(valid_lowest, valid_highest)
 
     @cached_property
