@@ -4,6 +4,7 @@ A measured value is about as frequent as the values next to it, and a code is no
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,7 @@ FAR_DISTANCE = 3  # times the range of the other values
 APART_SHARE = 0.1  # of that range
 FOREIGN_SHARE = 0.75  # of the usual distance to a code, that the pixels beside it have at least
 MAX_BORDER_SHARE = 0.3  # of a picture's other pixels, that lie beside a gap
+LONE_BORDER = 4  # pixels beside each that has a value; a lone one has 8, and one in a line 2
 PIXELS_AT_ONCE = 2**15  # are counted together, and are enough to show how values lie
 MIN_LINES = 16
 ORDERED_VALUES = 9  # fewer do not show whether they have an order
@@ -29,6 +31,11 @@ PIXELS_PER_CLASS = 4  # at least, on average
 THIN_TAIL = 0.1  # the share of the pixels that have the top quarter of the values
 MAX_AGREEMENT = 0.5  # Cohen's kappa of neighbouring pixels, in noisy counts
 MIN_AGREEMENT = 0.2  # the same, in a map of many classes
+
+
+class Histogram(NamedTuple):
+    values: Array  # the distinct ones, in their order
+    counts: Array
 
 
 def find_codes(stack: Stack, is_picture: bool = False) -> Mask | None:
@@ -58,36 +65,36 @@ def _planes(shape: tuple[int, ...]) -> Iterator[tuple[slice, slice, slice, int]]
 
 def _codes_in(plane: Array, valid: Mask | None, is_picture: bool) -> Mask | bool:
     plane = np.ascontiguousarray(plane)
-    values, counts = _histogram(plane if valid is None else plane[valid])
+    histogram = _histogram(plane if valid is None else plane[valid])
+    values, counts = histogram
     if not values.size:
         return False
     is_far = _are_far(values, counts)
     is_peak = np.zeros(len(values), bool)
     is_peak[~is_far] = _are_peaks(values[~is_far], counts[~is_far])
     is_usual = ~(is_far | is_peak)
-    if _are_classes(plane, valid, values[~is_usual], values[is_usual], counts[is_usual]):
+    if _are_classes(plane, valid, histogram, is_usual, is_picture):
         return True if valid is None else valid
 
     # At either end a peak is a fill or is clipped. In between, it may be a plain part of a scene.
     is_inner = np.minimum(np.cumsum(is_usual), np.cumsum(is_usual[::-1])[::-1]) > 0
     is_code = ~is_usual
     for number in np.flatnonzero(is_peak if is_picture else is_peak & is_inner):
-        is_code[number] = _is_foreign(plane, valid, values[number], is_picture)
+        is_code[number] = _is_foreign(plane, valid, values[number], is_picture, is_inner[number])
     return _has_any(plane, values[is_code]) if is_code.any() else False
 
 
-def _histogram(pixels: Array) -> tuple[Array, Array]:
-    """The distinct values in their order, and the count of each."""
+def _histogram(pixels: Array) -> Histogram:
     levels = 256**pixels.itemsize
     if pixels.dtype.kind not in "iu" or pixels.itemsize > 2 or pixels.size < levels:
-        return np.unique(pixels, return_counts=True)
+        return Histogram(*np.unique(pixels, return_counts=True))
     # Counting is many times quicker than sorting, and needs no copy.
     lowest = np.iinfo(pixels.dtype).min
     counts = np.zeros(levels, int)
     for piece in np.array_split(pixels.ravel(), pixels.size // max(PIXELS_AT_ONCE, levels) + 1):
         counts += np.bincount(np.subtract(piece, lowest, dtype=int), minlength=levels)
     present = np.flatnonzero(counts)
-    return (present + lowest).astype(pixels.dtype), counts[present]
+    return Histogram((present + lowest).astype(pixels.dtype), counts[present])
 
 
 def _has_any(plane: Array, values: Array) -> Mask:
@@ -130,7 +137,9 @@ def _are_peaks(values: Array, counts: Array) -> Mask:
     return is_peak
 
 
-def _is_foreign(plane: Array, valid: Mask | None, value: float, is_picture: bool) -> bool:
+def _is_foreign(
+    plane: Array, valid: Mask | None, value: float, is_picture: bool, is_inner: bool
+) -> bool:
     """Whether the pixels beside those with a value are hardly nearer to it than any others are."""
     has_value = plane == value
     others = ~has_value if valid is None else valid & ~has_value
@@ -144,6 +153,8 @@ def _is_foreign(plane: Array, valid: Mask | None, value: float, is_picture: bool
     if not beside.any():
         return True
     if is_picture and beside.sum() > MAX_BORDER_SHARE * others.sum():  # the paper under strokes
+        return False
+    if not is_inner and beside.sum() > LONE_BORDER * has_value.sum():  # noise that was clipped
         return False
     near = _mean_distance(plane[beside], value)
     return near > FOREIGN_SHARE * _mean_distance(plane[others], value)
@@ -169,14 +180,18 @@ def _are_evenly_spaced(values: Array) -> bool:
 
 
 def _are_classes(
-    plane: Array, valid: Mask | None, unusual: Array, values: Array, counts: Array
+    plane: Array, valid: Mask | None, histogram: Histogram, is_usual: Mask, is_picture: bool
 ) -> bool:
-    """Whether the `values`, which are all but the `unusual` ones, are names rather than amounts."""
+    """Whether the usual values are names rather than amounts."""
+    values = histogram.values[is_usual]
+    counts = histogram.counts[is_usual]
     if counts.sum() < PIXELS_PER_CLASS * len(values):
         return False
     if len(values) < 2:
         return True
-    if len(values) <= FEW_VALUES and not _is_bell_shaped(values, counts):
+    are_few = len(values) <= FEW_VALUES
+    may_be_dim = is_picture and len(values) >= ORDERED_VALUES and _are_evenly_spaced(values)
+    if are_few and not (may_be_dim or _is_bell_shaped(values, counts)):
         return True
     if (values % 1 != 0).any():
         return False
@@ -185,7 +200,7 @@ def _are_classes(
     stride = min(plane.size // PIXELS_AT_ONCE, min(plane.shape[1:]) // MIN_LINES) | 1
     for axis, lines in ((1, np.s_[:, :, ::stride]), (2, np.s_[:, ::stride])):
         along = plane[lines].swapaxes(axis, 0)
-        measured = ~_has_any(along, unusual)
+        measured = ~_has_any(along, histogram.values[~is_usual])
         if valid is not None:
             measured &= valid[lines].swapaxes(axis, 0)
         if not _lie_in_patches(along, measured, values, counts):
@@ -210,10 +225,14 @@ def _lie_in_patches(plane: Array, measured: Mask, values: Array, counts: Array) 
     if not differ.any():
         return bool(both.any())
     shares = counts / counts.sum()
-    agreement = 1 - differ.mean() / (1 - shares @ shares)
-    if len(values) < ORDERED_VALUES:
-        return bool(agreement > MAX_AGREEMENT)
-    if agreement < MIN_AGREEMENT:
+    # The commonest value repeats in counts too, as their dark background.
+    mode = counts.argmax()
+    rest = np.delete(shares, mode)
+    differing = differ[first != values[mode]]
+    agreement = 1 - differing.sum() / max(len(differing), 1) / (1 - rest @ rest / rest.sum())
+    if len(values) <= FEW_VALUES and agreement > MAX_AGREEMENT:
+        return True
+    if len(values) < ORDERED_VALUES or agreement < MIN_AGREEMENT:
         return False
     # Amounts change by little from one pixel to the next, and names by as much as chance has it.
     jumps = np.searchsorted(values, first[differ]) - np.searchsorted(values, second[differ])

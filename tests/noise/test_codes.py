@@ -111,3 +111,16 @@ def test_every_target_keeps_a_class_band_and_a_fill(rng, target):
 def test_a_size_that_codes_cannot_reach_says_why(rng):
     with pytest.raises(imgpca.OptionError, match=r"codes .* stay exact; the smallest"):
         imgpca.compress(classes(rng, 12, 1).astype("u2"), ratio=50)
+
+
+NOISY_PICTURES = {
+    "bright and dark counts": lambda rng: rng.poisson(np.where(field(rng, 8) > 0, 0.1, 12)),
+    "a faint ramp": lambda rng: (np.linspace(50, 70, SHAPE[1]) + rng.normal(0, 1, SHAPE)).round(),
+    "floats clipped at zero": lambda rng: rng.normal(50, 25, SHAPE).clip(0),
+}
+
+
+@pytest.mark.parametrize("name", NOISY_PICTURES)
+def test_noise_in_a_picture_is_no_code(rng, name):
+    plane = NOISY_PICTURES[name](rng)
+    assert find_codes(Stack(plane[None, :, :, None]), is_picture=True) is None
