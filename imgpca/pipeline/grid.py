@@ -123,7 +123,7 @@ class Grid:
 class ChunkCache:
     """Reads regions from a store whose chunks can only be decoded whole.
 
-    If it is `parallel`, they are decoded side by side, and only those read in part are kept.
+    Those that are read in part are kept. If it is `parallel`, they are decoded side by side.
     """
 
     def __init__(self, parallel: bool = False) -> None:
@@ -154,8 +154,7 @@ class ChunkCache:
                     block = cast(Array, empty((*region.shape, values.shape[3]), values.dtype))
                 overlap = values[region.within(chunk.core)]
                 block[chunk.core.within(region)] = overlap
-                is_read_whole = overlap.size == values.size
-                if not (self._parallel and is_read_whole):
+                if overlap.size < values.size:
                     self._keep((key, chunk.number), values)
         assert block is not None
         return block
