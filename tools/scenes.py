@@ -129,17 +129,22 @@ class Scenes:
             small = photo.resize((side, side), method, box, reducing_gap=2)
         crop = np.asarray(small, np.float32)[..., rng.permutation(3)] / 255
         crop = np.rot90(crop[:: rng.choice([-1, 1])], rng.integers(4))
+        if rng.random() < 0.3:
+            crop = blurred(crop, rng.uniform(0.4, 0.9))
         return crop ** np.float32(log_uniform(rng, 0.5, 1.3))
 
     def meadow(self, rng: Rng, side: int) -> np.ndarray:
         """Grass, gravel or foliage too far off to resolve, perhaps with something in front."""
         relief = self._real_relief(rng, side) if rng.random() < 0.5 else _blades(rng, side)
         relief = relief / relief.std().clip(1e-6)
+        if rng.random() < 0.4:  # many blades in each pixel add up to what is nearly Gaussian
+            layers = [np.roll(relief, rng.integers(side, size=2), (0, 1)) for _ in range(4)]
+            relief = (layers[0] + layers[1][::-1] - layers[2][:, ::-1] + layers[3]) / 2
         patches = blurred(rng.standard_normal((side, side, 4), np.float32), rng.uniform(1.2, 5))
         patches /= patches.std()
         nearness = np.linspace(-1, 1, side)[:, None, None] * rng.uniform(0, 0.7)
         contrast = np.exp(nearness + rng.uniform(0.05, 0.3) * patches[..., 3:])
-        depth = log_uniform(rng, 0.025, 0.3)
+        depth = log_uniform(rng, 0.04, 0.35)
         relief = depth * (contrast * relief + log_uniform(rng, 0.05, 0.5) * patches[..., :1])
         tint = depth * log_uniform(rng, 0.02, 0.25) * patches[..., :3]
         colour = rng.uniform(0.15, 0.7) * np.exp(rng.normal(0, 0.3, 3))

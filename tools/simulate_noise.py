@@ -62,7 +62,7 @@ def as_jpeg(pair: np.ndarray, quality: int, subsampling: int = 2) -> np.ndarray:
 def any_scene(rng: Rng, scenes: Scenes, side: int, max_zoom: float = 1.5) -> np.ndarray:
     if rng.random() < (0.5 if side < THUMBNAIL_SIDE else 0.08):
         return scenes.thumbnail(rng, side)
-    return scenes.meadow(rng, side) if rng.random() < 0.06 else scenes.any(rng, side, max_zoom)
+    return scenes.meadow(rng, side) if rng.random() < 0.14 else scenes.any(rng, side, max_zoom)
 
 
 def sharpened(rng: Rng, pair: np.ndarray) -> np.ndarray:
@@ -208,7 +208,7 @@ def white(rng: Rng, scenes: Scenes, side: int) -> Case:
     scene = scenes.specimen(rng, side) if rng.random() < 0.12 else any_scene(rng, scenes, side)
     scene = as_gray(scene) if rng.random() < 0.6 else scene
     sigma = log_uniform(rng, 1.5, 100) / 255
-    kind = rng.choice(4, p=[0.58, 0.14, 0.14, 0.14])
+    kind = rng.choice(4, p=[0.52, 0.17, 0.17, 0.14])
     if kind == 1:
         sigma *= np.exp(rng.uniform(0.15, 0.6) * smooth_field(rng, side, rng.integers(2, 5)))
     elif kind == 2:  # as after flat-field correction
@@ -316,7 +316,7 @@ def clean(rng: Rng, scenes: Scenes, side: int) -> Case:
         scenes.any: 0.2,
         scenes.busy_photo: 0.2,
         scenes.thumbnail: 1.2 if side < THUMBNAIL_SIDE else 0.12,
-        scenes.meadow: 0.25,
+        scenes.meadow: 0.35,
         scenes.texture: 0.14,
         scenes.drawing: 0.05,
         scenes.specimen: 0.04,
@@ -329,8 +329,8 @@ def clean(rng: Rng, scenes: Scenes, side: int) -> Case:
     if rng.random() < 0.35:
         scene = sharpened(rng, scene.mean() + (scene - scene.mean()) * rng.uniform(1, 1.5))
     image = scene[None].clip(0, 1)
-    if rng.random() < 0.2:
-        image = np.roll(as_jpeg(image, int(rng.integers(70, 97))), rng.integers(8, size=2), (1, 2))
+    if rng.random() < 0.45:
+        image = np.roll(as_jpeg(image, int(rng.integers(60, 97))), rng.integers(8, size=2), (1, 2))
     iso = log_uniform(rng, 50, 400) if rng.random() < 0.85 else log_uniform(rng, 400, 6400)
     case = published(rng, Case(image, even=True, hints=Hints(iso)), side, 0.65)
     return case._replace(pair=case.pair.repeat(2, axis=0))
@@ -367,15 +367,15 @@ def one_of(rng: Rng, weights: dict):
 KINDS = {
     camera: 0.27,
     film: 0.07,
-    processed_white: 0.06,
+    processed_white: 0.08,
     white: 0.17,
     detector: 0.1,
     colour_sensor: 0.04,
     any_spectrum: 0.08,
-    clean: 0.22,
+    clean: 0.26,
 }
 # Reducing a photo leaves next to none of its noise, so that of a small image was added later.
-THUMBNAIL_KINDS = {kind: share / 4 for kind, share in KINDS.items()}
+THUMBNAIL_KINDS = {kind: share / 8 for kind, share in KINDS.items()}
 THUMBNAIL_KINDS |= {white: 0.3, detector: 0.08, clean: 0.4}
 
 

@@ -36,7 +36,8 @@ LOSS_WEIGHTS = {
     "facts": 0.2,
     "verdict": 0.5,
 }
-HARM_FACTOR = 4.0  # a dB that is lost counts as this many that are not gained
+KNEE = 6  # how sharply the share that is removed levels off at 1
+HARM_FACTOR = 6.0  # a dB that is lost counts as this many that are not gained
 MAX_STAKE = 1.5  # in the log of the error; rare disasters would drown all other cases
 CLEAN_WEIGHT = 0.1  # of a clean case that the verdict leaves alone anyway
 
@@ -114,7 +115,9 @@ def losses(torch: Any, weights: Tensors, batch: Tensors) -> Tensors:
     bias = over_blocks((block_noise + least[..., 0]) / (estimate @ sizes + least[..., 0])) + 1e-6
     bias = (bias.log() ** 2 + 1e-4).sqrt().clip(max=1)
 
-    removed = torch.sigmoid(log_estimate - batch["signal"])
+    # Like the denoiser, this filter takes all that is above the estimate for signal.
+    log_share = log_estimate - torch.logaddexp(batch["signal"], batch["noise"])
+    removed = (torch.nn.functional.logsigmoid(KNEE * log_share) / KNEE).exp()
     error = (removed**2 * signal + (1 - removed) ** 2 * noise) @ sizes
     ideal = over_blocks(signal * noise / (signal + noise) @ sizes)
     wiener = ((over_blocks(error) + floor) / (ideal + floor)).log()
