@@ -79,6 +79,11 @@ class Spec:
         """The axis along which frames are known to follow each other: T, or else Z."""
         return next((axis for axis in "TZ" if self.length(axis) > 1), None)
 
+    @property
+    def slices(self) -> int:
+        """The frames from one time to the next, where they are counted as T and then Z."""
+        return self.length("Z") if self.length("T") > 1 else 1
+
     @cached_property
     def nyxc(self) -> tuple[int, ...]:
         """The shape of the pixels, without alpha."""

@@ -17,20 +17,20 @@ from imgpca.pipeline.run import sample
 class MeasuredNoise(NamedTuple):
     noise: NoiseModel
     sample: Stack
-    frames: int  # of the input
+    known: Known
 
     def to_record(self) -> dict[str, Any]:
-        partners = find_partners(self.sample.filled)
+        partners = find_partners(self.sample.filled, self.known.slices)
         return {
             "noise": self.noise.kind,
             "sigma": self.noise.sigma,
             "noise_gains": self.noise.gains,
-            "frames": self.frames,
+            "frames": self.known.frames,
             "repeats": bool(np.any(partners != np.arange(len(partners)))),
         }
 
 
 def measure_noise(source: Source, kind: str | None = None) -> MeasuredNoise:
     seen = sample(in_time_order(source))
-    noise = estimate_stack_noise(seen, Known.of(source, kind))
-    return MeasuredNoise(noise, seen, source.spec.nyxc[0])
+    known = Known.of(source, kind)
+    return MeasuredNoise(estimate_stack_noise(seen, known), seen, known)

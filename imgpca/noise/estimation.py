@@ -25,6 +25,7 @@ from imgpca.noise.repeats import find_partners
 from imgpca.noise.stabilisation import StabilisedPlanes
 
 MIN_LIVE_BLOCKS = 8  # with enough photons, or the level function stands alone
+MIN_SPECTRUM_BLOCKS = 12  # in fewer, correlated noise cannot be told from the scene
 ROUNDING_NOISE = 0.35  # in steps between values; rounding alone gives 0.29
 ALIKE_VARIANCES = 1.4  # a ratio between channels
 MOSAIC_RATIO = 1.25  # of the differences to the next pixel over those to the next but one
@@ -93,7 +94,7 @@ def _phases(pixels: Array) -> Array:
 
 
 def _estimate(pixels: Array, gaps: Mask | None, known: Known, is_white: bool) -> NoiseModel:
-    fits = fit_levels(pixels, gaps, known.kind)
+    fits = fit_levels(pixels, gaps, known)
     if not fits:
         return NO_NOISE
     models = _suggestions(fits, pixels, known.kind)
@@ -111,10 +112,11 @@ def _estimate(pixels: Array, gaps: Mask | None, known: Known, is_white: bool) ->
         return best.model
     has_room = min(pixels.shape[1:3]) >= 2 * directions.SIDE
     if has_room and not is_white and best.reading.suggests(best.reading.odds.directed):
-        best = read(_with_directions(best.model, pixels))
-    if not best.reading.noisy.any():
-        return NO_NOISE
+        best = read(_with_directions(best.model, pixels, known))
     is_white |= best.reading.suggests(best.reading.odds.white) and known.kind != "correlated"
+    least_blocks = 1 if is_white or known.kind else MIN_SPECTRUM_BLOCKS
+    if best.reading.noisy.sum() < least_blocks:
+        return NO_NOISE
     return _as_read(best, is_white and not best.model.directions, known.is_all(pixels))
 
 
@@ -155,9 +157,9 @@ def _has_whole_blocks(pixels: Array, gaps: Mask | None) -> bool:
     return bool((shares <= MAX_GAPS).sum() >= (shares < 1).sum() / 4)
 
 
-def _with_directions(model: NoiseModel, pixels: Array) -> NoiseModel:
+def _with_directions(model: NoiseModel, pixels: Array, known: Known) -> NoiseModel:
     luma = StabilisedPlanes(pixels, model).values[:1]
-    shown, _ = noise_in_view(luma, np.arange(len(pixels)), find_partners(pixels))
+    shown, _ = noise_in_view(luma, np.arange(len(pixels)), find_partners(pixels, known.slices))
     table = directions.measure_directions(shown[0])
     return replace(model, directions=(_as_tuples(table.round(4)),))
 

@@ -18,6 +18,7 @@ class Known:
     sensor: Sensor | None = None  # of a raw file
     hints: Hints = NO_HINTS
     size: tuple[int, ...] = ()  # the input's frames, height and width
+    slices: int = 1  # frames from one time to the next
 
     @classmethod
     def of(cls, source: Source, kind: str | None = None) -> Self:
@@ -25,7 +26,8 @@ class Known:
         coding = metadata.jpeg_coding
         jpeg_step = float(np.mean(coding.tables[0])) if coding and coding.tables else 0.0
         sensor = sensor_of(metadata, source.spec.nyxc[3])
-        return cls(kind, sensor, Hints(iso_of(metadata), jpeg_step), source.spec.nyxc[:3])
+        hints = Hints(iso_of(metadata), jpeg_step)
+        return cls(kind, sensor, hints, source.spec.nyxc[:3], source.spec.slices)
 
     @property
     def frames(self) -> int:

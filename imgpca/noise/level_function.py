@@ -14,6 +14,7 @@ import numpy as np
 from imgpca.arrays import Array, Floats, Mask
 from imgpca.noise.block_spectra import Blocks, cut_small_blocks, transform_blocks
 from imgpca.noise.clipping import find_clip, observed_variance
+from imgpca.noise.known import NOTHING_KNOWN, Known
 from imgpca.noise.repeats import find_partners
 
 SAMPLED_BLOCKS = 6_000
@@ -27,7 +28,6 @@ MIN_GROWTH = 1.25  # of the variance, over the measured brightnesses
 # A law must beat a simpler one by a factor and by a difference of the misfit.
 TERM_FACTOR = 1.4
 TERM_PENALTY = 0.02
-MAX_MISFIT = 0.3
 
 # The kinds of noise, by the terms that they have beyond one level.
 LEVEL, PHOTONS, SPECKLE, SHIFTED_SPECKLE = range(4)
@@ -96,9 +96,9 @@ def flattest(energies: Energies, min_share: float) -> Array:
     return order[:count]
 
 
-def fit_levels(pixels: Array, gaps: Mask | None, kind: str | None = None) -> list[LevelFit]:
+def fit_levels(pixels: Array, gaps: Mask | None, known: Known = NOTHING_KNOWN) -> list[LevelFit]:
     """For each channel of NYXC pixels; or for none, if no block shows noise."""
-    partners = find_partners(pixels)
+    partners = find_partners(pixels, known.slices)
     paired = np.flatnonzero(partners != np.arange(len(pixels)))
     clip = find_clip(pixels)
     if paired.size:  # the differences, around the mean of the two
@@ -111,7 +111,7 @@ def fit_levels(pixels: Array, gaps: Mask | None, kind: str | None = None) -> lis
         values = cut_small_blocks(pixels, gaps, SAMPLED_BLOCKS)
     blocks = transform_blocks(values, clip)
     points = [_measure_points(blocks, channel) for channel in range(len(values))]
-    fits = [_explain(own, clip, kind) if own.means.size else None for own in points]
+    fits = [_explain(own, clip, known.kind) if own.means.size else None for own in points]
     first_fit = next(filter(None, fits), None)
     return [fit or first_fit for fit in fits] if first_fit else []
 
@@ -127,8 +127,7 @@ def _explain(points: Points, clip: tuple[float, float], kind: str | None) -> Lev
     if unsaturated.sum() < len(unsaturated) / 2:  # single photons are themselves the largest value
         unsaturated[:] = points.means.max() - clip[0] < deviations.min()
     law, misfit = fit_law(points.take(unsaturated), FORMS_OF_KIND.get(kind, ()))
-    is_better = misfit < min(white_misfits.min(), MAX_MISFIT * TERM_FACTOR)
-    is_shown = is_better and unsaturated.sum() >= MIN_LAW_POINTS
+    is_shown = misfit < white_misfits.min() and unsaturated.sum() >= MIN_LAW_POINTS
     return LevelFit(points, variance, law if is_shown or kind else None)
 
 

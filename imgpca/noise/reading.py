@@ -66,7 +66,7 @@ def read_noise(
     values = planes.values
     if model.directions:
         values = undirected(values, np.array(model.directions[0]))
-    partners = find_partners(pixels)
+    partners = find_partners(pixels, known.slices)
     step = quantum(pixels) * planes.slope
     weights = trained_weights("imgpca.noise", WEIGHTS_FILE)
 

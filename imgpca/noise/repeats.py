@@ -10,8 +10,18 @@ MAX_UNSHARED = 0.25  # the energy of the difference of two frames, over that of 
 TOLERANCE = 1.12  # a ratio of amplitudes that counts as equal
 
 
-def find_partners(pixels: Array) -> Array:
-    """For each of the NYXC frames a neighbour that repeats it, or else its own number."""
+def find_partners(pixels: Array, slices: int = 1) -> Array:
+    """For each of the NYXC frames one that repeats it, or else its own number.
+
+    That is a neighbour in time, which lies `slices` frames away.
+    """
+    partners = np.arange(len(pixels))
+    for first in range(slices):
+        partners[first::slices] = first + slices * _partners_in_a_row(pixels[first::slices])
+    return partners
+
+
+def _partners_in_a_row(pixels: Array) -> Array:
     count, height, width, channels = pixels.shape
     own = np.arange(count)
     if count < 2 or min(height, width) < 4 * CELL:

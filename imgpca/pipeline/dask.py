@@ -36,7 +36,7 @@ class Graph:
         return delayed(partial(_within_budget, self._threads, function))(*arguments)
 
     def sample(self, values: int) -> Any:
-        regions = sample_regions(self._spec.nyxc, values)
+        regions = sample_regions(self._spec.nyxc, values, self._spec.slices)
         crops = dask.array.concatenate([self._folded[tuple(region)] for region in regions])
         return self.call(partial(Stack.of, spec=self._spec), crops)
 

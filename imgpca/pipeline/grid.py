@@ -170,10 +170,11 @@ class ChunkCache:
             self._nbytes -= oldest.nbytes
 
 
-def sample_regions(shape: tuple[int, ...], values: int) -> list[Region]:
+def sample_regions(shape: tuple[int, ...], values: int, slices: int = 1) -> list[Region]:
     """Regions of equal height and width from all over an NYXC shape, with about `values` in all.
 
-    They are everything if that is no more, or else runs of whole frames, or else crops.
+    They are everything if that is no more, or else runs of whole frames, or else crops. A run spans
+    several volumes of `slices` frames, if it can.
     """
     frames, height, width, channels = shape
     whole = Region.whole(shape)
@@ -189,7 +190,7 @@ def sample_regions(shape: tuple[int, ...], values: int) -> list[Region]:
             crop._replace(frames=slice(start, start + run))
             for crop, start in zip(crops, starts, strict=True)
         ]
-    runs = min(whole_frames // run, MAX_SAMPLED_RUNS)
+    runs = min(whole_frames // (run * slices) or whole_frames // run, MAX_SAMPLED_RUNS)
     return [whole._replace(frames=run) for run in _spread(frames, runs, whole_frames // runs)]
 
 

@@ -147,7 +147,7 @@ def _unchanged(chunk: GridChunk, stack: Stack) -> tuple[Stack, None]:
 
 def sample(source: Source, values: int | None = None) -> Stack:
     """All of a small source; of a larger one, frames or crops from all over it."""
-    regions = sample_regions(source.spec.nyxc, values or limits.CHUNK_VALUES)
+    regions = sample_regions(source.spec.nyxc, values or limits.CHUNK_VALUES, source.spec.slices)
     if len(regions) == 1:
         return source.read(regions[0])
     return Stack.of(concatenate([source.block(region) for region in regions]), source.spec)

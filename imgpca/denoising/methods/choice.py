@@ -73,7 +73,7 @@ def _tuning(source: Source, options: DenoiseOptions, known: Known) -> Tuning:
         placement=Placement((0, 0, 0), spec.nyxc[:3]),
         known=known,
         across_frames=options.across_frames,
-        slices=spec.length("Z") if spec.length("T") > 1 else 1,
+        slices=spec.slices,
         max_depth=_max_depth(source),
         chroma_strength=options.chroma_strength,
         grain=options.grain,
