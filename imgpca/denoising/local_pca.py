@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,26 +12,47 @@ from imgpca.pca.rank import edge_energy, optimal_gains
 from imgpca.runtime.threads import ordered_map
 
 
+class Blend(NamedTuple):
+    """A block's result, as features by pixels, and its weight among the blocks that overlap it."""
+
+    values: Array
+    weight: float = 1.0
+
+
 def shrink_locally(values: Array, block: Sequence[int]) -> Array:
     """What stands above unit noise in each block of (feature, ...) values, optimally shrunk."""
-    return _blockwise(_shrink, block, values)
+    return blend_blocks(lambda matrix: Blend(_shrink(matrix)), block, values)
 
 
 def _shrink(matrix: Array) -> Array:
     short, long = sorted(matrix.shape)
     is_wide = len(matrix) == short
     wide = matrix if is_wide else matrix.T
-    gram = wide @ wide.T
-    noise_variance = max(gram.trace() / matrix.size, 1)  # or a noisier place would keep its noise
-    edge = float(noise_variance * edge_energy(np.array(long), np.array(short)))
-    if _is_under(gram, edge):
-        return np.zeros_like(matrix)
-    energies, vectors = np.linalg.eigh(gram)
-    is_signal = energies > edge
-    vectors = vectors[:, is_signal]
-    gains = optimal_gains(energies[is_signal] / (noise_variance * long), short / long)
+    noise_variance = max(float(np.mean(wide**2)), 1)  # or a noisier place would keep its noise
+    energies, vectors = _over_edge(wide, noise_variance)
+    gains = optimal_gains(energies / (noise_variance * long), short / long)
     kept: Array = vectors * gains @ (vectors.T @ wide)
     return kept if is_wide else kept.T
+
+
+def components_over_noise(matrix: Array, noise_variance: float) -> Array:
+    """As columns, the right singular vectors that noise would not give."""
+    is_wide = matrix.shape[0] < matrix.shape[1]
+    energies, vectors = _over_edge(matrix if is_wide else matrix.T, noise_variance)
+    components: Array = matrix.T @ vectors / np.sqrt(energies) if is_wide else vectors
+    return components[:, ::-1]
+
+
+def _over_edge(wide: Array, noise_variance: float) -> tuple[Array, Array]:
+    """The eigenvalues and eigenvectors of the rows' Gram matrix that lie over the noise's edge."""
+    short, long = wide.shape
+    gram = wide @ wide.T
+    edge = float(noise_variance * edge_energy(np.array(long), np.array(short)))
+    if _is_under(gram, edge):
+        return np.zeros(0, gram.dtype), gram[:, :0]
+    energies, vectors = np.linalg.eigh(gram)
+    is_signal = energies > edge
+    return energies[is_signal], vectors[:, is_signal]
 
 
 def _is_under(gram: Array, edge: float) -> bool:
@@ -42,45 +64,28 @@ def _is_under(gram: Array, edge: float) -> bool:
     return True
 
 
-def project_locally(values: Array, pilot: Array, block: Sequence[int], ridge: float) -> Array:
-    """The part of each frame of `values` that lies along the pilot's components in each block.
-
-    A component counts by variance / (variance + ridge).
-    """
-
-    def project(matrix: Array, guide: Array) -> Array:
-        guide = guide.astype(float)
-        frames = len(guide)
-        if frames < guide.shape[1]:  # the same, through the smaller matrix
-            gram = guide @ guide.T + ridge * frames * np.eye(frames)
-            return np.asarray(matrix @ guide.T @ np.linalg.solve(gram, guide))
-        gram = guide.T @ guide / frames
-        return np.asarray(matrix @ np.linalg.solve(gram + ridge * np.eye(len(gram)), gram))
-
-    return _blockwise(project, block, values, pilot)
-
-
-def _blockwise(function: Callable[..., Array], block: Sequence[int], *arrays: Array) -> Array:
+def blend_blocks(function: Callable[..., Blend], block: Sequence[int], *arrays: Array) -> Array:
     """The blend of `function(*matrices)`, features by pixels, of blocks that overlap by half."""
     shape = arrays[0].shape[1:]
     sides = np.minimum(block, shape).tolist()
     taper = reduce(np.multiply.outer, [np.hanning(side + 2)[1:-1] ** 0.5 for side in sides])
+    taper = taper.astype(np.float32)
     # A line of blocks along the last axis is one task for a thread.
     *outer_runs, last_runs = map(_half_overlapping_runs, shape, sides)
     lines = [[(*outer, last) for last in last_runs] for outer in itertools.product(*outer_runs)]
 
-    def filter_block(place: tuple[slice, ...]) -> Array:
+    def filter_block(place: tuple[slice, ...]) -> Blend:
         return function(*(array[:, *place].reshape(len(array), -1) for array in arrays))
 
-    def filter_line(places: list[tuple[slice, ...]]) -> list[Array]:
+    def filter_line(places: list[tuple[slice, ...]]) -> list[Blend]:
         return [filter_block(place) for place in places]
 
     sums = np.zeros_like(arrays[0])
     weights = np.zeros(shape, np.float32)
     for places, results in zip(lines, ordered_map(filter_line, lines), strict=True):
-        for place, result in zip(places, results, strict=True):
-            sums[:, *place] += result.reshape(-1, *sides) * taper
-            weights[place] += taper
+        for place, (values, weight) in zip(places, results, strict=True):
+            sums[:, *place] += values.reshape(-1, *sides) * (weight * taper)
+            weights[place] += weight * taper
     sums /= weights
     return sums
 

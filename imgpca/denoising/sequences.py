@@ -7,11 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from imgpca.arrays import Array
-from imgpca.denoising.local_pca import project_locally
+from imgpca.denoising.giving_back.step import give_back
 from imgpca.denoising.neighbours import Spectra, find_links, stillness
 from imgpca.denoising.nonlocal_pca.pyramid import NO_HALOS, Halos, denoise_planes
 from imgpca.denoising.nonlocal_pca.schedules import SCHEDULES, Kept, Pass, denser
-from imgpca.denoising.rare_events import FLASHES, restore_rare_events
 from imgpca.denoising.refinement import refine
 from imgpca.noise.known import NOTHING_KNOWN, Known
 from imgpca.noise.level_map import Placement
@@ -22,14 +21,10 @@ MIN_SIDE = 8  # of frames that can be compared
 SURELY_RELATED = 0.7  # the correlation that frames need, which could also be denoised as a set
 MIN_STILL_FRAMES = 4
 MIN_STILL_SHARE = 0.5  # of the pixels
-MIN_MOVIE_FRAMES = 16
 FINE_FREQUENCIES = np.linspace(0.28, 0.56, 5)
 MAX_FINE_CHROMA = 0.2  # of luma's energy there
 NORMAL_SHARE = 1 / 3  # of the result of `best` that is that of `normal`
 NORMAL_TIME = 0.1  # the share of the time that it takes
-TRANSIENT_BLOCK = 16  # in pixels
-TRANSIENT_RIDGE = 0.3  # of the noise's variance
-TRANSIENT_SMOOTHING = 1.0  # in frames
 
 
 class Tuning(NamedTuple):
@@ -51,8 +46,17 @@ class Tuning(NamedTuple):
         """For the chunk that begins at this frame, row and column of the input."""
         return self._replace(placement=self.placement._replace(corner=corner))
 
-    def denoise(self, planes: Array, noise: NoiseModel) -> tuple[Array, Kept]:
-        """For CYX planes, or for ones with frames."""
+    def denoise(
+        self, planes: Array, noise: NoiseModel, scene: Array | None = None
+    ) -> tuple[Array, Kept]:
+        """For CYX planes, or for ones with frames. Those may be the changes of a still `scene`."""
+        result, kept = self._filter(planes, noise)
+        # A camera's chroma has no fine detail to lose.
+        channels = 1 if has_coarse_chroma(noise) else len(planes)
+        give_back(planes[:channels], result[:channels], noise, self.strength, scene)
+        return result, kept
+
+    def _filter(self, planes: Array, noise: NoiseModel) -> tuple[Array, Kept]:
         _, top, left = self.placement.corner
 
         def run(passes: tuple[Pass, ...]) -> tuple[Array, Kept]:
@@ -114,8 +118,6 @@ def _flattened(planes: Array) -> Array:
 def denoise_sequence(planes: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Array, Kept]:
     """For stabilised CNYX or CTZYX planes whose frames are related."""
     result, kept = _denoise_if_still(planes, noise, tuning) or tuning.denoise(planes, noise)
-    for noisy, denoised in zip(planes, result, strict=True):
-        restore_rare_events(noisy, denoised, FLASHES, tuning.strength)
     return result, kept._replace(across_frames=True)
 
 
@@ -157,25 +159,6 @@ def _denoise_still(
     mean = planes.mean(axis=1)
     scene, _ = tuning.denoise(mean * count**0.5, noise)  # scaled to the noise of one frame
     scene = scene / count**0.5
-    result, kept = tuning.denoise(planes - (still * mean)[:, None], noise)
+    result, kept = tuning.denoise(planes - (still * mean)[:, None], noise, scene)
     result += (still * scene)[:, None]
-    if count >= MIN_MOVIE_FRAMES:
-        _restore_transients(planes, result, still, noise, tuning.strength)
     return result, kept
-
-
-def _restore_transients(
-    noisy: Array, result: Array, still: Array, noise: NoiseModel, strength: float
-) -> None:
-    """Groups shrink what is brief. But a PCA over time finds the shapes that light up in their
-    result, and along those few, the removed part is more signal than noise."""
-    from scipy.ndimage import gaussian_filter1d
-
-    levels = np.resize(amplitudes(noise, np.array(1 / TRANSIENT_BLOCK)), len(noisy)) * strength
-    block = (1, TRANSIENT_BLOCK, TRANSIENT_BLOCK)[2 - noisy.ndim :]
-    for before, after, level in zip(noisy, result, levels, strict=True):
-        removed = before - after
-        removed -= removed.mean(axis=0)
-        varying = after - after.mean(axis=0)
-        missed = project_locally(removed, varying, block, TRANSIENT_RIDGE * level**2)
-        after += still * gaussian_filter1d(missed, TRANSIENT_SMOOTHING, axis=0)

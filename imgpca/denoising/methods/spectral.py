@@ -15,7 +15,7 @@ from imgpca.denoising.chunking import grid_of_runs
 from imgpca.denoising.local_pca import shrink_locally
 from imgpca.denoising.methods.global_shrink import GlobalShrink
 from imgpca.denoising.nonlocal_pca.schedules import Kept
-from imgpca.denoising.rare_events import LINES, restore_rare_events
+from imgpca.denoising.giving_back.events import lost_events
 from imgpca.denoising.sequences import Tuning
 from imgpca.image.stack import Stack
 from imgpca.image.windows import Block, Piece, Windows
@@ -140,6 +140,6 @@ def _missed_signal(removed: Array, tuning: Tuning) -> Array:
     frames = min(removed.shape[1], LOCAL_FRAMES) if tuning.across_frames else 1
     side = round((LOCAL_PIXELS / frames) ** 0.5)
     missed = shrink_locally(removed, (frames, side, side))
-    restore_rare_events(removed, missed, LINES, 1)
+    missed += lost_events(removed - missed)
     missed *= np.float32(tuning.strength)
     return missed

@@ -1,0 +1,1 @@
+"""The last step of adaptive PCA: test what was removed, and give back what is not noise."""
