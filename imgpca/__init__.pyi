@@ -14,6 +14,7 @@ from .api.fitting import analyze as analyze
 from .api.fitting import fit as fit
 from .api.measuring import compare as compare
 from .api.measuring import sweep as sweep
+from .api.measuring import validate as validate
 from .api.vectors import Layout as Layout
 from .api.vectors import from_vectors as from_vectors
 from .api.vectors import iter_vectors as iter_vectors
@@ -30,7 +31,9 @@ from .image.picture import Metadata as Metadata
 from .image.picture import Picture as Picture
 from .io.opening import LazyImage as LazyImage
 from .jobs.compress import CompressReport as CompressReport
+from .jobs.strengths import StrengthSweep as StrengthSweep
 from .jobs.sweep import Sweep as Sweep
+from .jobs.validate import Validation as Validation
 from .models.analysis import Analysis as Analysis
 from .models.model import Model as Model
 from .noise.model import NoiseModel as NoiseModel

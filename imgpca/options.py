@@ -293,23 +293,26 @@ class FitOptions(Options):
 @dataclass(frozen=True, kw_only=True)
 class SweepOptions(Options):
     modes: ClassVar[tuple[str, ...]] = TEXTBOOK_MODES
+    kinds: ClassVar[dict[str, type]] = {"k": int, "strength": float}  # of what may be swept
 
     input: InputOptions = AS_STATED
     mode: str = "auto"
     patch_size: int = PATCH_SIZE
     k: Sequence[int] | None = None
+    strength: Sequence[float] | None = None
     add_noise: float | None = None
     seed: int = 0
     peak: float | None = None
     workers: int | None = None
 
     def __post_init__(self) -> None:
-        counts = self.k
-        self._set("k", None)  # which is one number for all other jobs
-        super().__post_init__()
-        check_choice("mode", self.mode, self.modes)
-        if counts is not None:
-            self._set("k", _checked_counts(counts))
+        check_at_most_one(self, "k", "strength")
+        check_choice("mode", self.mode, self.modes if self.strength is None else MODES)
+        for name, value in vars(self).items():
+            if name not in self.kinds:
+                check_value(name, value)
+            elif value is not None:
+                self._set(name, _checked_series(name, value, self.kinds[name]))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -372,8 +375,8 @@ def _checked_region(region: Any) -> tuple[int, ...]:
     return tuple(map(int, box))
 
 
-def _checked_counts(given: Any) -> tuple[int, ...]:
-    counts = list(given) if isinstance(given, Iterable) else [given]
-    for count in counts or [0]:
-        check_value("k", 0 if count is None else count)
-    return tuple(sorted({int(count) for count in counts}))
+def _checked_series(name: str, given: Any, kind: type) -> tuple[Any, ...]:
+    values = list(given) if isinstance(given, Iterable) else [given]
+    for value in values or [given]:
+        check_value(name, "None" if value is None else value)
+    return tuple(sorted(set(map(kind, values))))

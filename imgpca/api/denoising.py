@@ -1,7 +1,7 @@
 """`denoise`, with and without its report, and `estimate_noise`."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypedDict, Unpack, overload
 
@@ -64,6 +64,12 @@ class ReportKeywords(DenoiseKeywords, total=False):
     add_noise: float | None
     seed: int
     peak: float | None
+
+
+def require_known(function: str, options: Iterable[str], keywords: type) -> None:
+    unknown = set(options) - keywords.__annotations__.keys()
+    if unknown:
+        raise TypeError(f"{function}() has no keyword {min(unknown)!r}")
 
 
 @overload
@@ -240,9 +246,7 @@ def denoise_with_report(
     -------
     DenoiseReport
     """
-    unknown = options.keys() - ReportKeywords.__annotations__.keys()
-    if unknown:
-        raise TypeError(f"denoise_with_report() has no keyword {min(unknown)!r}")
+    require_known("denoise_with_report", options, ReportKeywords)
     checked = DenoiseOptions.of(options)
     with thread_budget(checked.workers):
         sources = _load_for(image, checked, out)

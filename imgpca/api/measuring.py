@@ -1,18 +1,19 @@
-"""`compare` and `sweep`."""
+"""`compare`, `sweep` and `validate`."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Unpack
 
 from imgpca.io.load import ImageLike, load_one
 from imgpca.io.references import load_references
 from imgpca.jobs import compare as job
 from imgpca.limits import MAX_PIXELS
-from imgpca.options import CompareOptions, SweepOptions
+from imgpca.options import CompareOptions, DenoiseOptions, SweepOptions
 from imgpca.pipeline.metrics import Comparison
 from imgpca.runtime.threads import thread_budget
 
 if TYPE_CHECKING:
-    from imgpca.jobs.sweep import Sweep
+    from imgpca.api.denoising import DenoiseKeywords
+    from imgpca.jobs.validate import Validation
 
 
 def compare(
@@ -62,6 +63,7 @@ def sweep(
     image: ImageLike,
     k: int | Iterable[int] | None = None,
     *,
+    strength: float | Iterable[float] | None = None,
     reference: ImageLike | None = None,
     add_noise: float | None = None,
     seed: int = 0,
@@ -75,11 +77,13 @@ def sweep(
     nodata: float | None = None,
     max_pixels: int = MAX_PIXELS,
     workers: int | None = None,
-) -> "Sweep":
+) -> Any:
     """Compress an image with each of several values of k, and measure what comes back.
 
     Against a clean reference the error is least in between: few components lose the signal, and
     many keep the noise. One PCA serves all the values.
+
+    With `strength`, denoise the image at each of those values instead.
 
     Parameters
     ----------
@@ -87,6 +91,8 @@ def sweep(
         Anything that `denoise` takes.
     k : iterable of int, optional
         By default, six values around the one that `analyze` suggests.
+    strength : iterable of float, optional
+        As in `denoise`, in place of `k`. Of a large image only the middle is used.
     reference, add_noise, seed, peak
         As in `denoise_with_report`. With neither of the first two, errors are against `image`.
     mode, patch_size, axes, channel_axis, dataset, alpha, nodata, max_pixels, workers
@@ -94,7 +100,7 @@ def sweep(
 
     Returns
     -------
-    Sweep
+    Sweep or StrengthSweep
         Its `rows` have the figures, and `imgpca.plot.sweep` draws it.
 
     Examples
@@ -107,7 +113,7 @@ def sweep(
     (3, True)
     """
     options = SweepOptions.of(locals())
-    from imgpca.jobs.sweep import sweep_source  # it loads the kernels
+    from imgpca.jobs.sweep import sweep as sweep_source  # it loads the kernels
 
     with thread_budget(workers):
         source = load_one(image, options.input)
@@ -115,3 +121,44 @@ def sweep(
             [] if reference is None else load_references(reference, [source], options.input)
         )
         return sweep_source(source, references[0] if references else None, options)
+
+
+def validate(
+    image: ImageLike, *, seed: int = 0, **options: "Unpack[DenoiseKeywords]"
+) -> "Validation":
+    """Find out how much of a faint feature `denoise` keeps in your own data.
+
+    It adds Gaussian spots with a sigma of 1.1 pixels, and to a stack also transients, which are
+    such spots in one frame. Then it denoises the image with and without them. A feature's flux is
+    its sum within 2.5 pixels, and its SNR is that of this sum in one frame and channel of the
+    input. Of a large input only the middle is used.
+
+    Parameters
+    ----------
+    image : image
+        Anything that `denoise` takes.
+    seed : int
+        Of the features' places.
+    **options
+        Any keyword of `denoise` but `out`.
+
+    Returns
+    -------
+    Validation
+        Its `rows` have the figures, and `imgpca.plot.validation` draws it.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> sky = np.random.default_rng(0).normal(500, 10, (192, 192))
+    >>> kept = {row.snr: row.kept for row in validate(sky).rows}
+    >>> kept[3] < 0.9 < kept[10]
+    True
+    """
+    from imgpca.api.denoising import DenoiseKeywords, require_known
+    from imgpca.jobs.validate import validate_source
+
+    require_known("validate", options, DenoiseKeywords)
+    checked = DenoiseOptions.of(options, seed=seed)
+    with thread_budget(checked.workers):
+        return validate_source(load_one(image, checked.input), checked)

@@ -1,4 +1,4 @@
-"""What `fit`, `analyze`, `sweep`, `noise`, `compare` and `info` find in a file, or in a set."""
+"""What `fit`, `analyze`, `sweep`, `validate`, `noise`, `compare` and `info` find in an input."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,18 +13,27 @@ from imgpca.batch.records import Record, failed, fields_of, write_csv
 from imgpca.batch.tasks import Task, load_inputs, references_of
 from imgpca.codec.format.decoder import open_packed
 from imgpca.errors import InputError
+from imgpca.image.source import Source
 from imgpca.io.registry import PACKED
 from imgpca.jobs.compare import compare, worst
 from imgpca.jobs.decompress import describe
 from imgpca.models.analysis import Analysis, analyze_data_set
 from imgpca.models.dataset import DataSet, Item
 from imgpca.models.model import fit_model
-from imgpca.options import CompareOptions, EstimateOptions, FitOptions, InputOptions, SweepOptions
+from imgpca.options import (
+    CompareOptions,
+    DenoiseOptions,
+    EstimateOptions,
+    FitOptions,
+    InputOptions,
+    SweepOptions,
+)
 from imgpca.text import printable
 
 PLOTS = ("variance_ratios", "loadings", "scores", "ladder")
 ANALYSIS_ENDINGS = (*(f"{name}.png" for name in PLOTS), "variances.csv", "scores.csv")
 SWEEP_ENDINGS = ("sweep.csv", "sweep.png")
+VALIDATION_ENDINGS = ("validation.csv", "validation.png")
 
 
 @dataclass(frozen=True)
@@ -108,28 +117,47 @@ def _write_scores(path: Path, analysis: Analysis) -> None:
     write_csv(path, ("input", "group", "frame", "y", "x", "outlier", *numbered), rows())
 
 
+def _only_section(task: Task, options: InputOptions) -> Source:
+    sources = load_inputs(task, options)
+    if len(sources) > 1:
+        raise InputError("its pages differ in size or type; save them separately")
+    return sources[0]
+
+
+def _table_and_figure(task: Task, plot_name: str, result: Any) -> list[Record]:
+    """Save a result that has `rows`, and give a record for each."""
+    table, figure = task.outputs
+    if task.wanted[0]:
+        write_csv(table, result.rows[0]._fields, result.rows)
+    if task.wanted[1]:
+        _draw(figure, plot_name, task, result)
+    paths = {"output": str(table), "figure": str(figure)}
+    return [paths | record for record in result.to_records()]
+
+
 @dataclass(frozen=True)
 class SweepJob:
-    """A record for each k."""
-
     options: SweepOptions
 
     def __call__(self, task: Task) -> list[Record]:
-        from imgpca.jobs.sweep import SweepRow, sweep_source
+        from imgpca.jobs.sweep import sweep
 
-        table, figure = task.outputs
-        sources = load_inputs(task, self.options.input)
-        if len(sources) > 1:
-            raise InputError("its pages differ in size or type; save them separately")
-        references = references_of(task, sources, self.options.input)
+        source = _only_section(task, self.options.input)
+        references = references_of(task, [source], self.options.input)
         clean = references[0] if references else None
-        sweep = sweep_source(sources[0], clean, self.options, table.parent)
-        if task.wanted[0]:
-            write_csv(table, SweepRow._fields, sweep.rows)
-        if task.wanted[1]:
-            _draw(figure, "sweep", task, sweep)
-        paths = {"output": str(table), "figure": str(figure)}
-        return [paths | record for record in sweep.to_records()]
+        result = sweep(source, clean, self.options, task.outputs[0].parent)
+        return _table_and_figure(task, "sweep", result)
+
+
+@dataclass(frozen=True)
+class ValidateJob:
+    options: DenoiseOptions
+
+    def __call__(self, task: Task) -> list[Record]:
+        from imgpca.jobs.validate import validate_source
+
+        result = validate_source(_only_section(task, self.options.input), self.options)
+        return _table_and_figure(task, "validation", result)
 
 
 @dataclass(frozen=True)
@@ -143,10 +171,7 @@ class NoiseJob:
         from imgpca.jobs.noise import measure_noise
         from imgpca.plot.noise import noise_figure
 
-        sources = load_inputs(task, self.options.input)
-        if len(sources) > 1:
-            raise InputError("its pages differ in size or type; save them separately")
-        measured = measure_noise(sources[0], self.options.noise_kind)
+        measured = measure_noise(_only_section(task, self.options.input), self.options.noise_kind)
         if task.wanted[0]:
             measured.noise.save(task.outputs[0])
         if task.figure:

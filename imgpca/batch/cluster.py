@@ -69,7 +69,7 @@ def on_cluster(
                 pending.append((task, None))
             elif count > 1 and has_at_most(LARGE_PIXELS, (file.path for file in task.group)):
                 pending.append((task, _submit(client, shared, task)))
-                outputs += filter(None, (*task.outputs, task.figure))
+                outputs += [*task.outputs, *task.extras]
             else:
                 yield from finished(leave=0)
                 with spreading(partial(_map, client, threads, address)):

@@ -20,10 +20,22 @@ from imgpca.io.registry import (
     image_formats,
     recognised,
     suffix_of,
+    without_suffix,
 )
-from imgpca.jobs.denoise import denoise
+from imgpca.jobs.denoise import MAPS, denoise, save_maps
 from imgpca.jobs.outputs import Output, largest
 from imgpca.options import DenoiseOptions, SaveOptions
+
+
+def map_names(output: Path) -> list[Path]:
+    """In the output's format if that holds floats, and else as TIFF."""
+    suffix = suffix_of(output)
+    format = image_formats().get(suffix, TIFF)
+    capabilities = format.load().CAPABILITIES
+    if format is DNG or (capabilities and capabilities.modes):
+        # The whole name stays, or a.png and a.jpg would have the same maps.
+        return [Path(f"{output}.{name}.tif") for name in MAPS]
+    return [Path(f"{without_suffix(output)}.{name}{suffix}") for name in MAPS]
 
 
 @dataclass(frozen=True)
@@ -54,6 +66,11 @@ class DenoiseJob:
         done = denoise(sources, self.options, outputs, scratch, references, with_report=True)
         report = done.report
         assert report is not None
+        maps = [
+            Output(path, format_of_suffix(suffix_of(path))) if path else None for path in task.maps
+        ]
+        by_name = {name: maps[number :: len(MAPS)] for number, name in enumerate(MAPS)}
+        save_maps(sources, report, by_name, scratch)
 
         main = largest(sources)
         members = sources[main].members
@@ -68,6 +85,9 @@ class DenoiseJob:
         )
         by_member = records_by_member(task, members, noisy, result, clean, report.peak)
         records = []
+        for number, own in enumerate(by_member if task.maps else ()):
+            paths = task.maps[number * len(MAPS) :][: len(MAPS)]
+            own["maps"] = [str(path) for path in paths if path]
         for path, saved, own in zip(task.outputs, done.saved, by_member, strict=True):
             if saved is None:
                 records.append(skipped(path, figure))

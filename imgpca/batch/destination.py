@@ -37,6 +37,7 @@ class Destination:
         if stem.name in ("", ".."):
             stem = stem.resolve()
         self.figures = Path(f"{stem}-figures")
+        self.maps = Path(f"{stem}-maps")
         self._inputs = _Places()
         self._claimed = _Places()
         self._sweeper = DraftSweeper()
@@ -75,6 +76,7 @@ class Destination:
         names: Iterable[Path],
         figure: bool = False,
         other_inputs: Sequence[Path] = (),
+        maps: Sequence[Path] = (),
         **more: Any,
     ) -> Task:
         """The task for outputs of these names. It has a verdict if nothing is left to do."""
@@ -86,8 +88,10 @@ class Destination:
         if refusal:
             return task._replace(verdict=task.for_each(refusal))
         if figure:
-            task = task._replace(figure=self._figure_to_draw(task))
-        if any(wanted) or task.figure:
+            path = self.figures / f"{group_name(group)}.png"
+            task = task._replace(figure=self._extra_to_write(task, path))
+        task = task._replace(maps=[self._extra_to_write(task, self.maps / name) for name in maps])
+        if any(wanted) or task.extras:
             return self._begun(task)
         if len(outputs) == len(group) and not task.shown_input:
             return task._replace(verdict=map(skipped, outputs))
@@ -105,8 +109,9 @@ class Destination:
                 return failed(_in_the_way(output, cause)) | {"output": str(output)}
         return None
 
-    def _figure_to_draw(self, task: Task) -> Path | None:
-        path = self.claim_path(self.figures / f"{group_name(task.group)}.png")
+    def _extra_to_write(self, task: Task, path: Path) -> Path | None:
+        """The path of a figure or a map, or None if the one that is there stays."""
+        self.claim_path(path)
         if self.overwrite or not os.path.lexists(path):
             return path
         is_ours = self._ledger.is_as_written(path)
@@ -140,8 +145,8 @@ class Destination:
                 companions = companions_of(output).values()
                 ours = [path for path in companions if path.name not in foreign]
                 self._ledger.enter(output, task.stamp, ours)
-        if task.figure and succeeded:
-            self._ledger.enter(task.figure, task.stamp, [])
+        for path in task.extras if succeeded else ():
+            self._ledger.enter(path, task.stamp, [])
 
 
 def _in_the_way(output: Path, cause: str) -> InputError:

@@ -66,6 +66,7 @@ class Files:
     overwrite: bool = False
     together: bool = False
     figure: bool = False
+    maps: bool = False
     format: str | None = None
     strip_metadata: bool = False
     quality: int | None = None
@@ -119,7 +120,7 @@ class _Run:
         if destination.is_file and files.suffix and formats[files.suffix] != formats[ending]:
             raise OptionError(f"--format {files.format} contradicts {out}; leave it out")
         self._passed_over: Counter[str] = Counter()
-        outputs = [out, destination.figures]
+        outputs = [out, destination.figures, destination.maps]
         self.inputs = find_inputs(files.inputs, reads or formats, outputs, self._passed_over)
         destination.protect(file.path for file in self.inputs)
         if files.reference is not None:
@@ -133,9 +134,16 @@ class _Run:
         return Batch(job, self.groups, claim, self.destination, *where, self._passed_over)
 
     def named(
-        self, job: Job, names: Callable[[Group], Iterable[Path]], by_group: bool = False
+        self,
+        job: Job,
+        names: Callable[[Group], Iterable[Path]],
+        by_group: bool = False,
+        map_names: Callable[[Path], list[Path]] | None = None,
     ) -> Batch:
-        """`names` gives a group's outputs. With `by_group`, records are of the group as one."""
+        """`names` gives a group's outputs, and `map_names` the maps of each.
+
+        With `by_group`, records are of the group as one.
+        """
         files = self._files
         has_page = files.report is not None and files.report.suffix.lower() == ".html"
         previews = has_page and Previews.of([file.path for group in self.groups for file in group])
@@ -145,11 +153,13 @@ class _Run:
             references = []
             if files.reference and self._depends_on_reference:
                 references = [find_reference(file, files.reference) for file in group]
+            shown = [Path(files.out.name)] if self.destination.is_file else own
             return self.destination.task(
                 group,
                 own,
                 files.figure,
                 references,
+                maps=[path for name in shown for path in map_names(name)] if map_names else (),
                 reference=files.reference,
                 preview_sides=previews.sides(file.path for file in group) if previews else (),
                 shown_input=given_path(group) if by_group else None,
@@ -191,16 +201,31 @@ def _word(item: Any) -> str:
 def prepare_denoise(
     files: Files, options: DenoiseOptions, noise_image: Path | None, sigma_image: Path | None
 ) -> Batch:
-    sigma = _sigma_map(sigma_image) if sigma_image else options.sigma
-    options = replace(options, sigma=sigma, noise=_noise_of(noise_image, options))
+    options = _with_stated_noise(options, noise_image, sigma_image)
     run = _Run(files, options, image_formats(to_write=True))
     run.destination.expect(len(run.inputs))
     run.destination.protect(filter(None, [noise_image, sigma_image]))
-    from imgpca.batch.denoising import DenoiseJob
+    from imgpca.batch.denoising import DenoiseJob, map_names
 
     names_format = bool(files.suffix) or run.destination.is_file
     job = DenoiseJob(options, files.saving, files.suffix, names_format)
-    return run.named(job, partial(map, job.output_name))
+    maps = map_names if files.maps else None
+    return run.named(job, partial(map, job.output_name), map_names=maps)
+
+
+def prepare_validate(
+    files: Files, options: DenoiseOptions, noise_image: Path | None, sigma_image: Path | None
+) -> Batch:
+    options = _with_stated_noise(options, noise_image, sigma_image)
+    names = partial(_with_endings, analysing.VALIDATION_ENDINGS)
+    return _Run(files, options, ()).named(analysing.ValidateJob(options), names, by_group=True)
+
+
+def _with_stated_noise(
+    options: DenoiseOptions, noise_image: Path | None, sigma_image: Path | None
+) -> DenoiseOptions:
+    sigma = _sigma_map(sigma_image) if sigma_image else options.sigma
+    return replace(options, sigma=sigma, noise=_noise_of(noise_image, options))
 
 
 def _sigma_map(path: Path) -> Any:

@@ -127,13 +127,13 @@ class Preview(NamedTuple):
 
 
 def make_preview(before: Stack, after: Stack, side: int, shape: Sequence[int] = ()) -> Preview:
-    """The first frame at its busiest, both sides scaled to 8 bits alike.
+    """The first frame where most has changed, both sides scaled to 8 bits alike.
 
     `shape` is that of the whole, where the stacks are an excerpt.
     """
     from imgpca.plot import display  # it loads matplotlib
 
-    rows, columns = display.busiest_crop(after, side)
+    rows, columns = display.most_changed_crop(before, after, side)
     limits = display.value_range(after.pixels.dtype, display.reduced(after, 0, RANGE_SIDE))
     old, new = (display.view(stack, (slice(1), rows, columns))[0] for stack in (before, after))
     files = [_png(display.to_screen(crop, *limits), crop.shape[-1] == 1) for crop in (old, new)]

@@ -22,6 +22,7 @@ class Task(NamedTuple):
     outputs: Sequence[Path] = ()
     wanted: Sequence[bool] = ()  # for each output, whether it is to be written
     figure: Path | None = None
+    maps: Sequence[Path | None] = ()  # for each file those that it has, or None where they stay
     reference: Path | None = None
     preview_sides: Sequence[int] = ()  # for each file, where there are previews; 0 for none
     shown_output: Path | None = None  # where one record stands for several outputs
@@ -31,6 +32,11 @@ class Task(NamedTuple):
     replaceable: Sequence[Collection[str]] = ()
     foreign: Sequence[Collection[str]] = ()
     verdict: Iterable[Record] | None = None  # the records, where there is nothing to do
+
+    @property
+    def extras(self) -> list[Path]:
+        """The figure and the maps that are to be written."""
+        return [path for path in (self.figure, *self.maps) if path]
 
     def for_each(self, record: Record) -> list[Record]:
         """The record as often as this task has records."""
@@ -42,6 +48,7 @@ class Task(NamedTuple):
             group=[file.under(root) for file in self.group],
             outputs=[root / output for output in self.outputs],
             figure=self.figure and root / self.figure,
+            maps=[path and root / path for path in self.maps],
             reference=self.reference and root / self.reference,
             shown_output=self.shown_output and root / self.shown_output,
         )

@@ -1,17 +1,17 @@
 """The commands. They import the machinery only once their options are known to be sound."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from imgpca import __version__
 from imgpca.batch.records import explain
 from imgpca.cli import flags, output
-from imgpca.cli.flags import INPUT, MAIN, METHOD, OUTPUT, flag
+from imgpca.cli.flags import INPUT, MAIN, MEASURING, METHOD, OUTPUT, flag
 from imgpca.errors import ImgpcaError, OptionError
 from imgpca.limits import MAX_PIXELS
-from imgpca.option_checks import EFFORTS, TUNES
+from imgpca.option_checks import TUNES
 from imgpca.options import (
     CompareOptions,
     CompressOptions,
@@ -55,29 +55,16 @@ def denoise(
     mode: Annotated[str, flags.mode(DenoiseOptions.modes)] = "auto",
     k: flags.K = None,
     keep_variance: flags.KeepVariance = None,
-    sigma: Annotated[
-        str | None,
-        flag(
-            METHOD,
-            "White noise in the image's units: a number, or an image with one for each pixel.",
-            show_default="estimated",
-        ),
-    ] = None,
+    sigma: flags.SigmaOrMap = None,
     noise: flags.Noise = None,
     noise_kind: flags.NoiseKind = None,
-    strength: Annotated[float, flag(MAIN, "More is smoother.")] = 1.0,
-    chroma_strength: Annotated[
-        float | None, flag(METHOD, "The strength for colour noise.", show_default="--strength")
-    ] = None,
-    grain: Annotated[float, flag(METHOD, "The share of fine, colourless grain to keep.")] = 0.0,
-    effort: Annotated[str, flag(MAIN, f"One of {', '.join(EFFORTS)}.")] = "normal",
-    across_frames: Annotated[
-        bool, flag(METHOD, "Use related frames.", "--across-frames/--no-across-frames")
-    ] = True,
-    despike: Annotated[
-        bool, flag(METHOD, "Replace hot pixels and cosmic rays.", "--despike")
-    ] = False,
-    destripe: Annotated[bool, flag(METHOD, "Remove row and column stripes.", "--destripe")] = False,
+    strength: flags.Strength = 1.0,
+    chroma_strength: flags.ChromaStrength = None,
+    grain: flags.Grain = 0.0,
+    effort: flags.Effort = "normal",
+    across_frames: flags.AcrossFrames = True,
+    despike: flags.Despike = False,
+    destripe: flags.Destripe = False,
     patch_size: flags.PatchSize = 8,
     model: flags.Model = None,
     reference: flags.Reference = None,
@@ -93,6 +80,9 @@ def denoise(
     quality: flags.Quality = None,
     dtype: Annotated[str | None, flag(OUTPUT, "The type of the result, such as float32.")] = None,
     figure: flags.Figure = False,
+    maps: Annotated[
+        bool, flag(OUTPUT, "Write the removed part and the noise's sigma in OUT-maps.", "--maps")
+    ] = False,
     strip_metadata: flags.StripMetadata = False,
     overwrite: flags.Overwrite = False,
     report: flags.Report = None,
@@ -104,14 +94,60 @@ def denoise(
 ) -> int:
     """Remove noise. It needs no options, and keeps each file's name and format."""
     arguments = dict(locals())
-    level, sigma_image = flags.parse_number_or_path(sigma)
-    options = DenoiseOptions.of(
-        arguments, k=flags.parse_count(k), model=_load_model(model), sigma=level, noise=None
-    )
+    options, sigma_image = _denoise_options(arguments)
     from imgpca.batch.preparation import Files, prepare_denoise
 
     batch = prepare_denoise(Files.of(arguments), options, noise, sigma_image)
     return output.show(batch, "denoise", arguments)
+
+
+@app.command()
+def validate(
+    inputs: flags.Inputs,
+    out: flags.TablesOut = Path("validation"),
+    mode: Annotated[str, flags.mode(DenoiseOptions.modes)] = "auto",
+    k: flags.K = None,
+    keep_variance: flags.KeepVariance = None,
+    sigma: flags.SigmaOrMap = None,
+    noise: flags.Noise = None,
+    noise_kind: flags.NoiseKind = None,
+    strength: flags.Strength = 1.0,
+    chroma_strength: flags.ChromaStrength = None,
+    grain: flags.Grain = 0.0,
+    effort: flags.Effort = "normal",
+    across_frames: flags.AcrossFrames = True,
+    despike: flags.Despike = False,
+    destripe: flags.Destripe = False,
+    patch_size: flags.PatchSize = 8,
+    model: flags.Model = None,
+    seed: Annotated[int, flag(MEASURING, "The seed of the features' places.")] = 0,
+    together: flags.Together = False,
+    axes: flags.Axes = None,
+    dataset: flags.Dataset = None,
+    alpha: flags.Alpha = None,
+    nodata: flags.Nodata = None,
+    overwrite: flags.Overwrite = False,
+    json: flags.Json = False,
+    quiet: flags.Quiet = False,
+    workers: flags.Workers = None,
+    scheduler: flags.Scheduler = None,
+    max_pixels: flags.MaxPixels = MAX_PIXELS,
+) -> int:
+    """Add faint spots to your data, denoise it, and show how much of them stays."""
+    arguments = dict(locals())
+    options, sigma_image = _denoise_options(arguments)
+    from imgpca.batch.preparation import Files, prepare_validate
+
+    batch = prepare_validate(Files.of(arguments), options, noise, sigma_image)
+    return output.show(batch, "validate", arguments)
+
+
+def _denoise_options(arguments: dict[str, Any]) -> tuple[DenoiseOptions, Path | None]:
+    """With the path of a map of sigmas. That and the noise's file are read later."""
+    level, sigma_image = flags.parse_number_or_path(arguments["sigma"])
+    k = flags.parse_count(arguments["k"])
+    model = _load_model(arguments["model"])
+    return DenoiseOptions.of(arguments, k=k, model=model, sigma=level, noise=None), sigma_image
 
 
 @app.command("noise")
@@ -157,7 +193,7 @@ def compress(
     denoise: Annotated[bool, flag(METHOD, "Denoise first.", "--denoise")] = False,
     sigma: flags.Sigma = None,
     noise: flags.Noise = None,
-    effort: Annotated[str, flag(MAIN, f"One of {', '.join(EFFORTS)}.")] = "normal",
+    effort: flags.Effort = "normal",
     patch_size: flags.PatchSize = 8,
     model: flags.Model = None,
     together: flags.Together = False,
@@ -231,9 +267,7 @@ def decompress(
 @app.command()
 def analyze(
     inputs: flags.Inputs,
-    out: Annotated[
-        Path, flag(MAIN, "The folder for the figures and tables.", "--out", "-o")
-    ] = Path("analysis"),
+    out: flags.TablesOut = Path("analysis"),
     mode: Annotated[str, flags.mode(FitOptions.modes)] = "auto",
     standardize: Annotated[
         bool, flag(METHOD, "Analyse the correlation matrix.", "--standardize")
@@ -303,12 +337,14 @@ def fit(
 @app.command()
 def sweep(
     inputs: flags.Inputs,
-    out: Annotated[
-        Path, flag(MAIN, "The folder for the figures and tables.", "--out", "-o")
-    ] = Path("sweep"),
+    out: flags.TablesOut = Path("sweep"),
     k: Annotated[
         list[str] | None,
         flags.k("The values to try, such as 5,12,60.", "<int,...>", show_default="a ladder"),
+    ] = None,
+    strength: Annotated[
+        str | None,
+        flag(MAIN, "Denoise at these instead, such as 0.5,1,2.", metavar="<float,...>"),
     ] = None,
     mode: Annotated[str, flags.mode(SweepOptions.modes)] = "auto",
     patch_size: flags.PatchSize = 8,
@@ -328,9 +364,11 @@ def sweep(
     scheduler: flags.Scheduler = None,
     max_pixels: flags.MaxPixels = MAX_PIXELS,
 ) -> int:
-    """Show the bytes and the error at several values of k, in a table and one figure."""
+    """Show the bytes and the error at several values of k, or one crop at several strengths."""
     arguments = dict(locals())
-    options = SweepOptions.of(arguments, k=flags.parse_counts(k))
+    options = SweepOptions.of(
+        arguments, k=flags.parse_counts(k), strength=flags.parse_strengths(strength)
+    )
     from imgpca.batch.preparation import Files, prepare_sweep
 
     return output.show(prepare_sweep(Files.of(arguments), options), "sweep", arguments)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from imgpca.errors import OptionError
-from imgpca.option_checks import NOISE_KINDS
+from imgpca.option_checks import EFFORTS, NOISE_KINDS
 
 # The panels of --help. The main one comes first, and fits on a screen.
 MAIN = "Options"
@@ -34,6 +34,7 @@ def mode(modes: Sequence[str]) -> Any:
 
 Inputs = Annotated[list[Path], Argument(metavar="INPUT...", help="Files or folders.")]
 Out = Annotated[Path, flag(MAIN, "The folder, or a file for one input.", "--out", "-o")]
+TablesOut = Annotated[Path, flag(MAIN, "The folder for the figures and tables.", "--out", "-o")]
 K = Annotated[list[str] | None, k("Rebuild from the top k components.")]
 KeepVariance = Annotated[
     float | None,
@@ -42,6 +43,14 @@ KeepVariance = Annotated[
 Sigma = Annotated[
     float | None, flag(METHOD, "White noise, in the image's units.", show_default="estimated")
 ]
+SigmaOrMap = Annotated[
+    str | None,
+    flag(
+        METHOD,
+        "White noise in the image's units: a number, or an image with one for each pixel.",
+        show_default="estimated",
+    ),
+]
 Noise = Annotated[
     Path | None, flag(METHOD, "Use the noise of this image, or this .json model, for all.")
 ]
@@ -49,6 +58,17 @@ NoiseKind = Annotated[
     str | None,
     flag(METHOD, f"One of {', '.join(NOISE_KINDS)}, if you know.", show_default="estimated"),
 ]
+Strength = Annotated[float, flag(MAIN, "More is smoother.")]
+ChromaStrength = Annotated[
+    float | None, flag(METHOD, "The strength for colour noise.", show_default="--strength")
+]
+Grain = Annotated[float, flag(METHOD, "The share of fine, colourless grain to keep.")]
+Effort = Annotated[str, flag(MAIN, f"One of {', '.join(EFFORTS)}.")]
+AcrossFrames = Annotated[
+    bool, flag(METHOD, "Use related frames.", "--across-frames/--no-across-frames")
+]
+Despike = Annotated[bool, flag(METHOD, "Replace hot pixels and cosmic rays.", "--despike")]
+Destripe = Annotated[bool, flag(METHOD, "Remove row and column stripes.", "--destripe")]
 PatchSize = Annotated[int, flag(METHOD, "The side of a patch in mode patch.")]
 Model = Annotated[Path | None, flag(METHOD, "Use this stored PCA, from imgpca fit.")]
 Workers = Annotated[int | None, flag(RUNNING, "Threads to use.", show_default="one for each core")]
@@ -137,6 +157,13 @@ def parse_count(given: list[str] | None) -> int | None:
             "with imgpca sweep"
         )
     return counts[0] if counts else None
+
+
+def parse_strengths(text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else list(map(float, text.split(",")))
+    except ValueError as error:
+        raise OptionError(f"--strength {text} are no numbers; write them like 0.5,1,2") from error
 
 
 def parse_number_or_path(text: str | None) -> tuple[float | None, Path | None]:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 MAX_ROWS = 30
 MAX_NAMES = 10
 INTERRUPTED = 130  # the exit status that shells give for Ctrl-C
-TEXT_COLUMNS = ("input", "output", "mode", "noise")
+TEXT_COLUMNS = ("input", "output", "mode", "noise", "feature")
 
 
 class Column(NamedTuple):
@@ -62,6 +62,17 @@ OUTLIERS = Column("outliers", "{n_outliers:,}")
 CODING = Column("version", "{version}"), Column("codec", "{codec}")
 ARRAY = Column("shape", "{axes} {shape}"), Column("dtype", "{dtype}")
 LOSSES = MAX_ERROR, Column("over noise", "{noise_error:.2f}"), Column("shift", "{mean_shift:.2g}")
+STRENGTH = Column("strength", "{strength:g}")
+KEPT = (
+    Column("feature", "{feature}"),
+    Column("SNR", "{snr}"),
+    Column("flux kept", "{kept:.0%}"),
+    Column("+/-", "{kept_error:.0%}"),
+)
+NOISE_LEFT = (
+    Column("noise left", "{noise_left:.0%}"),
+    Column("in an aperture", "{aperture_noise_left:.0%}"),
+)
 TABLES = {
     "denoise": (MODE, NOISE, SIGMA, K, VARIANCE, VALUE_RATIO, REMOVED, PSNR_BEFORE, *QUALITY),
     "noise": (NOISE, SIGMA, Column("frames", "{frames}"), Column("repeats", "{repeats}")),
@@ -69,7 +80,8 @@ TABLES = {
     "decompress": (Column("output", "{output}"),),
     "fit": (MODE, SAMPLES, PLAIN_K, VARIANCE, MODEL, MODEL_BYTES),
     "analyze": (MODE, SAMPLES, K, CHOSEN_BY, VARIANCE, SIGMA, OUTLIERS),
-    "sweep": (MODE, K, VARIANCE, BYTES, RATIO, PSNR_BEFORE, *QUALITY),
+    "validate": (SIGMA, *KEPT, *NOISE_LEFT),
+    "sweep": (MODE, K, STRENGTH, VARIANCE, BYTES, RATIO, REMOVED, PSNR_BEFORE, *QUALITY),
     "compare": (*QUALITY, MAX_ERROR, PEAK),
     "info": (*CODING, MODE, PLAIN_K, MODEL, *ARRAY, BYTES, RATIO, Column("parts", "{parts}")),
 }
@@ -107,7 +119,7 @@ def show(batch: "Batch", command: str, arguments: Mapping[str, Any]) -> int:
         report = Report(arguments["report"], command, batch.passed_over)
         report.check_writable()
 
-    tally = _Tally(by_input=command == "sweep")
+    tally = _Tally(by_input=command in ("sweep", "validate"))
     interrupted = False
     try:
         with (

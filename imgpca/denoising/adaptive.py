@@ -14,8 +14,9 @@ from imgpca.denoising.mixture import denoise_by_mixture
 from imgpca.denoising.nonlocal_pca.schedules import Kept
 from imgpca.denoising.sequences import Denoise, Tuning, denoise_sequence, find_runs
 from imgpca.noise.directions import scale_directions, with_margins, without_margins
+from imgpca.noise.features import RING_SIZES
 from imgpca.noise.level_map import find_levels, smoothed
-from imgpca.noise.model import NoiseModel, amplitudes, band_model, grows
+from imgpca.noise.model import FREQUENCIES, NoiseModel, amplitudes, band_model, grows
 from imgpca.noise.stabilisation import StabilisedPlanes
 from imgpca.runtime.progress import counted, portion, share_left
 from imgpca.runtime.threads import ordered_map
@@ -55,12 +56,40 @@ def _denoise_channels(
 ) -> tuple[Array, Kept]:
     """For gray or colour. The planes' noise is made even, filtered, and scaled back."""
     planes = StabilisedPlanes(pixels, noise)
-    levels = find_levels(pixels, planes, noise, gaps, tuning.placement, tuning.known)
+    levels = _levels(pixels, planes, gaps, noise, tuning)
     if levels is None:
         denoised, kept = _denoise_even(planes.values, noise, tuning)
     else:
         denoised, kept = _denoise_uneven(planes.values, levels, noise, tuning)
     return planes.to_pixels(denoised, pixels.dtype), kept
+
+
+def noise_levels(
+    pixels: Array, gaps: Mask | None, colour: bool, noise: NoiseModel, tuning: Tuning
+) -> Array:
+    """The factors on the model's sigma under which `denoise_adaptive` filters these pixels."""
+    factors = np.ones(pixels.shape, np.float32)
+    for index in range(1 if colour else pixels.shape[3]):
+        band = np.s_[...] if colour else np.s_[..., index : index + 1]
+        own = noise if colour else band_model(noise, index)
+        planes = StabilisedPlanes(pixels[band], own)
+        levels = _levels(pixels[band], planes, None if gaps is None else gaps[band], own, tuning)
+        if levels is not None:  # luma and chroma count by their shares of the noise
+            shares = np.resize(
+                amplitudes(own, np.array(FREQUENCIES)) ** 2 @ RING_SIZES, len(levels)
+            )
+            factors[band] = np.sqrt(np.average(levels**2, axis=0, weights=shares))[..., None]
+    return factors
+
+
+def _levels(
+    pixels: Array, planes: StabilisedPlanes, gaps: Mask | None, noise: NoiseModel, tuning: Tuning
+) -> Array | None:
+    levels = find_levels(pixels, planes, noise, gaps, tuning.placement, tuning.known)
+    if levels is not None and tuning.across_frames and levels.shape[1] > 1:
+        runs = find_runs(planes.values / levels, noise, _may_be_set(planes.values))
+        _smooth_levels(levels, runs)
+    return levels
 
 
 def _denoise_even(planes: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Array, Kept]:
@@ -77,8 +106,6 @@ def _denoise_uneven(
     planes: Array, levels: Array, noise: NoiseModel, tuning: Tuning
 ) -> tuple[Array, Kept]:
     """For planes whose noise is `levels` times that of the model."""
-    if tuning.across_frames and levels.shape[1] > 1:
-        _smooth_levels(levels, find_runs(planes / levels, noise, _may_be_set(planes)))
     # Only the detail is scaled by the map, or its slopes would show in the shading.
     shift = np.zeros((), np.float32)
     if levels[0, 0].size > 1:

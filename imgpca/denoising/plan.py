@@ -9,6 +9,7 @@ import numpy as np
 from imgpca import __version__, limits
 from imgpca.arrays import Array, either, to_dtype
 from imgpca.denoising import steps
+from imgpca.denoising.dithering import FEW_COUNTS, dither
 from imgpca.denoising.given_levels import GivenLevels
 from imgpca.denoising.methods.base import Method, OnePCA
 from imgpca.denoising.methods.choice import choose_method
@@ -23,7 +24,7 @@ from imgpca.noise.artefacts import find_noiseless
 from imgpca.noise.bands import find_originals
 from imgpca.noise.choice import first_channel, is_gray
 from imgpca.noise.clipping import clip_within
-from imgpca.noise.model import NoiseModel, grows
+from imgpca.noise.model import NoiseModel, grows, variance_at
 from imgpca.notes import Option, Sentence
 from imgpca.options import DenoiseOptions, SigmaMap
 from imgpca.pca.moments import Moments
@@ -38,6 +39,7 @@ from imgpca.pipeline.metrics import (
 )
 
 FAST_THINNING = 4  # effort "fast" estimates the noise from a sample this many times smaller
+CLEANING = {"despike": "single outlying pixels", "destripe": "offsets of rows and columns"}
 
 
 class ChunkFigures(NamedTuple):
@@ -179,7 +181,7 @@ class Denoiser:
         noise = method.filter_noise
         noise = replace(noise, clip=clip_within(noise.clip, given.filled))
         shifts_means = method.stabilises and grows(noise)
-        may_have_few_counts = shifts_means or noise.sigma**2 < steps.FEW_COUNTS
+        may_have_few_counts = shifts_means or noise.sigma**2 < FEW_COUNTS
         dithers = method.follows_noise and self.dtype.kind in "iu" and may_have_few_counts
         if shifts_means or dithers or self.dtype != given.pixels.dtype:
             stack = steps.as_floats(stack)
@@ -193,7 +195,7 @@ class Denoiser:
         if shifts_means:
             noisy = stack.filled if unchanged is None else np.where(unchanged, pixels, stack.filled)
             steps.restore_means(pixels, noisy, noise, method.mean_cell)
-        dithered = steps.dither_few_counts(pixels, noise, chunk.corner) if dithers else 0.0
+        dithered = dither(pixels, noise, chunk.corner, method.colour) if dithers else 0.0
         steps.put_back(pixels, given, unchanged)
         steps.put_back(pixels, given, hidden_spikes)
         return pixels, kept, dithered
@@ -225,6 +227,25 @@ class Denoiser:
             template = "{} cannot hold the NaN or infinities; give a float {}"
             raise InputError(Sentence(template, self.dtype, Option("dtype")))
 
+    # After it.
+
+    def sigmas(self, chunk: GridChunk, noisy: Stack, result: Stack) -> Array:
+        """The sigma that was taken for each value of a chunk; 0 where there is no noise."""
+        noise = self.method.noise
+        stack = self._cleaned(self._useful_channels(noisy))
+        channels = stack.pixels.shape[3]
+        sigmas = np.sqrt(variance_at(noise, result.filled[..., :channels]))
+        sigmas *= self.method.noise_levels(chunk, stack)
+        if self.levels:
+            sigmas = self.levels.within(chunk.padded, channels).scaled_back(sigmas)
+        noiseless = find_noiseless(stack.filled, noise, has_floor=self.method.sensor is None)
+        unchanged = either(noiseless, stack.missing)
+        if unchanged is not None:
+            sigmas[unchanged] = 0
+        for band, original in self.copies:
+            sigmas[..., band] = sigmas[..., original]
+        return np.broadcast_to(sigmas, noisy.pixels.shape)
+
     # The metadata.
 
     def amended(self, metadata: Metadata) -> Metadata:
@@ -234,8 +255,16 @@ class Denoiser:
             header = Header(header.axes, header.shape, header.parts | {OWN_TYPE: b""})
         return replace(metadata, header=header, history=metadata.history + self._history())
 
+    def description(self) -> str:
+        """A sentence on what was done, for the methods section of a paper."""
+        options = self.options
+        steps_before = [words for name, words in CLEANING.items() if getattr(options, name)]
+        cleaning = f" {' and '.join(steps_before).capitalize()} were removed first."
+        method = f"Images were denoised with imgpca {__version__}, {self.method.description()}."
+        return method + (cleaning if steps_before else "")
+
     def _history(self) -> tuple[str, ...]:
-        cleaning = [name for name in ("despike", "destripe") if getattr(self.options, name)]
+        cleaning = [name for name in CLEANING if getattr(self.options, name)]
         if self.method.is_idle and not cleaning:
             return ()
         settings = [f"mode {self.method.mode}", *self.method.settings(), *cleaning]

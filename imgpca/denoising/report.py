@@ -1,5 +1,6 @@
 """What was found in an input, and what denoising it gained."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import product
@@ -9,23 +10,28 @@ from typing import Any
 import numpy as np
 
 from imgpca.arrays import Array, Floats
+from imgpca.denoising import maps
 from imgpca.denoising.checks import find_notes
 from imgpca.denoising.nonlocal_pca.matching import Stacking, find_group, new_search
 from imgpca.denoising.nonlocal_pca.passes import stack_planes
 from imgpca.denoising.nonlocal_pca.schedules import Kept, Pass
+from imgpca.denoising.plan import Denoiser
 from imgpca.denoising.running import Denoised, denoise_source
 from imgpca.errors import OptionError
 from imgpca.image.source import Source, require_same_shape
 from imgpca.image.spec import Region
+from imgpca.image.stack import Stack
 from imgpca.models.fitting import Spectrum
-from imgpca.noise.model import NoiseModel
+from imgpca.noise.model import NoiseModel, variance_at
 from imgpca.notes import Note, Option, Sentence
 from imgpca.options import DenoiseOptions
 from imgpca.pca.moments import Moments
 from imgpca.pipeline.metrics import compare_sources, peak_of
+from imgpca.runtime.caching import cached_property
 from imgpca.runtime.progress import portion, share_left
 
 MEASURING_SHARE = 0.1  # of the time, with a reference
+SAMPLED_VALUES = 2**18
 
 # Of the groups that stand for all in a scree plot.
 PATCH = 8
@@ -51,6 +57,11 @@ class DenoiseReport:
         As given or estimated.
     sigma : float
         The RMS of that noise.
+    band_sigmas : tuple of float
+        The same for each channel.
+    noise_map, removed : array
+        The sigma that was taken for each value, and `noisy` minus `image`. Both are floats in the
+        input's shape, with NaN in its gaps, and are computed when they are first used.
     k, n_components : float, int or None
         The components kept, and how many there were. In adaptive mode k is a mean over the groups.
         Both are None where there was no noise to remove.
@@ -72,6 +83,8 @@ class DenoiseReport:
         Against the reference, if there is one. The last is that of `noisy`.
     notes : tuple of str
         What a check of the result found, each with an option to try.
+    methods : str
+        A sentence on what was done, for the methods section of a paper.
     """
 
     image: Any = field(repr=False)
@@ -93,6 +106,21 @@ class DenoiseReport:
     notes: tuple[Note, ...] = ()
     mean_shift: float = 0.0
     across_frames: bool = False
+    band_sigmas: tuple[float, ...] = ()
+    methods: str = field(default="", repr=False)
+    _sections: tuple[Denoised, ...] = field(default=(), repr=False)
+
+    @cached_property
+    def noise_map(self) -> Any:
+        return self._maps(maps.noise_map)
+
+    @cached_property
+    def removed(self) -> Any:
+        return self._maps(maps.removed_part)
+
+    def _maps(self, map_of: Callable[[Denoised], Source]) -> Array | list[Array]:
+        arrays = [map_of(section).to_array() for section in self._sections]
+        return arrays if arrays[1:] else arrays[0]
 
     def to_record(self) -> dict[str, Any]:
         """The figures and notes, under the keys that they have in the command's JSON."""
@@ -103,6 +131,7 @@ class DenoiseReport:
             "variance_kept": self.variance_kept,
             "value_ratio": self.value_ratio,
             "sigma": self.sigma,
+            "band_sigmas": self.band_sigmas,
             "removed_rms": self.removed_rms,
             "mean_shift": self.mean_shift,
             "input_psnr": self.input_psnr,
@@ -113,6 +142,7 @@ class DenoiseReport:
             "noise": self.noise.kind,
             "noise_gains": self.noise.gains,
             "across_frames": self.across_frames,
+            "methods": self.methods,
             "notes": list(self.notes),
         }
 
@@ -163,7 +193,19 @@ def _report_of(done: Denoised, peak: float) -> DenoiseReport:
         across_frames=any(chunk.across_frames for chunk in kept),
         peak=peak,
         notes=tuple(find_notes(inspection, with_tips=True)),
+        band_sigmas=_band_sigmas(noise, inspection.given, done.plan),
+        methods=done.plan.description(),
+        _sections=(done._replace(plan=replace(done.plan, method=replace(method, noise=noise))),),
     )
+
+
+def _band_sigmas(noise: NoiseModel, sample: Stack, plan: Denoiser) -> tuple[float, ...]:
+    values = sample.filled.reshape(-1, sample.pixels.shape[3])
+    variances = variance_at(noise, values[:: values.size // SAMPLED_VALUES | 1]).mean(axis=0)
+    variances[list(plan.bad_bands)] = 0
+    for band, original in plan.copies:
+        variances[band] = variances[original]
+    return tuple(np.sqrt(variances).tolist())
 
 
 def _spectrum_of_groups(done: Denoised, kept: list[Kept]) -> Spectrum | None:

@@ -16,15 +16,10 @@ from imgpca.noise.artefacts import (
     without_stripes,
 )
 from imgpca.noise.level_map import smoothed
-from imgpca.noise.model import NoiseModel, photon_scale, terms_of, variance_at
+from imgpca.noise.model import NoiseModel, variance_at
 
 SPIKE_DROP = 0.9  # of saturation; taking out a stripe lowers a value by less
-FEW_COUNTS = 32  # above them, half a count is a small share, and the noise left over dithers
-ROUNDING_SHIFT = 0.01  # of the brightness
 LEAST_SHARE = np.float32(0.02)  # so that a region with no noise divides by no zero
-# For a frame, a row and a column. The last two are those of the R2 sequence (Roberts, 2018),
-# whose thresholds are even in any small window.
-THRESHOLD_STEPS = 0.5**0.5, 0.5698402909980532, 0.7548776662466927
 
 Places = Mask | tuple[Array, ...]  # a mask, or indices
 
@@ -116,36 +111,6 @@ def restore_means(result: Array, noisy: Array, noise: NoiseModel, cell: int) -> 
     removed = _channels_first(noisy - result)
     result += _channels_last(shares * (smoothed(removed, cell) / smoothed(shares, cell)))
     np.clip(result, *noise.clip, out=result)
-
-
-def dither_few_counts(result: Array, noise: NoiseModel, corner: tuple[int, ...]) -> float:
-    """Round the faint values of NYXC floats so that their mean stays. Returns their share.
-
-    The thresholds depend on the place alone, so chunks agree.
-    """
-    _, dark = photon_scale(noise, result.shape[3])
-    dark = dark.clip(0)
-    is_dim = np.abs(result - dark) < FEW_COUNTS
-    if not is_dim.any():
-        return 0.0
-
-    # Dither adds noise, so it is kept for where plain rounding would shift the local mean.
-    shift = _channels_last(smoothed(_channels_first(result - np.rint(result))))
-    brightness = _channels_last(smoothed(_channels_first(result))) - dark
-    is_dim &= np.abs(shift) > ROUNDING_SHIFT * np.abs(brightness)
-
-    places = np.nonzero(is_dim)
-    frames, rows, columns, channels = places
-    values = result[places]
-    quadratic, gain, floor = (terms[channels] for terms in terms_of(noise, result.shape[3]))
-    variances = (quadratic * values + gain) * values + floor
-    is_faint = variances < FEW_COUNTS
-
-    coordinates = np.transpose([frames, rows, columns]) + corner
-    thresholds = (coordinates * THRESHOLD_STEPS).sum(axis=1) % 1
-    dithered = np.floor(values + thresholds.clip(1e-4, 1 - 1e-4))
-    result[places] = np.where(is_faint, dithered, values)
-    return float(is_faint.sum() / result.size)
 
 
 def _channels_first(pixels: Array) -> Array:

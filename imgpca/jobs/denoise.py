@@ -1,18 +1,20 @@
 """Denoise the sections of an input, and write each of its files."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from imgpca import limits
+from imgpca import __version__, limits
+from imgpca.denoising import maps
 from imgpca.denoising.plan import blank_result
 from imgpca.denoising.report import DenoiseReport, denoise_and_report
 from imgpca.denoising.running import Denoised, denoise_source
 from imgpca.image.picture import Metadata
-from imgpca.image.source import Source
+from imgpca.image.source import Member, Source
+from imgpca.io.stripping.metadata import geometry_of
 from imgpca.jobs.outputs import Output, Saved, by_file, largest
 from imgpca.locations import Location
 from imgpca.options import DenoiseOptions, InputOptions
@@ -20,6 +22,7 @@ from imgpca.pipeline.grid import Grid
 from imgpca.runtime.progress import portion, share_left
 
 WORK_SHARE = 0.95  # of the time; the rest is for writing
+MAPS = {"removed": maps.removed_part, "sigma": maps.noise_map}
 
 
 class DenoisedInput(NamedTuple):
@@ -72,6 +75,33 @@ def denoise(
     ]
     merged = _merged(reports, largest(sources)) if reports else None
     return DenoisedInput(sections, results, saved, merged)
+
+
+def save_maps(
+    sources: Sequence[Source],
+    report: DenoiseReport,
+    outputs: Mapping[str, Sequence[Output | None]],
+    scratch: Path | None,
+) -> None:
+    """For each of `MAPS` there is one output for all, or one for each member."""
+    for name, own_outputs in outputs.items():
+        if not any(own_outputs):
+            continue
+        pairs = zip(sources, report._sections, strict=True)
+        sections = [_as_map_of(source, MAPS[name](done, scratch), name) for source, done in pairs]
+        for output, of_file in zip(own_outputs, by_file(sections, len(own_outputs)), strict=True):
+            if output:
+                output.save([_as_stated(section) for section in of_file])
+
+
+def _as_map_of(source: Source, values: Source, name: str) -> Source:
+    """With the members of the `source`, and of their metadata what places the pixels."""
+    members = []
+    for member in source.members:
+        stated = member.stated and replace(member.stated, alpha=False, colour=False)
+        metadata = geometry_of(member.metadata, f"made by imgpca {__version__}: {name} map")
+        members.append(Member(member.name, maps.map_spec(member.spec), metadata, stated))
+    return values.with_members(members)
 
 
 def _with_members_of(
@@ -140,4 +170,5 @@ def _merged(reports: Sequence[DenoiseReport], main: int) -> DenoiseReport:
         rmse=worst.rmse,
         peak=worst.peak,
         notes=tuple(notes),
+        _sections=tuple(section for report in reports for section in report._sections),
     )

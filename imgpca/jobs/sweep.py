@@ -18,6 +18,7 @@ from imgpca.image.source import Sink, Source, require_same_shape
 from imgpca.image.stack import Stack
 from imgpca.image.windows import textbook_mode
 from imgpca.io.exif import orientation_of, turned
+from imgpca.jobs.strengths import StrengthSweep, sweep_strengths
 from imgpca.locations import scratch_file
 from imgpca.models.analysis import ladder_counts, noise_floor, suggest_k
 from imgpca.models.fitting import available_components
@@ -81,19 +82,28 @@ def shown_of(sweep: Sweep) -> tuple[Stack, ...]:
     return sweep._shown
 
 
-def sweep_source(
+def sweep(
     source: Source, clean: Source | None, options: SweepOptions, scratch: Path | None = None
+) -> Sweep | StrengthSweep:
+    if options.add_noise is not None and clean is not None:
+        raise cannot_combine("add_noise", "reference")
+    if clean is not None:
+        require_same_shape(clean.spec, source.spec)
+    if options.strength is not None:
+        return sweep_strengths(source, clean, options)
+    return _sweep_counts(source, clean, options, scratch)
+
+
+def _sweep_counts(
+    source: Source, clean: Source | None, options: SweepOptions, scratch: Path | None
 ) -> Sweep:
     noisy = source
     shape = source.spec.nyxc
     if options.add_noise is not None:
-        if clean is not None:
-            raise cannot_combine("add_noise", "reference")
         clean = source
         noisy = with_noise(source, options.add_noise, options.seed, scratch)
     reference = clean or source
     mode = textbook_mode(options.mode, shape)
-    require_same_shape(reference.spec, source.spec)
     peak = peak_of(reference, options.peak)
     region = excerpt_region(shape, SHOWN_VALUES)
     coding = CompressOptions.of(vars(options), mode=mode, k=max(options.k or [1]))

@@ -24,6 +24,7 @@ MIDDLE = 12  # of a pixel's 5x5 neighbours
 SPIKE_RANKS = [3, 12, 21]  # of those 25 values; a cosmic ray's track may take three
 RANKS_APART = 2.13  # the outer two, in sigmas
 MIN_SHARPNESS = 0.7  # the share of a spike that stands out of its 3x3 neighbours too
+STAR_SPILL = 0.3  # of the peak, in two opposite neighbours, for a star of one pixel's width
 SPIKE_BANDS = 3  # a cosmic ray lights fewer on each side, and an object more
 BESIDE_SHARE = 0.2  # of a spike; the sharpest star gives the next photosite more
 MIN_IMPULSE_SHARE = 0.002  # of the values; fewer stand out one by one
@@ -148,6 +149,7 @@ def find_spikes(
             sigma = np.maximum(np.sqrt(expected) * (1 + 2 * np.sqrt(quadratic)), sigma * 0.85)
         sharpness = np.abs(values[:, MIDDLE] - np.median(values[:, is_near], axis=1))
         is_spike = (np.abs(excess) > limit * sigma) & (sharpness > MIN_SHARPNESS * np.abs(excess))
+        is_spike &= ~_is_star(values - median[:, None])
         if period > 1:
             is_spike &= _is_in_one_photosite(pixels, around, excess, period)
         elif channels > 2 * SPIKE_BANDS:
@@ -155,6 +157,14 @@ def find_spikes(
         places.append(suspects[:, is_spike])
         medians.append(median[is_spike])
     return tuple(np.hstack(places)), np.concatenate(medians)
+
+
+def _is_star(excesses: Floats) -> Mask:
+    """Of 5x5 values over their median. Light spills along both axes, and a track along one."""
+    spills = [excesses[:, MIDDLE - step] + excesses[:, MIDDLE + step] for step in (1, 5)]
+    middle = excesses[:, MIDDLE]
+    is_star: Mask = np.min(spills * np.sign(middle), axis=0) > STAR_SPILL * np.abs(middle)
+    return is_star
 
 
 class _Neighbours(NamedTuple):

@@ -5,5 +5,15 @@ from imgpca.plot.components import ladder, loadings
 from imgpca.plot.scatter import scores
 from imgpca.plot.scree import scree, variance_ratios
 from imgpca.plot.sweep_figure import sweep
+from imgpca.plot.trials import validation
 
-__all__ = ["before_after", "ladder", "loadings", "scores", "scree", "sweep", "variance_ratios"]
+__all__ = [
+    "before_after",
+    "ladder",
+    "loadings",
+    "scores",
+    "scree",
+    "sweep",
+    "validation",
+    "variance_ratios",
+]

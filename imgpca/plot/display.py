@@ -6,8 +6,9 @@ import math
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
+from numpy.lib.stride_tricks import sliding_window_view
 
-from imgpca.arrays import Array, Floats
+from imgpca.arrays import Array, Floats, block_sums
 from imgpca.image.stack import Stack
 from imgpca.plot.text import set_plainly
 
@@ -113,3 +114,19 @@ def busiest_crop(stack: Stack, side: int) -> tuple[slice, slice]:
     _, height, width, _ = stack.pixels.shape
     crops = itertools.product(candidates(height), candidates(width))
     return max(crops, key=contrast)
+
+
+def most_changed_crop(before: Stack, after: Stack, side: int) -> tuple[slice, slice]:
+    """The crop of the first frame in which the squared change is largest."""
+    cell = max(side // 8, 1)
+    first = slice(1), slice(None), slice(None)
+    change = np.nan_to_num(view(before, first) - view(after, first))[0]
+    if not change.any():
+        return busiest_crop(after, side)
+    squares = block_sums((change / np.abs(change).max()) ** 2, (cell, cell)).sum(axis=-1)
+    window = np.minimum(side // cell, squares.shape)
+    sums = sliding_window_view(squares, tuple(window)).sum(axis=(2, 3))
+    corner = cell * np.array(np.unravel_index(sums.argmax(), sums.shape))
+    ends = np.minimum(corner + side, change.shape[:2]).tolist()
+    rows, columns = (slice(max(end - side, 0), end) for end in ends)
+    return rows, columns

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
+from imgpca.jobs.strengths import StrengthSweep
 from imgpca.jobs.sweep import Sweep, SweepRow, shown_of
 from imgpca.plot.display import (
     DROPPED_COLOUR,
@@ -20,6 +21,7 @@ from imgpca.plot.display import (
     value_range,
     view,
 )
+from imgpca.plot.trials import strengths
 
 COLUMNS = 8
 PANEL_INCHES = 2.1
@@ -29,12 +31,14 @@ CROP_SIDE = 72
 GRID_FRAMES = 16
 
 
-def sweep(result: Sweep, *, title: str = "") -> Figure:
+def sweep(result: Sweep | StrengthSweep, *, title: str = "") -> Figure:
     """Draw the input at each k, and the variance, PSNR, SSIM and bytes against k.
+
+    For strengths, draw one crop at each of them, and what was removed from it.
 
     Parameters
     ----------
-    result : Sweep
+    result : Sweep or StrengthSweep
         From `imgpca.sweep`. With a reference, its best k is in red.
     title : str
         Shown as plain text.
@@ -43,6 +47,8 @@ def sweep(result: Sweep, *, title: str = "") -> Figure:
     -------
     matplotlib.figure.Figure
     """
+    if isinstance(result, StrengthSweep):
+        return strengths(result, title)
     shown = shown_of(result)
     rows = result.rows
     labels = ["input", *map(_label, rows)]

@@ -78,8 +78,19 @@ def render_page(
         headings=[("input", True), ("status", True), *headings],
         rows=[_row(record, names) for record in listed],
         left_out=len(records) - len(listed),
+        notes=_notes(records),
+        methods=list(dict.fromkeys(filter(None, (record.get("methods") for record in listed)))),
         card_side=CARD_SIDE,
     )
+
+
+def _notes(records: Sequence[Record]) -> list[tuple[str, str, int]]:
+    """Each note, with the first input that has it and the number of others."""
+    inputs: dict[str, list[str]] = {}
+    for record in records:
+        for note in record.get("notes", ()):
+            inputs.setdefault(note, []).append(record["input"])
+    return [(printable(note), printable(own[0]), len(own) - 1) for note, own in inputs.items()]
 
 
 def _row(record: Record, names: Sequence[str]) -> dict[str, Any]:
@@ -89,6 +100,7 @@ def _row(record: Record, names: Sequence[str]) -> dict[str, Any]:
         "name": printable(record["input"]),
         "status": record["status"],
         "error": printable(record["error"] or ""),
+        "notes": list(map(printable, record.get("notes", ()))),
         "cells": [(texts[name], record.get(name)) for name in names],
         "summary": ", ".join(summary),
         "preview": record.get(PREVIEW),

@@ -1,10 +1,11 @@
 """Faint changes that recur in a still scene: a cell's spikes, or a response to a task.
 
 No frame shows them, but all frames together show their shapes. Those are the principal components
-of a block of the noisy frames, and the bright patches of the scene. What was removed along a shape is
-a trace over time, which is tested in bands of frequency.
+of a block of the noisy frames, and the bright patches of the scene. What was removed along a
+shape is a trace over time, which is tested in bands of frequency.
 """
 
+import math
 from functools import cache
 from itertools import pairwise
 
@@ -54,7 +55,7 @@ def lost_changes(kept: Array, removed: Array, scene: Array) -> Array:
 @cache
 def _smoothest_cosines(sides: tuple[int, ...]) -> Array:
     """As columns. They are orthonormal, so white noise stays white."""
-    pixels = np.eye(np.prod(sides), dtype=np.float32)
+    pixels = np.eye(math.prod(sides), dtype=np.float32)
     cosines = dctn(pixels.reshape(-1, *sides), axes=range(1, len(sides) + 1), norm="ortho")
     frequencies = np.linalg.norm(np.indices(sides).reshape(len(sides), -1).T / sides, axis=1)
     order = np.argsort(frequencies, kind="stable")[: max(SHAPE_SIZES)]

@@ -119,7 +119,7 @@ def _transfer_functions(template: Template, shape: tuple[int, int]) -> list[list
         along = (x * np.cos(angle) + y * np.sin(angle)) / template.length
         across = (y * np.cos(angle) - x * np.sin(angle)) / template.width
         values = np.exp(-(along**2 + across**2) / 2)
-        blur = values ** (1 / SMOOTHING**2)
+        blur = values ** (1 / SMOOTHING**2) * (y**2 + x**2 <= (2 * template.width) ** 2)
         kernels = values / np.linalg.norm(values), values > OUTLINE, blur / blur.sum()
         functions.append([rfft2(kernel).real.astype(np.float32) for kernel in kernels])
     return functions

@@ -23,6 +23,13 @@ from imgpca.pca.streaming import StreamedFit
 from imgpca.pipeline.grid import Grid, GridChunk
 
 WIDE_MEAN_CELL = 64  # in pixels
+DESCRIPTIONS = {
+    "adaptive": "by a PCA of each group of similar patches",
+    "patch": "by a PCA of their patches",
+    "rows": "by a PCA of their rows",
+    "image": "by a PCA of the whole images",
+    "spectral": "by a PCA across their bands",
+}
 
 Cleaner = Callable[[Stack], Stack]
 
@@ -88,6 +95,10 @@ class Method(ABC):
         """The noise in whose units the method filters."""
         return self.noise
 
+    def noise_levels(self, chunk: GridChunk, stack: Stack) -> Array | float:
+        """The factors on the noise's sigma that `apply` takes, for each value of a chunk."""
+        return 1.0
+
     def reported_noise(self, read_sample: Callable[[], Stack]) -> NoiseModel:
         return self.noise
 
@@ -125,6 +136,14 @@ class Method(ABC):
     def spectrum(self, kept: Sequence[Kept]) -> Spectrum | None:
         """That of the one PCA behind the result, if there is one. `kept` is from the chunks."""
         return None
+
+    def description(self) -> str:
+        """How it works, as the end of a sentence."""
+        options = self.options
+        is_given = options.sigma is not None or options.noise is not None
+        noise = f"{self.noise.kind} noise {'as given' if is_given else 'estimated from the data'}"
+        details = [noise, *self.settings()[2:]] if self.follows_noise else self.settings()
+        return f"{DESCRIPTIONS[self.mode]} ({', '.join(details)})"
 
     def settings(self) -> list[str]:
         """What a file's history says of the method."""

@@ -8,7 +8,7 @@ Morel, 2013). `adaptive` prepares the planes, and `nonlocal_pca` has the passes.
 from dataclasses import dataclass
 
 from imgpca.arrays import Array
-from imgpca.denoising.adaptive import denoise_adaptive
+from imgpca.denoising.adaptive import denoise_adaptive, noise_levels
 from imgpca.denoising.chunking import grid_of_runs
 from imgpca.denoising.methods.base import WIDE_MEAN_CELL, Method
 from imgpca.denoising.mosaic import denoise_sensor
@@ -34,6 +34,12 @@ class NonLocal(Method):
     @property
     def mean_cell(self) -> int:
         return MEAN_CELL if self.period == 1 else WIDE_MEAN_CELL
+
+    def noise_levels(self, chunk: GridChunk, stack: Stack) -> Array | float:
+        if not is_uneven(self.noise):
+            return 1.0
+        tuning = self.tuning.placed_at(chunk.corner)
+        return noise_levels(stack.filled, stack.missing, self.colour, self.noise, tuning)
 
     def apply(self, chunk: GridChunk, stack: Stack, noise: NoiseModel) -> tuple[Array, Kept | None]:
         tuning = self.tuning.placed_at(chunk.corner)

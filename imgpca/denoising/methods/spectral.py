@@ -12,10 +12,10 @@ import numpy as np
 from imgpca.arrays import Array, Floats
 from imgpca.denoising.adaptive import denoise_frames
 from imgpca.denoising.chunking import grid_of_runs
+from imgpca.denoising.giving_back.events import lost_events
 from imgpca.denoising.local_pca import shrink_locally
 from imgpca.denoising.methods.global_shrink import GlobalShrink
 from imgpca.denoising.nonlocal_pca.schedules import Kept
-from imgpca.denoising.giving_back.events import lost_events
 from imgpca.denoising.sequences import Tuning
 from imgpca.image.stack import Stack
 from imgpca.image.windows import Block, Piece, Windows

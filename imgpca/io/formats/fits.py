@@ -1,6 +1,7 @@
 """FITS through astropy. The units that are not worked on are copied byte for byte."""
 
 import io
+import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -30,6 +31,8 @@ SPECTRAL_AXES = "FREQ ENER WAVN VRAD WAVE VOPT ZOPT AWAV VELO BETA FELO STOK LAM
 TIME_AXES = "TIME UTC TAI TT TDB MJD"
 STATISTICS = {"DATAMIN": "min", "DATAMAX": "max", "DATAMEAN": "mean", "DATARMS": "std"}
 SCALING = ("BSCALE", "BZERO", "BLANK")
+ERROR_UNITS = re.compile(r"(ERR|UNC|VAR|IVAR|INVVAR|SIGMA|RMS|NOISE|STAT\b|WHT|WEIGHT).*", re.I)
+STALE_ERRORS = "imgpca: these uncertainties are of the values before denoising"
 UNIT = "HDU "  # with its number, the part of a header that holds another unit of the file
 
 
@@ -203,9 +206,33 @@ def write(file: BinaryIO, sources: Sequence[Source]) -> list[Note]:
     notes: list[Note] = []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", AstropyWarning)
+        are_errors_stale = any(map(_is_newly_denoised, sources))
         for number, unit in enumerate(_units_in_order(sources)):
-            file.write(unit if isinstance(unit, bytes) else _encoded(unit, number == 0, notes))
+            if isinstance(unit, bytes):
+                file.write(_marked_if_errors(unit, notes) if are_errors_stale else unit)
+            else:
+                file.write(_encoded(unit, number == 0, notes))
     return notes
+
+
+def _is_newly_denoised(source: Source) -> bool:
+    cards = fits.Header.fromstring(datasets.parts_of(source).get("cards", b"").decode())
+    added = history.unrecorded([source.metadata.history], _history_of(cards))
+    return any(line.startswith("denoised") for line in added)
+
+
+def _marked_if_errors(unit: bytes, notes: list[Note]) -> bytes:
+    """A unit of uncertainties says that they are of the values before denoising. Its data stays."""
+    file = io.BytesIO(unit)
+    cards = fits.Header.fromfile(file)
+    name = str(cards.get("EXTNAME", "")).strip()
+    if not ERROR_UNITS.fullmatch(name):
+        return unit
+    template = "the unit {} has the uncertainties from before denoising, and is marked so"
+    notes.append(Note("stale-errors", template, name))
+    cards.add_history(STALE_ERRORS)
+    cards.remove("CHECKSUM", ignore_missing=True)  # DATASUM still holds
+    return bytes(cards.tostring().encode() + file.read())
 
 
 def _units_in_order(sources: Sequence[Source]) -> list[bytes | Source]:

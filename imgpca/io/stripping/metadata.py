@@ -13,6 +13,7 @@ from imgpca.io.history import with_history_from_xmp
 from imgpca.io.registry import format_named
 from imgpca.io.stripping.sidecars import harmless_sidecars
 from imgpca.io.stripping.tiff import harmless_tags
+from imgpca.io.tiff_tags import GDAL_METADATA, GEO
 
 FIELDS = (
     *("format", "lossy", "jpeg_coding", "omitted"),
@@ -22,6 +23,7 @@ FIELDS = (
 )
 # The modules of `io.formats.harmless`. The header of any other format is dropped.
 HEADER_MODULES = ("envi", "fits", "hdf5", "jpeg2000", "mrc", "nifti", "raw", "zarr")
+PLACING_TAGS = {*GEO} - {GDAL_METADATA}  # which has the values' scale and offset
 # Ours say only what was done to the values. Another program's may name a user or a path.
 OWN_HISTORY = re.compile(r"[\w ]+ by imgpca( \d\S*)?[:,] ")
 
@@ -45,6 +47,22 @@ def stripped_metadata(metadata: Metadata) -> Metadata:
         history=tuple(filter(OWN_HISTORY.match, history)),
     )
     return with_harmless_header(replace(harmless, header=metadata.header))
+
+
+def geometry_of(metadata: Metadata, history: str) -> Metadata:
+    """For floats of another meaning on the same grid: its place, spacing and orientation."""
+    harmless = stripped_metadata(metadata)
+    header = harmless.header
+    return Metadata(
+        format=harmless.format if header else None,
+        header=header and Header(header.axes, header.shape, header.parts | {OWN_TYPE: b""}),
+        exif=harmless.exif,
+        dpi=harmless.dpi,
+        spacing=harmless.spacing,
+        channel_names=harmless.channel_names,
+        tiff_tags=tuple(tag for tag in harmless.tiff_tags if tag.code in PLACING_TAGS),
+        history=(history,),
+    )
 
 
 def with_harmless_header(metadata: Metadata) -> Metadata:
