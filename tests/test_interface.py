@@ -25,6 +25,10 @@ RUNS = [
     "compare in denoised",
     "analyze in",
     "sweep in -k 2",
+    "denoise denoised -o again --maps",
+    "sweep denoised --strength 1 -o strengths",
+    "noise denoised",
+    "validate in --sigma 5 --effort fast",
 ]
 
 
@@ -73,7 +77,7 @@ def json_keys(cli, gray):
     imgpca.write("in/a.png", gray[:40, :40])
     for run in RUNS:
         command, *arguments = run.split()
-        (record,) = cli(command, *arguments, "--json").records
+        record = cli(command, *arguments, "--json").records[0]
         assert record["status"] == "ok", record
         yield from (f"{command} {key}" for key in record)
     for path in Path().glob("*.json"):

@@ -257,6 +257,29 @@ def detector(rng: Rng, scenes: Scenes, side: int) -> Case:
     return Case(pair, is_white, directed=is_directed, growth=1, offset=(0.4 + read**2) / scale)
 
 
+def sky(rng: Rng, scenes: Scenes, side: int) -> Case:
+    """Stars or beads, from under the noise to thousands of times it, in photons."""
+    ground = log_uniform(rng, 5, 3000)
+    read = log_uniform(rng, 0.5, 10)
+    sigma = (ground + read**2) ** 0.5
+    points = rng.random((side, side, 1)) < log_uniform(rng, 2e-4, 1.5e-2)
+    heights = log_uniform(rng, 2, 300) * np.exp(rng.normal(0, rng.uniform(0.1, 1.6), points.shape))
+    width = log_uniform(rng, 0.45, 2.2)
+    stars = blurred(points * heights, width) * 2 * np.pi * width**2
+    nebula = as_gray(scenes.photo(rng, side, log_uniform(rng, 1, 10))) * log_uniform(rng, 0.1, 40)
+    light = ground + sigma * (stars + blurred(nebula, 2 * width))
+    noisy = rng.spawn(1)[0].poisson(light) + read * normal(rng, light.shape)
+    pair = np.array([noisy, light], np.float32)
+    is_white = rng.random() < 0.75
+    if not is_white:  # resampled
+        pair = blurred(pair, rng.uniform(0.4, 0.8))
+    # The stars can suggest a level function that starts just under the sky.
+    dark = ground - sigma * log_uniform(rng, 2, 20) if rng.random() < 0.4 else 0
+    scale = sigma * 255 / log_uniform(rng, 3, 20)
+    is_even = np.quantile(light, 0.9) < 1.3 * ground
+    return Case((pair - dark) / scale, is_white, is_even, growth=1, offset=read**2 / scale)
+
+
 def colour_sensor(rng: Rng, scenes: Scenes, side: int) -> Case:
     """A colour camera on an instrument: demosaiced, but linear, and often kept as one channel."""
     scene = scenes.specimen(rng, side) if rng.random() < 0.7 else any_scene(rng, scenes, side, 4)
@@ -370,6 +393,7 @@ KINDS = {
     processed_white: 0.08,
     white: 0.17,
     detector: 0.1,
+    sky: 0.06,
     colour_sensor: 0.04,
     any_spectrum: 0.08,
     clean: 0.26,

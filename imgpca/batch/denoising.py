@@ -3,11 +3,17 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from imgpca.batch.inputs import InputFile, converted_name
 from imgpca.batch.records import Record, skipped
 from imgpca.batch.showing import draw_figure, records_by_member
 from imgpca.batch.tasks import Task, load_inputs, references_of
 from imgpca.errors import InputError
+from imgpca.image.picture import Metadata
+from imgpca.image.source import Source
+from imgpca.image.spec import Spec
+from imgpca.io.capabilities import obstacle
 from imgpca.io.registry import (
     CAMERA_RAW,
     CONVERTED_SUFFIX,
@@ -32,7 +38,8 @@ def map_names(output: Path) -> list[Path]:
     suffix = suffix_of(output)
     format = image_formats().get(suffix, TIFF)
     capabilities = format.load().CAPABILITIES
-    if format is DNG or (capabilities and capabilities.modes):
+    floats = Source.blank(Spec("YX", (1, 1), np.dtype(np.float32)), Metadata())
+    if format is DNG or (capabilities and capabilities.modes) or obstacle([floats], format):
         # The whole name stays, or a.png and a.jpg would have the same maps.
         return [Path(f"{output}.{name}.tif") for name in MAPS]
     return [Path(f"{without_suffix(output)}.{name}{suffix}") for name in MAPS]

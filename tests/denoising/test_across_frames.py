@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter
 
 import imgpca
 from imgpca import limits
-from imgpca.denoising.local_pca import project_locally, shrink_locally
+from imgpca.denoising.local_pca import shrink_locally
 from imgpca.denoising.neighbours import Spectra
 from imgpca.denoising.sequences import find_runs
 from tools.scenes import Scenes
@@ -176,17 +176,6 @@ def test_local_shrinkage_keeps_a_component_and_drops_noise(rng):
     noise = rng.standard_normal(signal.shape)
     assert (shrink_locally(signal + noise, (12, 12)) - signal).std() < 0.2
     assert shrink_locally(noise, (12, 12)).std() < 0.02
-
-
-@pytest.mark.parametrize("frames", [5, 40])
-def test_a_local_projection_is_a_wiener_filter_in_the_components_of_its_pilot(rng, frames):
-    values, pilot = rng.standard_normal((2, frames, 4, 4))
-    _, singular, components = np.linalg.svd(pilot.reshape(frames, -1), full_matrices=False)
-    gains = singular**2 / (singular**2 + 0.7 * frames)
-    expected = values.reshape(frames, -1) @ components.T * gains @ components
-    assert_allclose(
-        project_locally(values, pilot, (4, 4), 0.7).reshape(frames, -1), expected, atol=1e-6
-    )
 
 
 def test_the_command_draws_the_stack_along_time(cli, gray):

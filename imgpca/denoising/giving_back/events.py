@@ -21,6 +21,7 @@ TAIL_SHARE = 1e-3  # of the responses, which show whether the noise has long tai
 TAIL_LEEWAY = 0.93  # so that chance does not raise the limit for Gaussian noise
 MIN_TAIL_VALUES = 2**14  # in fewer, one event would be the tail
 MIN_REMOVED_SIGMAS = 1.5  # or the filter has kept the event
+FOUND_SIGMAS = 2.0  # the most that a value counts once it is found, as it may be part of more
 OUTLINE = 0.12  # of a template's peak
 SMOOTHING = 0.4  # of a template's size; it keeps the noise out of what is given back
 MARGIN = 8  # pixels, so that the FFT does not join opposite edges
@@ -106,7 +107,8 @@ def _matches(templates: Sequence[Template], removed: Array, kept: Array | None =
         if frames.any():
             lost[frames] += sums[frames] / counts[frames].clip(1)
             is_free[frames] &= counts[frames] == 0
-            spectra[frames] = rfft2(evidence[frames] * is_free[frames], shape)
+            limits = np.where(is_free[frames], np.inf, FOUND_SIGMAS).astype(np.float32)
+            spectra[frames] = rfft2(evidence[frames].clip(-limits, limits), shape)
     return lost
 
 
