@@ -22,7 +22,7 @@ TOLERANCE = 0.04  # the share of its height that a detail may lose
 MAX_LOSS = 2.0  # in units of what was kept; with more, the result shows too little of the shape
 # From `python -m tools.tune_giving_back`.
 MIN_CONTRAST = 6.0  # of a detail's energy over that of its surroundings
-MIN_SIGMAS = 4.0
+MIN_SIGMAS = 5.0
 
 
 def lost_details(noisy: Array, result: Array, sigma: float) -> Array:
