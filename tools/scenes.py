@@ -54,6 +54,8 @@ class Scenes:
         return cls([Image.open(path).convert("RGB") for path in sorted(folder.rglob("*.png"))])
 
     def any(self, rng: Rng, side: int, max_zoom: float = 1.5) -> np.ndarray:
+        if rng.random() < 0.07:
+            return self.field(rng, side)
         kind = rng.choice(6, p=[0.6, 0.1, 0.1, 0.06, 0.11, 0.03])
         if kind == 0:
             return self.photo(rng, side, log_uniform(rng, 0.35, max_zoom))
@@ -113,6 +115,13 @@ class Scenes:
         shading = 0.15 + 0.6 * self.photo(rng, side, log_uniform(rng, 1, 20))
         shaded = shading * (1 + np.tanh(relief) + tint)
         return np.rot90(shaded, rng.integers(4)).clip(0, 1).astype(np.float32)
+
+    def field(self, rng: Rng, side: int) -> np.ndarray:
+        """A smooth random field, as of tissue, terrain or clouds, over shading or shapes."""
+        field = blurred(rng.standard_normal((side, side, 1), np.float32), log_uniform(rng, 1.2, 6))
+        field *= log_uniform(rng, 0.01, 0.2) / field.std()
+        ground = self.drawing(rng, side) if rng.random() < 0.3 else self.photo(rng, side, 8)
+        return (0.5 + field + rng.uniform(0, 0.7) * (ground - 0.5)).clip(0, 1)
 
     def thumbnail(self, rng: Rng, side: int) -> np.ndarray:
         """Much of a photo in a few pixels, so that hardly any part is plain."""

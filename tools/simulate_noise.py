@@ -178,7 +178,7 @@ def film(rng: Rng, scenes: Scenes, side: int) -> Case:
     """Grain in one layer or three, as a scanner leaves it: sharpened, with its colour smoothed."""
     scene = any_scene(rng, scenes, source_side(rng, side, 0.1), max_zoom=6)
     scene = as_gray(scene) if rng.random() < 0.45 else scene
-    size = log_uniform(rng, 0.45, 1.6)
+    size = log_uniform(rng, 0.45, 1.2)
     grain = blurred(normal(rng, scene.shape), size)
     grain = grain + rng.uniform(0, 1) * grain.sum(axis=-1, keepdims=True)
     grain *= log_uniform(rng, 2, 22) / 255 / grain.std()
@@ -205,7 +205,8 @@ def processed_white(rng: Rng, scenes: Scenes, side: int) -> Case:
 
 def white(rng: Rng, scenes: Scenes, side: int) -> Case:
     """White noise, perhaps clipped, whose level may change over the frame."""
-    scene = scenes.specimen(rng, side) if rng.random() < 0.12 else any_scene(rng, scenes, side)
+    busy = one_of(rng, {scenes.specimen: 1, scenes.busy_photo: 1.5})
+    scene = busy(rng, side) if rng.random() < 0.3 else any_scene(rng, scenes, side)
     scene = as_gray(scene) if rng.random() < 0.6 else scene
     sigma = log_uniform(rng, 1.5, 100) / 255
     kind = rng.choice(4, p=[0.52, 0.17, 0.17, 0.14])
@@ -341,6 +342,7 @@ def clean(rng: Rng, scenes: Scenes, side: int) -> Case:
         scenes.thumbnail: 1.2 if side < THUMBNAIL_SIDE else 0.12,
         scenes.meadow: 0.35,
         scenes.texture: 0.14,
+        scenes.field: 0.08,
         scenes.drawing: 0.05,
         scenes.specimen: 0.04,
     }
