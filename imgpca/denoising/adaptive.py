@@ -147,6 +147,11 @@ def denoise_frames(planes: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Ar
         return _denoise_each(planes, noise, tuning)
     if tuning.slices > 1:
         return _denoise_volumes(planes, noise, tuning)
+    # A copy of a frame has the same noise. It adds nothing, and would cut its run in two.
+    is_new = np.insert((planes[:, 1:] != planes[:, :-1]).any(axis=(0, 2, 3)), 0, True)
+    if not is_new.all():
+        result, kept = denoise_frames(planes[:, is_new], noise, tuning)
+        return result[:, is_new.cumsum() - 1], kept
     may_be_set = _may_be_set(planes)
     runs = find_runs(planes, noise, may_be_set)
     if len(runs) == planes.shape[1]:  # no two frames are related

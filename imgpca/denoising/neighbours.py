@@ -104,7 +104,8 @@ class Spectra:
             others = (moved.sum(axis=0) - moved) / (count - 1)
             fits = self._correlate(self._values, others).reshape(count, -1)
             error = self._error * np.sqrt(2 * self._correlate(others[:1], others[:1])[0, 0, 0])
-            # Where most frames stand still, a shift must be clearly better than none.
+            # A shift must stand out of the noise and, where most frames stand still, beat none.
+            fits[:, 1:][fits[:, 1:] < CERTAIN_SHIFT * error] = -np.inf
             fits[:, 0] += CERTAIN_SHIFT * error * np.mean(fits.argmax(axis=1) == 0)
             rows, columns = np.divmod(fits.argmax(axis=1), len(self._acrosses))
             found = np.column_stack([self._downs[rows], self._acrosses[columns]])

@@ -29,6 +29,7 @@ MIN_SPECTRUM_BLOCKS = 12  # in fewer, correlated noise cannot be told from the s
 ROUNDING_NOISE = 0.35  # in steps between values; rounding alone gives 0.29
 ALIKE_VARIANCES = 1.4  # a ratio between channels
 MOSAIC_RATIO = 1.25  # of the differences to the next pixel over those to the next but one
+MOSAIC_ODDS = 3.0  # a log; values straight from a sensor nearly always have noise
 CURVE_CREDIT = 2 / 3  # a level function is finer than a map, so it may stray more
 MAP_SPREAD = 0.12  # of the log of the level, by which frames may stray from one map for all
 LEVEL_QUANTILES = (0.002, 0.998)
@@ -60,6 +61,7 @@ def estimate_model(pixels: Array, gaps: Mask | None, known: Known = NOTHING_KNOW
     """One model for NYXC pixels of gray or colour, whose gaps are filled."""
     if is_mosaic(pixels):
         gaps = None if gaps is None else _phases(gaps)
+        known = replace(known, odds=known.odds + MOSAIC_ODDS)
         model = _estimate(_phases(pixels), gaps, known, is_white=True)
         model = replace(model, level_map=None, frame_levels=None, local=None)
     else:

@@ -1,5 +1,6 @@
 """What is known of an input's noise before its pixels are looked at."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -19,6 +20,7 @@ class Known:
     hints: Hints = NO_HINTS
     size: tuple[int, ...] = ()  # the input's frames, height and width
     slices: int = 1  # frames from one time to the next
+    odds: float = 0.0  # the log odds that there is noise to remove
 
     @classmethod
     def of(cls, source: Source, kind: str | None = None) -> Self:
@@ -26,8 +28,9 @@ class Known:
         coding = metadata.jpeg_coding
         jpeg_step = float(np.mean(coding.tables[0])) if coding and coding.tables else 0.0
         sensor = sensor_of(metadata, source.spec.nyxc[3])
+        odds = math.inf if kind else 0.0
         hints = Hints(iso_of(metadata), jpeg_step)
-        return cls(kind, sensor, hints, source.spec.nyxc[:3], source.spec.slices)
+        return cls(kind, sensor, hints, source.spec.nyxc[:3], source.spec.slices, odds)
 
     @property
     def frames(self) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 from imgpca.arrays import Array, Floats, Mask, block_means, either
 from imgpca.noise.clipping import observed_variance
 from imgpca.noise.directions import undirected
-from imgpca.noise.features import RING_SIZES, block_features, cut_grid, quantum
+from imgpca.noise.features import RING_SIZES, block_features, cut_grid, quantum, ring_energies
 from imgpca.noise.known import Known
 from imgpca.noise.model import NoiseModel, photon_scale, terms_of
 from imgpca.noise.network import WEIGHTS_FILE, Odds, forward, trained_weights
@@ -19,6 +19,7 @@ BATCH_PIXELS = 2**18
 MIN_PHOTONS = 1.0  # fewer are too far from Gaussian to be measured as a level
 CELL = 8  # pixels whose mean stands for their true value
 SHARED_ODDS = 2.0  # the most that the other frames add to a frame's log odds, or take from them
+MAX_CORRECTION = 1.5  # a factor on the energy
 NO_NOISE = 1e-4  # the multiple that stands for none
 
 
@@ -76,7 +77,12 @@ def read_noise(
         features = block_features(shown, step, hidden, sums, known.hints)
         spectra, levels, odds = forward(weights, features.values, features.live.astype(np.float32))
         spectra = spectra[:, : len(values)] + features.units[:, None, None]
-        return frames, spectra, levels[..., : len(values)], features.live, *odds
+        levels = levels[..., : len(values)]
+        if sums is not None:
+            spectra += _measured_excess(
+                shown, spectra[:, None, None] + levels[..., None], features.live
+            )
+        return frames, spectra, levels, features.live, *odds
 
     parts = ordered_map(read_batch, _batches(partners, values[0, 0].size))
     frames, *fields = map(np.concatenate, zip(*parts, strict=True))
@@ -85,8 +91,25 @@ def read_noise(
     odds = Odds(*all_odds)
     # Evidence adds up over frames, but one that is clearly unlike the others is judged by itself.
     shared = np.clip(odds.removable.mean(), -SHARED_ODDS, SHARED_ODDS)
-    is_noisy = (odds.removable + shared > 0) | bool(known.kind)
+    is_noisy = odds.removable + shared + known.odds > 0
     return Reading(spectra, levels - np.log(shares), live, odds, is_noisy)
+
+
+def _measured_excess(differences: Array, log_estimates: Array, live: Mask) -> Array:
+    """For each channel and ring, the log of what the differences of frames hold over the estimate.
+
+    They show the noise more exactly than the network reads it, but any change of the scene too. So
+    blocks with a clear excess are left out, and the correction is bounded.
+    """
+    ratios = (np.moveaxis(ring_energies(differences), 0, 3) / np.exp(log_estimates))[live]
+    if not ratios.size:
+        return np.zeros(())
+    excess = ratios[:, 0] @ np.sqrt(RING_SIZES)
+    is_still = excess <= MAX_CORRECTION * np.median(excess)
+    means = ratios[is_still].mean(axis=0)
+    changes_all_over = means[0, 1:].max() > MAX_CORRECTION
+    logs: Array = np.log(means.clip(1 / MAX_CORRECTION, 1 if changes_all_over else MAX_CORRECTION))
+    return logs
 
 
 def noise_in_view(planes: Array, frames: Array, partners: Array) -> tuple[Array, Array | None]:

@@ -5,7 +5,8 @@ import numpy as np
 from imgpca.arrays import Array, block_means
 
 MAX_SIDE = 256  # of the part of a frame that is compared
-CELL = 4  # pixels along each side, whose mean shows the scene more than the noise
+CELLS = 12  # along the shorter side; their means show the scene more than the noise
+MIN_CELL = 4  # pixels
 MAX_UNSHARED = 0.25  # the energy of the difference of two frames, over that of their sum
 TOLERANCE = 1.12  # a ratio of amplitudes that counts as equal
 
@@ -24,12 +25,13 @@ def find_partners(pixels: Array, slices: int = 1) -> Array:
 def _partners_in_a_row(pixels: Array) -> Array:
     count, height, width, channels = pixels.shape
     own = np.arange(count)
-    if count < 2 or min(height, width) < 4 * CELL:
+    if count < 2 or min(height, width) < 4 * MIN_CELL:
         return own
     top, left = (max(side - MAX_SIDE, 0) // 2 for side in (height, width))
     frames = pixels[:, top : top + MAX_SIDE, left : left + MAX_SIDE, channels // 2].astype(float)
     frames /= np.abs(frames).max() or 1
-    scenes = block_means(frames[..., None], (1, CELL, CELL)).reshape(count, -1)
+    cell = max(min(frames.shape[1:]) // CELLS, MIN_CELL)
+    scenes = block_means(frames[..., None], (1, cell, cell)).reshape(count, -1)
     scenes = scenes - scenes.mean(axis=1, keepdims=True)
 
     change = np.square(scenes[1:] - scenes[:-1]).sum(axis=1)

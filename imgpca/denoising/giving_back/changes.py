@@ -19,6 +19,7 @@ from imgpca.denoising.local_pca import Blend, blend_blocks, components_over_nois
 BLOCK_SIDES = {2: (24, 24), 3: (4, 8, 8)}  # in a frame and in a volume
 # Shapes are sought among this many of a block's smoothest cosines. Fewer show fainter shapes.
 SHAPE_SIZES = 100, 25, 6
+MAX_SIZE_PER_ROW = 5  # or a shape would be little but the noise of a few frames
 BAND_EDGES = 1 / 16, 1 / 4, 1 / 2  # as shares of the frequencies in time
 BACKGROUND = 0.2  # the quantile of the scene's values in a block
 PATCH_LEVEL = 0.25  # of the way from there to the brightest
@@ -82,6 +83,8 @@ def _changing_shapes(noisy: Array, patches: Array, cosines: Array, edges: Array)
     for size in SHAPE_SIZES:
         smooth = coefficients[:, :size]
         for rows in (smooth, smooth[:quarter], smooth[-quarter:]):  # all, slow and quick changes
+            if size > MAX_SIZE_PER_ROW * len(rows):
+                continue
             components = components_over_noise(rows, noise_variance=1)
             smooth -= smooth @ components @ components.T
             shapes.append(cosines[:, :size] @ components)

@@ -44,7 +44,9 @@ def give_back(
         after += lost_details(before, after, float(sigma))
         if before.ndim > 2:
             frequencies = frequencies_of(before) if noise.correlated else np.array(0.0)
-            whitening = _Whitening(_levels(noise, channel, frequencies, strength))
+            # Where the noise is weak, specks that nobody sees would stand out of it.
+            levels = _levels(noise, channel, frequencies, strength).clip(min(sigma, strength))
+            whitening = _Whitening(np.asarray(levels))
             own_scene = None if scene is None else scene[channel]
             after += _lost_in_frames(before, after, own_scene, whitening)
 
