@@ -30,12 +30,13 @@ WITNESSED = 8
 
 LOSS_WEIGHTS = {
     "divergence": 1.0,
-    "bias": 0.3,
+    "bias": 0.5,
     "wiener": 2.0,
     "harm": 3.0,
     "facts": 0.2,
     "verdict": 0.5,
 }
+WHITE_MARGIN = 1.4  # under white noise, the denoiser removes energies up to this times the estimate
 KNEE = 6  # how sharply the share that is removed levels off at 1
 HARM_FACTOR = 6.0  # a dB that is lost counts as this many that are not gained
 MAX_STAKE = 1.5  # in the log of the error; rare disasters would drown all other cases
@@ -117,6 +118,8 @@ def losses(torch: Any, weights: Tensors, batch: Tensors) -> Tensors:
 
     # Like the denoiser, this filter takes all that is above the estimate for signal.
     log_share = log_estimate - torch.logaddexp(batch["signal"], batch["noise"])
+    is_white = batch["facts"][:, 0, None, None, None, None]
+    log_share = log_share + is_white * np.log(WHITE_MARGIN)
     removed = (torch.nn.functional.logsigmoid(KNEE * log_share) / KNEE).exp()
     error = (removed**2 * signal + (1 - removed) ** 2 * noise) @ sizes
     ideal = over_blocks(signal * noise / (signal + noise) @ sizes)

@@ -100,16 +100,20 @@ def _estimate(pixels: Array, gaps: Mask | None, known: Known, is_white: bool) ->
     if not fits:
         return NO_NOISE
     models = _suggestions(fits, pixels, known.kind)
+    textures = np.hstack([fit.points.textures for fit in fits])
     if not _has_whole_blocks(pixels, gaps):
         # With no reading, only white noise can be told from detail.
-        is_plain = np.median(np.hstack([fit.points.textures for fit in fits])) < NOISE_ONLY
-        return models[-1] if is_plain or known.kind else NO_NOISE
+        return models[-1] if np.median(textures) < NOISE_ONLY or known.kind else NO_NOISE
 
     def read(model: NoiseModel) -> Candidate:
         planes = StabilisedPlanes(pixels, model)
         return Candidate(model, read_noise(pixels, planes, model, gaps, known))
 
-    best = min(map(read, models), key=lambda candidate: candidate.unevenness)
+    best = read(models[0])
+    # Where one level of white noise will do, a growth that may be the detail's is not tried.
+    will_do = best.reading.suggests(np.minimum(best.reading.odds.white, best.reading.odds.even))
+    if not will_do or textures.max() < NOISE_ONLY:
+        best = min([best, *map(read, models[1:])], key=lambda candidate: candidate.unevenness)
     if best.is_too_dim:
         return best.model
     has_room = min(pixels.shape[1:3]) >= 2 * directions.SIDE
@@ -177,12 +181,13 @@ def _as_read(candidate: Candidate, is_white: bool, is_whole: bool) -> NoiseModel
         model = replace(model, spectrum=_as_tuples(np.sqrt(spectrum)), clip=UNCLIPPED)
     noisy = energies[reading.noisy]
     power = float(np.median(noisy) if grows(model) else noisy.mean())
-    model = model.scaled(math.sqrt(power))
     energies /= power
 
     by_frame, maps = split_levels(reading, energies)
     if by_frame is None and maps is None:
-        return model
+        # The flattest blocks gave the model's level. Detail can only have raised that.
+        return model.scaled(math.sqrt(min(power, 1) if is_white else power))
+    model = model.scaled(math.sqrt(power))
     # Levels are stored if they belong to the places, and else measured anew in each chunk.
     mean_map = None
     has_one_map = True

@@ -10,7 +10,7 @@ from imgpca.noise.directions import undirected
 from imgpca.noise.features import RING_SIZES, block_features, cut_grid, quantum, ring_energies
 from imgpca.noise.known import Known
 from imgpca.noise.model import NoiseModel, photon_scale, terms_of
-from imgpca.noise.network import WEIGHTS_FILE, Odds, forward, trained_weights
+from imgpca.noise.network import TRAINED_BLOCKS, WEIGHTS_FILE, Odds, forward, trained_weights
 from imgpca.noise.repeats import find_partners
 from imgpca.noise.stabilisation import StabilisedPlanes
 from imgpca.runtime.threads import ordered_map
@@ -18,7 +18,7 @@ from imgpca.runtime.threads import ordered_map
 BATCH_PIXELS = 2**18
 MIN_PHOTONS = 1.0  # fewer are too far from Gaussian to be measured as a level
 CELL = 8  # pixels whose mean stands for their true value
-SHARED_ODDS = 2.0  # the most that the other frames add to a frame's log odds, or take from them
+SHARED_ODDS = 2.0  # the most that the other frames add to a large frame's log odds
 MAX_CORRECTION = 1.5  # a factor on the energy
 NO_NOISE = 1e-4  # the multiple that stands for none
 
@@ -90,7 +90,8 @@ def read_noise(
     live &= cut_grid(is_dim).mean(axis=(-2, -1)) < 0.5
     odds = Odds(*all_odds)
     # Evidence adds up over frames, but one that is clearly unlike the others is judged by itself.
-    shared = np.clip(odds.removable.mean(), -SHARED_ODDS, SHARED_ODDS)
+    most = SHARED_ODDS * max(TRAINED_BLOCKS / live[0].size, 1) ** 0.5
+    shared = np.clip(odds.removable.mean(), -most, most)
     is_noisy = odds.removable + shared + known.odds > 0
     return Reading(spectra, levels - np.log(shares), live, odds, is_noisy)
 

@@ -15,8 +15,10 @@ from scipy.special import ndtri
 from imgpca.arrays import Array, Mask
 from imgpca.denoising.giving_back.batches import map_frames
 
-# Two chances for a template of one pixel. A larger one has fewer places to match, and takes more.
-FALSE_ALARMS = 1e-6
+# The chance that noise passes, for a template of one pixel.
+# A larger one has fewer places to match, and takes more.
+FALSE_ALARMS = 5e-8
+STILL_FALSE_ALARMS = 1e-6  # where the result's own events are evidence too
 TAIL_SHARE = 1e-3  # of the responses, which show whether the noise has long tails
 TAIL_LEEWAY = 0.93  # so that chance does not raise the limit for Gaussian noise
 MIN_TAIL_VALUES = 2**14  # in fewer, one event would be the tail
@@ -87,13 +89,16 @@ def _matches(templates: Sequence[Template], removed: Array, kept: Array | None =
     lost = np.zeros_like(removed)
     is_free = np.ones(removed.shape, bool)
     evidence = removed if kept is None else removed + kept
+    # Any frame or band may have more noise than the model says.
+    evidence = evidence / np.maximum(removed.std(axis=(1, 2), keepdims=True), 1)
+    false_alarms = FALSE_ALARMS if kept is None else STILL_FALSE_ALARMS
     spectra = rfft2(evidence, shape)
     for template in templates:
         sums = np.zeros_like(removed)
         counts = np.zeros(removed.shape, np.uint8)
         for matched, outline, blur in _transfer_functions(template, shape):
             responses = filtered(spectra, matched)
-            is_peak = _stand_out(np.abs(responses), template)
+            is_peak = _stand_out(np.abs(responses), template, false_alarms)
             frames = is_peak.any(axis=(1, 2))
             if frames.any():
                 rest = rfft2(removed[frames] * is_free[frames], shape)
@@ -127,9 +132,9 @@ def _transfer_functions(template: Template, shape: tuple[int, int]) -> list[list
     return functions
 
 
-def _stand_out(sizes: Array, template: Template) -> Mask:
+def _stand_out(sizes: Array, template: Template, false_alarms: float) -> Mask:
     """Which responses do. Noise that has long tails or was underrated raises the limit."""
-    limit = float(-ndtri(FALSE_ALARMS * template.area / template.angles / 2))
+    limit = float(-ndtri(false_alarms * template.area / template.angles / 2))
     if sizes.size >= MIN_TAIL_VALUES and sizes.max() > limit:
         share = TAIL_SHARE * math.sqrt(template.area)
         tail = np.quantile(sizes.ravel()[:: sizes.size // (4 * MIN_TAIL_VALUES) | 1], 1 - share)
