@@ -168,6 +168,10 @@ class DenoiseOptions(Options):
         return self.k is not None or self.keep_variance is not None
 
     @property
+    def states_noise(self) -> bool:
+        return self.sigma is not None or self.noise is not None
+
+    @property
     def most_strength(self) -> float:
         return max(self.strength, self.chroma_strength or 0)
 

@@ -27,7 +27,7 @@ RUNS = [
     "sweep in -k 2",
     "denoise denoised -o again --maps",
     "sweep denoised --strength 1 -o strengths",
-    "noise denoised",
+    "noise denoised -o models",
     "validate in --sigma 5 --effort fast",
 ]
 

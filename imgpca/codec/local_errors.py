@@ -50,7 +50,7 @@ IN_A_FRAME = Leeway(1.4, 8)
 IN_A_BAND_OR_AREA = Leeway(4, 4)
 
 
-class Piece(NamedTuple):
+class BandPiece(NamedTuple):
     """A little of a `Band`, as floats. Both arrays are 0 where a value is not `valid`."""
 
     frames: slice  # of the band
@@ -68,7 +68,7 @@ class Band(NamedTuple):
     after: Array
     missing: Mask | None
 
-    def cell_sums(self, terms_of: Callable[[Piece], Sequence[Array]]) -> Floats:
+    def cell_sums(self, terms_of: Callable[[BandPiece], Sequence[Array]]) -> Floats:
         """Of each term, along a new first axis. A pixel's terms may depend on its neighbours."""
         _, height, width = self.before.shape
         columns = min(width, PIECE_WIDTH)
@@ -90,15 +90,15 @@ class Band(NamedTuple):
         means: Floats = totals / np.maximum(_frame_sums(valid), 1)
         return means
 
-    def _piece(self, region: Region) -> Piece:
+    def _piece(self, region: Region) -> BandPiece:
         values = self.before[region].astype(float)
         errors: Floats = np.subtract(self.after[region], values, dtype=float)
         if self.missing is None:
-            return Piece(region.frames, values, errors, np.ones(values.shape, bool))
+            return BandPiece(region.frames, values, errors, np.ones(values.shape, bool))
         missing = self.missing[region]
         values[missing] = 0
         errors[missing] = 0
-        return Piece(region.frames, values, errors, ~missing)
+        return BandPiece(region.frames, values, errors, ~missing)
 
 
 def excess_over_error(before: Stack, after: Array, mean_squared_error: float) -> Floats:
@@ -111,7 +111,7 @@ def excess_over_error(before: Stack, after: Array, mean_squared_error: float) ->
     def test(band: Band) -> Floats:
         means = band.frame_means()
 
-        def terms(piece: Piece) -> list[Array]:
+        def terms(piece: BandPiece) -> list[Array]:
             deviations = np.where(piece.valid, piece.values - means[piece.frames], 0)
             rough, is_known = roughness(piece.values, piece.valid)
             rough[~is_known] = 0
@@ -145,7 +145,7 @@ def excess_over_noise(
     def test(band: Band) -> Floats:
         band_noise = band_model(noise, band.channel)
 
-        def terms(piece: Piece) -> list[Array]:
+        def terms(piece: BandPiece) -> list[Array]:
             squares = (piece.errors / share) ** 2
             variances = quietest_variance(band_noise, piece.values[..., None])[..., 0]
             found = [piece.errors != 0, *_counted(squares, variances, piece.valid)]
@@ -166,7 +166,7 @@ def excess_over_noise(
 def excess_of_dim_means(before: Stack, after: Array) -> Floats:
     """For 8-bit pictures. A dim area with its grain smoothed away rounds to another mean."""
 
-    def terms(piece: Piece) -> list[Array]:
+    def terms(piece: BandPiece) -> list[Array]:
         is_dim = piece.valid & (_neighbourhood_sums(piece.values) < 9 * DIM_LEVEL)
         errors = piece.errors * is_dim
         return [is_dim, errors, errors**2, piece.values * is_dim]

@@ -247,8 +247,9 @@ def _noise_left(experiment: _Experiment, rng: np.random.Generator) -> tuple[floa
     white = rng.standard_normal(np.moveaxis(experiment.sigmas, -1, 0).shape, np.float32)
     probe = np.moveaxis(from_cosines(white * _spectrum(experiment.noise, white)), 0, -1)
     options = experiment.trial.options
-    is_stated = options.sigma is not None or options.noise is not None
-    changes = {"strength": options.strength * math.hypot(1, PROBE_SHARE)} if is_stated else {}
+    changes = {}
+    if options.states_noise:  # an estimate follows the probe by itself
+        changes["strength"] = options.strength * math.hypot(1, PROBE_SHARE)
     marked, result = experiment.response(PROBE_SHARE * experiment.sigmas * probe, rng, **changes)
 
     weights = np.divide(1, experiment.sigmas, where=experiment.sigmas > 0, out=0 * probe)

@@ -122,7 +122,7 @@ def test_progress_moves_within_an_image_and_adds_up(cli, photo, monkeypatch):
     imgpca.write("a.png", photo)
     files = Files(inputs=[Path("a.png")], out=Path("out"))
     for run in (
-        prepare_denoise(files, DenoiseOptions(sigma=10, effort="fast"), None),
+        prepare_denoise(files, DenoiseOptions(sigma=10, effort="fast"), None, None),
         prepare_compress(files, CompressOptions(effort="fast"), None),
     ):
         steps = []

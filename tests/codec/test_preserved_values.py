@@ -12,7 +12,7 @@ import imgpca
 def test_alpha_and_gaps_are_exact(photo, rng):
     image = np.dstack([photo, rng.random(photo.shape[:2])]).astype(np.float32)
     image[:9, :30, :3], image[50, 50, 1], image[70:80, 70, 2] = np.nan, np.inf, -9999
-    back = imgpca.decompress(imgpca.compress(image, k=20, nodata=-9999).data)
+    back = imgpca.decompress(imgpca.compress(image, k=20, nodata=-9999, alpha=True).data)
     special = ~np.isfinite(image) | (image == -9999)
     special[..., 3] = True
     assert_array_equal(back[special], image[special])

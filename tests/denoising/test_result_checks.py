@@ -1,5 +1,6 @@
 """Brightness, spikes and stripes, and the notes that a result gets."""
 
+import json
 import warnings
 
 import numpy as np
@@ -139,7 +140,7 @@ def test_a_report_has_the_commands_record(cli, gray):
     imgpca.write("a.tif", noisy := as_uint8(with_noise(gray[:48, :48], 20)))
     (record,) = cli("denoise", "a.tif", "-k", "3", "--json").records
     own = imgpca.denoise_with_report(noisy, k=3).to_record()
-    assert own | {"noise_gains": list(own["noise_gains"])} == {key: record[key] for key in own}
+    assert json.loads(json.dumps(own)) == {key: record[key] for key in own}
 
 
 def test_the_command_has_the_options_the_notes_and_the_figure(cli, rng, gray):

@@ -139,9 +139,8 @@ class Method(ABC):
 
     def description(self) -> str:
         """How it works, as the end of a sentence."""
-        options = self.options
-        is_given = options.sigma is not None or options.noise is not None
-        noise = f"{self.noise.kind} noise {'as given' if is_given else 'estimated from the data'}"
+        origin = "as given" if self.options.states_noise else "estimated from the data"
+        noise = f"{self.noise.kind} noise {origin}"
         details = [noise, *self.settings()[2:]] if self.follows_noise else self.settings()
         return f"{DESCRIPTIONS[self.mode]} ({', '.join(details)})"
 

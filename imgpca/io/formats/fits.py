@@ -231,8 +231,12 @@ def _marked_if_errors(unit: bytes, notes: list[Note]) -> bytes:
     template = "the unit {} has the uncertainties from before denoising, and is marked so"
     notes.append(Note("stale-errors", template, name))
     cards.add_history(STALE_ERRORS)
-    cards.remove("CHECKSUM", ignore_missing=True)  # DATASUM still holds
-    return bytes(cards.tostring().encode() + file.read())
+    data = file.read()
+    if "CHECKSUM" in cards:
+        marked = fits.ImageHDU.fromstring(cards.tostring().encode() + data)
+        marked.add_checksum()
+        cards = marked.header
+    return bytes(cards.tostring().encode() + data)
 
 
 def _units_in_order(sources: Sequence[Source]) -> list[bytes | Source]:

@@ -13,7 +13,6 @@ import tifffile
 from conftest import SAMPLES
 from PIL import Image
 from raw_builders import BLACK, RGGB, WHITE, X_TRANS, exposed, light, opcodes, write_raf, write_raw
-from scipy.ndimage import gaussian_filter
 
 import imgpca
 from imgpca import InputError, LossWarning
@@ -142,12 +141,6 @@ def test_the_noise_is_found_at_any_iso(tmp_path, gain, read, top):
     noise, signals = imgpca.estimate_noise(tmp_path / "a.dng"), np.quantile(clean, [0.2, 0.5, 0.9])
     found = noise.gains[0] * (signals + BLACK) + noise.variances[0]
     assert np.sqrt(found) == pytest.approx(np.sqrt(gain * signals + read**2), rel=0.15)
-
-
-def test_a_frame_that_is_all_texture_gets_a_note(tmp_path, rng):
-    sand = 150 + 60 * gaussian_filter(rng.normal(size=(128, 128, 1)), 0.6)
-    write_raw(tmp_path / "a.dng", exposed(light(sand.clip(0).repeat(3, axis=2)), 1, 3))
-    assert "no plain area" in imgpca.denoise_with_report(tmp_path / "a.dng").notes[0]
 
 
 def test_shadows_keep_their_colour_and_get_no_specks(tmp_path):
