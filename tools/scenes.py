@@ -54,8 +54,8 @@ class Scenes:
         return cls([Image.open(path).convert("RGB") for path in sorted(folder.rglob("*.png"))])
 
     def any(self, rng: Rng, side: int, max_zoom: float = 1.5) -> np.ndarray:
-        if rng.random() < 0.07:
-            return self.field(rng, side)
+        if rng.random() < 0.2:
+            return (self.field, self.pebbles, self.pebbles)[rng.integers(3)](rng, side)
         kind = rng.choice(6, p=[0.6, 0.1, 0.1, 0.06, 0.11, 0.03])
         if kind == 0:
             return self.photo(rng, side, log_uniform(rng, 0.35, max_zoom))
@@ -122,6 +122,25 @@ class Scenes:
         field *= log_uniform(rng, 0.01, 0.2) / field.std()
         ground = self.drawing(rng, side) if rng.random() < 0.3 else self.photo(rng, side, 8)
         return (0.5 + field + rng.uniform(0, 0.7) * (ground - 0.5)).clip(0, 1)
+
+    def pebbles(self, rng: Rng, side: int) -> np.ndarray:
+        """Small things that hide each other, with shadows between them: a model of dead leaves."""
+        large = 2 * side
+        radius = log_uniform(rng, 2.5, 14)
+        shadow = int(rng.integers(0, 90)) if rng.random() < 0.7 else None
+        image = Image.new("L", (large, large), 60)
+        draw = ImageDraw.Draw(image)
+        count = int(0.6 * (large / radius) ** 2)
+        middles = rng.uniform(0, large, (count, 2))
+        reaches = radius * np.exp(rng.normal(0, 0.3, (count, 2)))
+        tones = rng.normal(140, rng.uniform(15, 50), count).clip(0, 255).astype(int)
+        boxes = np.hstack([middles - reaches, middles + reaches])
+        for box, tone in zip(boxes.tolist(), tones.tolist(), strict=True):
+            draw.ellipse(box, tone, shadow)
+        small = np.asarray(image.resize((side, side), Image.LANCZOS), np.float32)[..., None] / 255
+        small = blurred(small, rng.uniform(0, 0.7))
+        small = 0.5 + (small - small.mean()) * rng.uniform(0.4, 1.2)
+        return (small * rng.uniform(0.6, 1, 3)).clip(0, 1).astype(np.float32)
 
     def thumbnail(self, rng: Rng, side: int) -> np.ndarray:
         """Much of a photo in a few pixels, so that hardly any part is plain."""

@@ -342,7 +342,8 @@ def clean(rng: Rng, scenes: Scenes, side: int) -> Case:
         scenes.thumbnail: 1.2 if side < THUMBNAIL_SIDE else 0.12,
         scenes.meadow: 0.35,
         scenes.texture: 0.14,
-        scenes.field: 0.08,
+        scenes.field: 0.12,
+        scenes.pebbles: 0.1,
         scenes.drawing: 0.05,
         scenes.specimen: 0.04,
     }

@@ -36,7 +36,7 @@ LOSS_WEIGHTS = {
     "facts": 0.2,
     "verdict": 0.5,
 }
-WHITE_MARGIN = 1.4  # under white noise, the denoiser removes energies up to this times the estimate
+WHITE_MARGIN = 1.3  # under white noise, the denoiser removes energies up to this times the estimate
 KNEE = 6  # how sharply the share that is removed levels off at 1
 HARM_FACTOR = 6.0  # a dB that is lost counts as this many that are not gained
 MAX_STAKE = 1.5  # in the log of the error; rare disasters would drown all other cases

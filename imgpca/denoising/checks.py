@@ -63,7 +63,7 @@ SPIKES = Note(
 )
 STRIPES = Note(
     "stripes",
-    "rows or columns differ in brightness, and that is kept; try {}",
+    "rows or columns differ in brightness; if those are stripes, try {}",
     Option("destripe", True),
 )
 
@@ -163,11 +163,17 @@ def check_stripes(seen: Inspection) -> Note | None:
     method = seen.method
     if not method.follows_noise or method.is_idle:
         return None
-    if method.options.destripe or method.noise.correlated:
+    if method.options.destripe:
         return None
     floats = seen.noisy.filled.astype(float)
-    spread = max(find_stripes(floats, axis).std() for axis in (1, 2))
-    return STRIPES if spread > STRIPE_SHARE * method.noise.sigma else None
+    for axis in (1, 2):
+        # Texture gives offsets too, but not the same ones in both halves of a line.
+        halves = np.array_split(floats, 2, axis=3 - axis)
+        first, second = (find_stripes(half, axis) for half in halves)
+        shared = np.mean(first * second)
+        if shared > max((STRIPE_SHARE * method.noise.sigma) ** 2, np.mean((first - second) ** 2)):
+            return STRIPES
+    return None
 
 
 # In the order of their notes.

@@ -261,16 +261,17 @@ def without_impulses(stack: Stack) -> Stack:
 
     pixels = stack.filled
     impulses = np.zeros(pixels.shape, bool)
+    fall_by_chance = False
     for end in find_clip(pixels):
         is_at_end = pixels == end
         if is_at_end.mean() < MIN_IMPULSE_SHARE:
             continue
         shares = uniform_filter(is_at_end.astype(np.float32), (1, 5, 5, 1))
         is_lone = is_at_end & (shares < 0.5)
-        # They fall by chance, while the rims of burnt-out areas and stars come in groups.
-        if shares[is_lone].sum() < (2 * is_lone.mean() + 1.5 / 25) * is_lone.sum():
-            impulses |= is_lone
-    if not impulses.any():
+        impulses |= is_lone
+        # The rims of burnt-out areas and stars come in groups, and can hide those of one end.
+        fall_by_chance |= shares[is_lone].sum() < (2 * is_lone.mean() + 1.5 / 25) * is_lone.sum()
+    if not fall_by_chance:
         return stack
 
     widths = 0, IMPULSE_WIDTH, IMPULSE_WIDTH, 0

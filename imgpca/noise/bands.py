@@ -29,6 +29,7 @@ from imgpca.pca.moments import Moments
 
 MAX_MODELLED_BANDS = 16  # more bands predict each other, and their noise is taken as uncorrelated
 MIN_PREDICTED_BANDS = 5
+PREDICTED_ODDS = 2.0
 SAMPLED_BLOCKS = 600
 FLAT_SPECTRUM = ((1.0,) * len(FREQUENCIES),)
 NO_DIRECTIONS = (((1.0,) * directions.SIDE,) * directions.SIDE,)
@@ -73,6 +74,8 @@ def _model_each(pixels: Array, missing: Mask | None, known: Known) -> list[Noise
     spectra = _sample_spectra(pixels, missing)
     is_predictable = bands >= MIN_PREDICTED_BANDS and len(spectra) >= 2 * bands
     if bands <= MAX_MODELLED_BANDS:
+        if is_predictable:  # the other bands will tell if it is detail
+            known = replace(known, odds=known.odds + PREDICTED_ODDS)
         models = []
         for band in (np.s_[..., index : index + 1] for index in range(bands)):
             gaps = None if missing is None else missing[band]

@@ -129,7 +129,8 @@ def _are_peaks(values: Array, counts: Array) -> Mask:
     """
     from scipy.ndimage import rank_filter
 
-    if len(values) <= MAX_ADJACENT_CODES or counts.max() < PEAK_FACTOR:
+    is_narrow_bell = 1 < len(values) < ORDERED_VALUES and _is_bell_shaped(values, counts)
+    if len(values) <= MAX_ADJACENT_CODES or counts.max() < PEAK_FACTOR or is_narrow_bell:
         return np.zeros(len(values), bool)
     below = counts[0] if _starts_at_a_floor(values, counts) else 0
     padded = np.pad(counts, PEAK_REACH, constant_values=(below, 0))
@@ -250,5 +251,5 @@ def _is_bell_shaped(values: Array, counts: Array) -> bool:
     for flank in (counts[mode:], counts[mode::-1]):
         if (flank[1:] > 2 * flank[:-1] + PEAK_FACTOR).any():
             return False
-    top_quarter = counts[len(counts) * 3 // 4 :]
+    top_quarter = counts[-max(len(counts) // 4, 1) :]
     return bool(top_quarter.sum() < THIN_TAIL * counts.sum())

@@ -29,8 +29,9 @@ MIN_SPECTRUM_BLOCKS = 12  # in fewer, correlated noise cannot be told from the s
 ROUNDING_NOISE = 0.35  # in steps between values; rounding alone gives 0.29
 ALIKE_VARIANCES = 1.4  # a ratio between channels
 MOSAIC_RATIO = 1.25  # of the differences to the next pixel over those to the next but one
-MOSAIC_ODDS = 3.0  # a log; values straight from a sensor nearly always have noise
-CURVE_CREDIT = 2 / 3  # a level function is finer than a map, so it may stray more
+MOSAIC_ODDS = 2.0  # a log; values straight from a sensor nearly always have noise
+CURVE_CREDIT = 2 / 3  # a level function is finer than a map, so it may stray more if it spares one
+MIN_AGREEMENT = 0.85  # the variance that the network reads, over that of the flattest blocks
 MAP_SPREAD = 0.12  # of the log of the level, by which frames may stray from one map for all
 LEVEL_QUANTILES = (0.002, 0.998)
 CLEAR_OF_BOUND = 1.5  # sigmas
@@ -54,7 +55,9 @@ class Candidate(NamedTuple):
             return -math.inf if self.is_too_dim else math.inf
         logs = np.log(self.reading.energies(self.reading.spectrum())[noisy].mean(axis=-1))
         deviations = np.abs(logs - np.median(logs)).clip(max=1)
-        return float(deviations.mean()) * (CURVE_CREDIT if grows(self.model) else 1)
+        needs_no_map = self.reading.suggests(self.reading.odds.even)
+        credit = CURVE_CREDIT if needs_no_map else 1 / CURVE_CREDIT
+        return float(deviations.mean()) * (credit if grows(self.model) else 1)
 
 
 def estimate_model(pixels: Array, gaps: Mask | None, known: Known = NOTHING_KNOWN) -> NoiseModel:
@@ -103,7 +106,7 @@ def _estimate(pixels: Array, gaps: Mask | None, known: Known, is_white: bool) ->
     textures = np.hstack([fit.points.textures for fit in fits])
     if not _has_whole_blocks(pixels, gaps):
         # With no reading, only white noise can be told from detail.
-        return models[-1] if np.median(textures) < NOISE_ONLY or known.kind else NO_NOISE
+        return models[-1] if np.median(textures) < NOISE_ONLY or known.odds else NO_NOISE
 
     def read(model: NoiseModel) -> Candidate:
         planes = StabilisedPlanes(pixels, model)
@@ -113,13 +116,19 @@ def _estimate(pixels: Array, gaps: Mask | None, known: Known, is_white: bool) ->
     # Where one level of white noise will do, a growth that may be the detail's is not tried.
     will_do = best.reading.suggests(np.minimum(best.reading.odds.white, best.reading.odds.even))
     if not will_do or textures.max() < NOISE_ONLY:
-        best = min([best, *map(read, models[1:])], key=lambda candidate: candidate.unevenness)
+        others = list(map(read, models[1:]))
+        if np.median(textures) > NOISE_ONLY:  # rare photons would look white
+            others = [candidate for candidate in others if not candidate.is_too_dim]
+        best = min([best, *others], key=lambda candidate: candidate.unevenness)
     if best.is_too_dim:
         return best.model
     has_room = min(pixels.shape[1:3]) >= 2 * directions.SIDE
     if has_room and not is_white and best.reading.suggests(best.reading.odds.directed):
         best = read(_with_directions(best.model, pixels, known))
-    is_white |= best.reading.suggests(best.reading.odds.white) and known.kind != "correlated"
+    seems_white = best.reading.suggests(best.reading.odds.white)
+    if is_white and not (seems_white or known.kind):  # a mosaic's noise would be, so this is scene
+        return NO_NOISE
+    is_white |= seems_white and known.kind != "correlated"
     least_blocks = 1 if is_white or known.kind else MIN_SPECTRUM_BLOCKS
     if best.reading.noisy.sum() < least_blocks:
         return NO_NOISE
@@ -185,8 +194,9 @@ def _as_read(candidate: Candidate, is_white: bool, is_whole: bool) -> NoiseModel
 
     by_frame, maps = split_levels(reading, energies)
     if by_frame is None and maps is None:
-        # The flattest blocks gave the model's level. Detail can only have raised that.
-        return model.scaled(math.sqrt(min(power, 1) if is_white else power))
+        # The flattest blocks give a white level more exactly, unless detail has raised it.
+        is_measured = model.kind == "white" and power > MIN_AGREEMENT
+        return model if is_measured else model.scaled(math.sqrt(power))
     model = model.scaled(math.sqrt(power))
     # Levels are stored if they belong to the places, and else measured anew in each chunk.
     mean_map = None

@@ -20,7 +20,7 @@ class Known:
     hints: Hints = NO_HINTS
     size: tuple[int, ...] = ()  # the input's frames, height and width
     slices: int = 1  # frames from one time to the next
-    odds: float = 0.0  # the log odds that there is noise to remove
+    odds: float = 0.0  # the log odds that there is noise to remove, beyond those of any image
 
     @classmethod
     def of(cls, source: Source, kind: str | None = None) -> Self:

@@ -9,7 +9,7 @@ from imgpca.noise.clipping import observed_variance
 from imgpca.noise.directions import undirected
 from imgpca.noise.features import RING_SIZES, block_features, cut_grid, quantum, ring_energies
 from imgpca.noise.known import Known
-from imgpca.noise.model import NoiseModel, photon_scale, terms_of
+from imgpca.noise.model import NoiseModel, grows, photon_scale, terms_of
 from imgpca.noise.network import TRAINED_BLOCKS, WEIGHTS_FILE, Odds, forward, trained_weights
 from imgpca.noise.repeats import find_partners
 from imgpca.noise.stabilisation import StabilisedPlanes
@@ -19,7 +19,9 @@ BATCH_PIXELS = 2**18
 MIN_PHOTONS = 1.0  # fewer are too far from Gaussian to be measured as a level
 CELL = 8  # pixels whose mean stands for their true value
 SHARED_ODDS = 2.0  # the most that the other frames add to a large frame's log odds
+DOUBTFUL_ODDS = 1.0, 4.0  # between them, the energy that is removed rises from none to all
 MAX_CORRECTION = 1.5  # a factor on the energy
+FINE_RINGS = slice(-3, None)
 NO_NOISE = 1e-4  # the multiple that stands for none
 
 
@@ -54,7 +56,6 @@ class Reading(NamedTuple):
         weights /= weights.sum(axis=-1, keepdims=True)
         excess = (self.spectra - np.log(spectrum)) * weights
         multiples: Floats = np.exp(self.levels + excess.sum(axis=-1)[:, None, None])
-        multiples[~self.is_noisy] *= NO_NOISE
         return multiples
 
 
@@ -78,10 +79,12 @@ def read_noise(
         spectra, levels, odds = forward(weights, features.values, features.live.astype(np.float32))
         spectra = spectra[:, : len(values)] + features.units[:, None, None]
         levels = levels[..., : len(values)]
+        measured = np.moveaxis(ring_energies(shown), 0, 3)
+        ratios = measured / np.exp(spectra[:, None, None] + levels[..., None])
         if sums is not None:
-            spectra += _measured_excess(
-                shown, spectra[:, None, None] + levels[..., None], features.live
-            )
+            spectra += _log_excess(ratios[features.live])
+        elif not grows(model):
+            spectra += (odds.white > 0)[:, None, None] * _log_shortfall(ratios, features.live)
         return frames, spectra, levels, features.live, *odds
 
     parts = ordered_map(read_batch, _batches(partners, values[0, 0].size))
@@ -92,17 +95,27 @@ def read_noise(
     # Evidence adds up over frames, but one that is clearly unlike the others is judged by itself.
     most = SHARED_ODDS * max(TRAINED_BLOCKS / live[0].size, 1) ** 0.5
     shared = np.clip(odds.removable.mean(), -most, most)
-    is_noisy = odds.removable + shared + known.odds > 0
-    return Reading(spectra, levels - np.log(shares), live, odds, is_noisy)
+    evidence = odds.removable + shared * (len(pixels) > 1) + known.odds
+    # Many scenes pass for correlated noise, so less of that is removed while the odds are poor.
+    trust = np.where(odds.white > 0, evidence > 0, np.interp(evidence, DOUBTFUL_ODDS, (0, 1)))
+    levels += np.log(trust.clip(NO_NOISE)[:, None, None, None] / shares)
+    return Reading(spectra, levels, live, odds, trust > 0)
 
 
-def _measured_excess(differences: Array, log_estimates: Array, live: Mask) -> Array:
-    """For each channel and ring, the log of what the differences of frames hold over the estimate.
+def _log_shortfall(ratios: Array, live: Mask) -> Array:
+    """For each frame. White noise cannot have more energy than the finest rings hold in all."""
+    fine = ratios[..., FINE_RINGS].mean(axis=-2) @ RING_SIZES[FINE_RINGS]
+    blocks = np.ma.array(fine / RING_SIZES[FINE_RINGS].sum(), mask=~live).reshape(len(live), -1)
+    shares: Array = np.ma.median(blocks, axis=1).filled(1).clip(NO_NOISE, 1)
+    return np.log(shares)[:, None, None]
+
+
+def _log_excess(ratios: Array) -> Array:
+    """For each channel and ring, from what blocks of differences hold over their estimates.
 
     They show the noise more exactly than the network reads it, but any change of the scene too. So
     blocks with a clear excess are left out, and the correction is bounded.
     """
-    ratios = (np.moveaxis(ring_energies(differences), 0, 3) / np.exp(log_estimates))[live]
     if not ratios.size:
         return np.zeros(())
     excess = ratios[:, 0] @ np.sqrt(RING_SIZES)

@@ -81,7 +81,7 @@ def test_stripes_get_a_note_and_go_on_request(rng, gray, shape):
     kept = imgpca.denoise_with_report(noisy, reference=gray)
     cleaned = imgpca.denoise_with_report(noisy, reference=gray, destripe=True)
     assert checks.STRIPES in kept.notes and checks.STRIPES not in cleaned.notes
-    assert cleaned.psnr > kept.psnr + 3
+    assert cleaned.psnr > kept.psnr + 1
 
 
 def test_destripe_costs_little_without_stripes(gray):

@@ -1,5 +1,6 @@
 """Denoising with a stored model, whose PCA was fitted to other images."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
@@ -14,6 +15,7 @@ from imgpca.image.stack import Stack
 from imgpca.image.windows import Block, Piece, Windows
 from imgpca.models.fitting import Spectrum, completed, describe
 from imgpca.models.model import Model
+from imgpca.noise.choice import estimate_stack_noise
 from imgpca.noise.model import UNCLIPPED, NoiseModel, grows, variance_at
 from imgpca.noise.stabilisation import restore, stabilise
 from imgpca.pca.rank import shrinkage_gains
@@ -38,11 +40,12 @@ class StoredModel(Method):
         return Windows.for_mode(self.mode, shape, self.model.sample_shape[0], overlap=True)
 
     def with_estimated_noise(self, sample: Stack) -> Self:
-        method = super().with_estimated_noise(sample)
         has_whole_frames = sample.pixels.shape[1:] == self.shape[1:] and sample.missing is None
-        if self.mode == "image" and has_whole_frames:
-            return replace(method, noise=_capped_by_model(method.noise, sample, self.model))
-        return method
+        if self.mode != "image" or not has_whole_frames:
+            return super().with_estimated_noise(sample)
+        # The estimate need not be cautious, since the model tells detail from noise.
+        ceiling = estimate_stack_noise(sample, replace(self.known, odds=math.inf))
+        return replace(self, noise=_capped_by_model(ceiling, sample, self.model))
 
     def apply(self, chunk: GridChunk, stack: Stack, noise: NoiseModel) -> tuple[Array, Kept | None]:
         windows = self.windows(stack.pixels.shape)
