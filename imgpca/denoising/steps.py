@@ -50,7 +50,7 @@ def clean(stack: Stack, method: Method) -> Cleaned:
         noise = method.noise if method.noise.sigma else None
         stack, _ = without_spikes(without_impulses(stack), noise, method.period)
     if method.follows_noise:
-        stack = with_codes_as_gaps(stack, options.states_noise or bool(options.noise_kind))
+        stack = with_codes_as_gaps(stack)
         if method.filters_spectra and not options.despike:  # each would take a component
             stack, hidden_spikes = without_spikes(stack, None)
     if options.destripe:

@@ -35,9 +35,9 @@ MIN_STRIPE_LENGTH = 16
 STRIPE_LIMIT = 4  # deviations; a larger step between two columns is an edge
 
 
-def with_codes_as_gaps(stack: Stack, has_noise: bool = False) -> Stack:
+def with_codes_as_gaps(stack: Stack) -> Stack:
     """The stack with its fills and classes set aside, though nobody declared them."""
-    codes = find_codes(stack, is_picture=True, has_noise=has_noise)
+    codes = find_codes(stack, is_picture=True)
     return stack if codes is None else replace(stack, codes=either(stack.codes, codes))
 
 

@@ -68,7 +68,7 @@ def estimate_stack_noise(sample: Stack, known: Known) -> NoiseModel:
         return fit_sensor(sample.filled, sample.missing, known.sensor)
     sample = first_channel(sample) if is_gray(sample) else sample
     hidden = sample.hidden
-    sample = with_codes_as_gaps(sample, has_noise=bool(known.kind))
+    sample = with_codes_as_gaps(sample)
     unusable = either(sample.missing, hidden)
     channels = sample.pixels.shape[3]
     if channels == 1 or is_colour(sample):

@@ -38,16 +38,15 @@ class Histogram(NamedTuple):
     counts: Array
 
 
-def find_codes(stack: Stack, is_picture: bool = False, has_noise: bool = False) -> Mask | None:
+def find_codes(stack: Stack, is_picture: bool = False) -> Mask | None:
     """Where a stack has codes, judged in each band and frame; None if nowhere.
 
     Of a picture, only gaps and classes count: not its clipped black and white, nor its paper.
-    What is known to have noise is no map of classes.
     """
     codes = np.zeros(stack.pixels.shape, bool)
     for plane in _planes(stack.pixels.shape):
         valid = None if stack.missing is None else ~stack.missing[plane]
-        found = _codes_in(stack.pixels[plane], valid, is_picture, has_noise)
+        found = _codes_in(stack.pixels[plane], valid, is_picture)
         if np.any(found):  # zeros take no memory until they are written to
             codes[plane] = found
     if stack.colour and codes.any():  # one clipped channel is part of a colour like any other
@@ -64,7 +63,7 @@ def _planes(shape: tuple[int, ...]) -> Iterator[tuple[slice, slice, slice, int]]
             yield np.s_[first : first + together, :, :, channel]
 
 
-def _codes_in(plane: Array, valid: Mask | None, is_picture: bool, has_noise: bool) -> Mask | bool:
+def _codes_in(plane: Array, valid: Mask | None, is_picture: bool) -> Mask | bool:
     plane = np.ascontiguousarray(plane)
     histogram = _histogram(plane if valid is None else plane[valid])
     values, counts = histogram
@@ -74,7 +73,7 @@ def _codes_in(plane: Array, valid: Mask | None, is_picture: bool, has_noise: boo
     is_peak = np.zeros(len(values), bool)
     is_peak[~is_far] = _are_peaks(values[~is_far], counts[~is_far])
     is_usual = ~(is_far | is_peak)
-    if not has_noise and _are_classes(plane, valid, histogram, is_usual, is_picture):
+    if _are_classes(plane, valid, histogram, is_usual, is_picture):
         return True if valid is None else valid
 
     # At either end a peak is a fill or is clipped. In between, it may be a plain part of a scene.

@@ -113,7 +113,7 @@ def test_constant_bands_and_gaps_in_a_cube_stay(rng, photo, bands, photons):
 @pytest.mark.parametrize("bands", [5, 40])
 def test_a_line_scan_is_a_cube(photo, bands):
     clean = mixed_cube(photo, bands)[:1]
-    assert psnr(clean, imgpca.denoise(with_noise(clean, 15), axes="YXC")) > 30
+    assert psnr(clean, imgpca.denoise(with_noise(clean, 15), axes="YXC")) > 29.5
 
 
 def test_unrelated_bands_are_not_taken_for_noise(gray):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +28,7 @@ REACH = 2**17  # of a curve to either side, in errors, which the block coder can
 DISTANCES = np.geomspace(0.05, 1e10, 300)  # in errors, at which the variance is evaluated
 CURVE_PRECISION = 0.03  # of the variance
 PICKED_PIXELS = 2**16
+QUIET_SHARE = 0.1  # of a map of levels
 DIFFERENCE_ORDER = 6
 SMOOTH_SHARE = 0.02  # of sigma; data whose high differences are smaller has no noise
 
@@ -38,6 +39,9 @@ def noise_in(stack: Stack, known: Known) -> NoiseModel:
     High differences of such a function vanish, and those of any noise do not.
     """
     noise = estimate_stack_noise(stack, known)
+    if noise.level_map:  # the tests of the result mend a few quiet places, at less cost
+        levels = np.maximum(noise.level_map, np.quantile(noise.level_map, QUIET_SHARE))
+        noise = replace(noise, level_map=tuple(map(tuple, levels.tolist())))
     if stack.pixels.dtype.kind != "f":
         return noise
     rows = stack.filled.reshape(-1, *stack.pixels.shape[2:])

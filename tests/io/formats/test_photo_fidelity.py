@@ -100,7 +100,7 @@ def test_what_follows_a_jpeg_gets_a_note_and_leaves_its_xmp(cli, noisy):
 
 
 def test_an_ome_tiff_does_not_name_its_source(cli, gray):
-    tifffile.imwrite("a.ome.tif", np.array([gray[:32, :32]] * 2), metadata={"axes": "ZYX"})
+    tifffile.imwrite("a.ome.tif", np.array([gray[80:112, 80:112]] * 2), metadata={"axes": "ZYX"})
     xml = tifffile.tiffcomment("a.ome.tif")
     own = xml.split('UUID="')[1].split('"')[0]
     named = f'PlaneCount="2"><UUID FileName="a.ome.tif">{own}</UUID></TiffData>'
