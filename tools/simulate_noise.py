@@ -263,15 +263,20 @@ def sky(rng: Rng, scenes: Scenes, side: int) -> Case:
     ground = log_uniform(rng, 5, 3000)
     read = log_uniform(rng, 0.5, 10)
     sigma = (ground + read**2) ** 0.5
-    points = rng.random((side, side, 1)) < log_uniform(rng, 2e-4, 1.5e-2)
-    heights = log_uniform(rng, 2, 300) * np.exp(rng.normal(0, rng.uniform(0.1, 1.6), points.shape))
-    width = log_uniform(rng, 0.45, 2.2)
+    is_crowded = rng.random() < 0.6  # so that the faint stars leave no plain sky
+    density = log_uniform(rng, 0.015, 0.4) if is_crowded else log_uniform(rng, 2e-4, 0.015)
+    points = rng.random((side, side, 1)) < density
+    spread = rng.uniform(1, 2.2) if is_crowded else rng.uniform(0.1, 1.6)
+    heights = np.exp(rng.normal(0, spread, points.shape))
+    heights *= log_uniform(rng, 0.3, 20) if is_crowded else log_uniform(rng, 2, 300)
+    width = log_uniform(rng, 0.45, 1.5 if is_crowded else 2.2)
     stars = blurred(points * heights, width) * 2 * np.pi * width**2
+    stars += rng.uniform(0, 0.3) * blurred(stars, 3 * width)  # their halos
     nebula = as_gray(scenes.photo(rng, side, log_uniform(rng, 1, 10))) * log_uniform(rng, 0.1, 40)
     light = ground + sigma * (stars + blurred(nebula, 2 * width))
     noisy = rng.spawn(1)[0].poisson(light) + read * normal(rng, light.shape)
     pair = np.array([noisy, light], np.float32)
-    is_white = rng.random() < 0.75
+    is_white = rng.random() < 0.6
     if not is_white:  # resampled
         pair = blurred(pair, rng.uniform(0.4, 0.8))
     # The stars can suggest a level function that starts just under the sky.
@@ -396,7 +401,7 @@ KINDS = {
     processed_white: 0.08,
     white: 0.17,
     detector: 0.1,
-    sky: 0.06,
+    sky: 0.12,
     colour_sensor: 0.04,
     any_spectrum: 0.08,
     clean: 0.26,

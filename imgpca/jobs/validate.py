@@ -32,6 +32,7 @@ FRAME_SPACING = 8  # between transients
 WANTED = 60  # features of each kind and SNR
 MAX_ROUNDS = 6
 PROBE_SHARE = 0.3  # of the noise's sigma
+MAX_NOISE_LEFT = 1.01
 
 
 class ValidationRow(NamedTuple):
@@ -53,9 +54,10 @@ class Validation:
     rows : tuple
         For each `feature` ("spot" or "transient") and `snr`: the share of the added flux that was
         `kept`, its standard error `kept_error`, and the `count` of the features.
-    noise_left : float
-        The RMS of the noise in the result over that in the input, in single pixels.
-    aperture_noise_left : float
+    noise_left : float or None
+        The RMS of the noise in the result over that in the input, in single pixels. It is None
+        where it cannot be measured, as with single photons.
+    aperture_noise_left : float or None
         The same for sums over an aperture. It is larger, as the noise that is left is smooth.
     sigma : float
         The RMS of the input's noise, to which the SNRs refer.
@@ -64,8 +66,8 @@ class Validation:
     """
 
     rows: tuple[ValidationRow, ...]
-    noise_left: float
-    aperture_noise_left: float
+    noise_left: float | None
+    aperture_noise_left: float | None
     sigma: float
     mode: str = field(repr=False)
     is_sample: bool = False
@@ -147,10 +149,13 @@ def validate_source(source: Source, options: DenoiseOptions) -> Validation:
 
 def _prepare(trial: Trial) -> _Experiment:
     noisy = trial.source.whole()
+    plan = Denoiser.of(trial.source, trial.options).fitted(noisy)
+    method = plan.method
+    if not (method.follows_noise and method.noise.sigma) or method.mode in ("rows", "image"):
+        plan = Denoiser.of(trial.source, DenoiseOptions()).fitted(noisy)  # for the SNRs alone
+    elif not trial.options.states_noise:  # or a change of the estimate would pass for a response
+        trial = trial._replace(options=replace(trial.options, noise=method.noise, noise_kind=None))
     done = trial.denoise()
-    plan = done.plan
-    if not (plan.method.follows_noise and plan.method.noise.sigma):  # as with k, or a sigma of 0
-        plan = Denoiser.of(trial.source, DenoiseOptions()).fitted(noisy)
     measured = Denoised(done.noisy, done.result, plan, [])
     sigmas = np.nan_to_num(stack_of(noise_map(measured)).pixels[..., : noisy.pixels.shape[3]])
     if not sigmas.any():
@@ -237,7 +242,9 @@ def _row(kind: str, snr: int, fluxes: list[tuple[float, float]]) -> ValidationRo
     return ValidationRow(kind, snr, share, error, count)
 
 
-def _noise_left(experiment: _Experiment, rng: np.random.Generator) -> tuple[float, float]:
+def _noise_left(
+    experiment: _Experiment, rng: np.random.Generator
+) -> tuple[float, float] | tuple[None, None]:
     """How much of a little more noise passes the filter: in pixels, and in sums over apertures.
 
     No clean image is needed for that (Ramani, Blu and Unser, 2008).
@@ -257,4 +264,7 @@ def _noise_left(experiment: _Experiment, rng: np.random.Generator) -> tuple[floa
     passed = weights * np.subtract(result.filled, experiment.result, dtype=float)
     aperture = np.hypot(*np.mgrid[-2:3, -2:3])[None, ..., None] <= APERTURE_RADIUS
     sums = [np.linalg.norm(correlate(change, aperture)) for change in (passed, added)]
-    return float(np.linalg.norm(passed) / np.linalg.norm(added)), float(sums[0] / sums[1])
+    in_pixels = float(np.linalg.norm(passed) / np.linalg.norm(added))
+    if not in_pixels <= MAX_NOISE_LEFT:  # the probe has changed what the filter does
+        return None, None
+    return in_pixels, float(sums[0] / sums[1])

@@ -76,8 +76,13 @@ def validation(result: Validation, *, title: str = "") -> Figure:
     top, left = (max(side - CROP_SIDE, 0) // 2 for side in (height, width))
     crop = slice(1), slice(top, top + CROP_SIDE), slice(left, left + CROP_SIDE)
     before, after = (view(stack, crop)[0] for stack in shown_of(result))
-    limits = value_range(np.dtype(float), before)
-    left_over = f"{result.noise_left:.0%} in pixels, {result.aperture_noise_left:.0%} in apertures"
+    # The spots are faint, so anything bright may burn out.
+    limits = value_range(np.dtype(float), before.clip(max=np.nanquantile(before, 0.98)))
+    left_over = "unknown"
+    if result.noise_left is not None:
+        left_over = (
+            f"{result.noise_left:.0%} in pixels, {result.aperture_noise_left:.0%} in apertures"
+        )
     _show(panels[0], before, limits, f"with added spots\nsigma {result.sigma:.3g}")
     _show(panels[1], after, limits, f"denoised\nnoise left: {left_over}")
     return figure
