@@ -171,7 +171,8 @@ def check_stripes(seen: Inspection) -> Note | None:
         halves = np.array_split(floats, 2, axis=3 - axis)
         first, second = (find_stripes(half, axis) for half in halves)
         shared = np.mean(first * second)
-        if shared > max((STRIPE_SHARE * method.noise.sigma) ** 2, np.mean((first - second) ** 2)):
+        is_strong = shared > (STRIPE_SHARE * method.noise.sigma) ** 2
+        if is_strong and shared > np.mean((first - second) ** 2):
             return STRIPES
     return None
 

@@ -7,6 +7,7 @@ differences.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -112,27 +113,32 @@ def _estimate(pixels: Array, gaps: Mask | None, known: Known, is_white: bool) ->
         planes = StabilisedPlanes(pixels, model)
         return Candidate(model, read_noise(pixels, planes, model, gaps, known))
 
-    best = read(models[0])
-    # Where one level of white noise will do, a growth that may be the detail's is not tried.
-    will_do = best.reading.suggests(np.minimum(best.reading.odds.white, best.reading.odds.even))
-    if not will_do or textures.max() < NOISE_ONLY:
-        others = list(map(read, models[1:]))
-        if np.median(textures) > NOISE_ONLY:  # rare photons would look white
-            others = [candidate for candidate in others if not candidate.is_too_dim]
-        best = min([best, *others], key=lambda candidate: candidate.unevenness)
+    best = _most_even(map(read, models), textures)
     if best.is_too_dim:
         return best.model
     has_room = min(pixels.shape[1:3]) >= 2 * directions.SIDE
     if has_room and not is_white and best.reading.suggests(best.reading.odds.directed):
         best = read(_with_directions(best.model, pixels, known))
+
     seems_white = best.reading.suggests(best.reading.odds.white)
-    if is_white and not (seems_white or known.kind):  # a mosaic's noise would be, so this is scene
+    # A mosaic's noise is white, so anything else is its scene.
+    least_blocks = math.inf if is_white else MIN_SPECTRUM_BLOCKS
+    if best.reading.noisy.sum() < (1 if seems_white or known.kind else least_blocks):
         return NO_NOISE
     is_white |= seems_white and known.kind != "correlated"
-    least_blocks = 1 if is_white or known.kind else MIN_SPECTRUM_BLOCKS
-    if best.reading.noisy.sum() < least_blocks:
-        return NO_NOISE
     return _as_read(best, is_white and not best.model.directions, known.is_all(pixels))
+
+
+def _most_even(candidates: Iterator[Candidate], textures: Floats) -> Candidate:
+    """The first has one level. `textures` are those of the blocks that suggested the others."""
+    first = next(candidates)
+    odds = first.reading.odds
+    one_level_will_do = first.reading.suggests(np.minimum(odds.white, odds.even))
+    if one_level_will_do and textures.max() > NOISE_ONLY:  # the growth may be that of detail
+        return first
+    may_be_rare_photons = np.median(textures) < NOISE_ONLY
+    others = [other for other in candidates if may_be_rare_photons or not other.is_too_dim]
+    return min([first, *others], key=lambda candidate: candidate.unevenness)
 
 
 def _suggestions(fits: list[LevelFit], pixels: Array, kind: str | None) -> list[NoiseModel]:

@@ -40,8 +40,8 @@ def give_back(
     Frames may be given as their changes from a still `scene`, which has no axis for them.
     """
     for channel, (before, after) in enumerate(zip(noisy, result, strict=True)):
-        sigma = _levels(noise, channel, np.array(DETAIL_FREQUENCY), strength)
-        after += lost_details(before, after, float(sigma))
+        sigma = float(_levels(noise, channel, np.array(DETAIL_FREQUENCY), strength))
+        after += lost_details(before, after, sigma)
         if before.ndim > 2:
             frequencies = frequencies_of(before) if noise.correlated else np.array(0.0)
             # Where the noise is weak, specks that nobody sees would stand out of it.
