@@ -257,11 +257,11 @@ class Denoiser:
 
     def description(self) -> str:
         """A sentence on what was done, for the methods section of a paper."""
-        options = self.options
-        steps_before = [words for name, words in CLEANING.items() if getattr(options, name)]
-        cleaning = f" {' and '.join(steps_before).capitalize()} were removed first."
-        method = f"Images were denoised with imgpca {__version__}, {self.method.description()}."
-        return method + (cleaning if steps_before else "")
+        sentence = f"Images were denoised with imgpca {__version__}, {self.method.description()}."
+        if self.method.is_idle:
+            sentence = f"Images were passed through imgpca {__version__}, which removed no noise."
+        cleaned = [words for name, words in CLEANING.items() if getattr(self.options, name)]
+        return f"{sentence} It took out {' and '.join(cleaned)}." if cleaned else sentence
 
     def _history(self) -> tuple[str, ...]:
         cleaning = [name for name in CLEANING if getattr(self.options, name)]
