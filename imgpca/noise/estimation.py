@@ -201,7 +201,8 @@ def _as_read(candidate: Candidate, is_white: bool, is_whole: bool) -> NoiseModel
     by_frame, maps = split_levels(reading, energies)
     if by_frame is None and maps is None:
         # The flattest blocks give a white level more exactly, unless detail has raised it.
-        is_measured = model.kind == "white" and power > MIN_AGREEMENT
+        most = 1 / MIN_AGREEMENT if grows(model) else math.inf  # photons can hide in flat blocks
+        is_measured = not model.correlated and MIN_AGREEMENT < power < most
         return model if is_measured else model.scaled(math.sqrt(power))
     model = model.scaled(math.sqrt(power))
     # Levels are stored if they belong to the places, and else measured anew in each chunk.

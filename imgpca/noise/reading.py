@@ -97,7 +97,9 @@ def read_noise(
     shared = np.clip(odds.removable.mean(), -most, most)
     evidence = odds.removable + shared * (len(pixels) > 1) + known.odds
     # Many scenes pass for correlated noise, so less of that is removed while the odds are poor.
-    trust = np.where(odds.white > 0, evidence > 0, np.interp(evidence, DOUBTFUL_ODDS, (0, 1)))
+    # Few of them have it at one level all over.
+    if_correlated = np.interp(evidence + odds.even.clip(-1, 1), DOUBTFUL_ODDS, (0, 1))
+    trust = np.where(odds.white > 0, evidence > 0, if_correlated)
     levels += np.log(trust.clip(NO_NOISE)[:, None, None, None] / shares)
     return Reading(spectra, levels, live, odds, trust > 0)
 
