@@ -14,6 +14,7 @@ from imgpca.image.source import Source
 from imgpca.image.stack import Stack
 from imgpca.models.fitting import APPROXIMATE
 from imgpca.noise.artefacts import find_spikes, find_stripes, with_codes_as_gaps, without_impulses
+from imgpca.noise.estimation import is_mosaic
 from imgpca.noise.model import UNCLIPPED, grows
 from imgpca.notes import Note, Option
 from imgpca.pipeline.metrics import Errors
@@ -166,6 +167,8 @@ def check_stripes(seen: Inspection) -> Note | None:
     if method.options.destripe:
         return None
     floats = seen.noisy.filled.astype(float)
+    if is_mosaic(floats):  # whose rows differ by their colours
+        floats = floats[:, ::2, ::2]
     for axis in (1, 2):
         # Texture gives offsets too, but not the same ones in both halves of a line.
         halves = np.array_split(floats, 2, axis=3 - axis)

@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from imgpca.arrays import Array, Floats, Mask
 from imgpca.noise import directions
@@ -31,6 +32,8 @@ ROUNDING_NOISE = 0.35  # in steps between values; rounding alone gives 0.29
 ALIKE_VARIANCES = 1.4  # a ratio between channels
 MOSAIC_RATIO = 1.25  # of the differences to the next pixel over those to the next but one
 MOSAIC_ODDS = 2.0  # a log; values straight from a sensor nearly always have noise
+MOSAIC_PATCH = 6  # pixels along each side
+MOSAIC_PATCHES = 20_000
 CURVE_CREDIT = 2 / 3  # a level function is finer than a map, so it may stray more if it spares one
 MIN_AGREEMENT = 0.85  # the variance that the network reads, over that of the flattest blocks
 MAP_SPREAD = 0.12  # of the log of the level, by which frames may stray from one map for all
@@ -64,14 +67,33 @@ class Candidate(NamedTuple):
 def estimate_model(pixels: Array, gaps: Mask | None, known: Known = NOTHING_KNOWN) -> NoiseModel:
     """One model for NYXC pixels of gray or colour, whose gaps are filled."""
     if is_mosaic(pixels):
-        gaps = None if gaps is None else _phases(gaps)
-        known = replace(known, odds=known.odds + MOSAIC_ODDS)
-        model = _estimate(_phases(pixels), gaps, known, is_white=True)
-        model = replace(model, level_map=None, frame_levels=None, local=None)
+        model = _estimate_mosaic(pixels, gaps, known)
     else:
         model = _estimate(pixels, gaps, known, is_white=known.kind == "white")
     model = with_sigma_in(model, pixels, gaps)
     return model if model.sigma > ROUNDING_NOISE * quantum(pixels) or grows(model) else NO_NOISE
+
+
+def _estimate_mosaic(pixels: Array, gaps: Mask | None, known: Known) -> NoiseModel:
+    known = replace(known, odds=known.odds + MOSAIC_ODDS)
+    gaps_in_phases = None if gaps is None else _phases(gaps)
+    model = _estimate(_phases(pixels), gaps_in_phases, known, is_white=True)
+    model = replace(model, level_map=None, frame_levels=None, local=None)
+    model = with_sigma_in(model, pixels, gaps)
+    # Detail aliases in each phase, and passes for noise. Patches of the mosaic tell them apart.
+    ceiling = _weakest_sigma(pixels)
+    return model.scaled(ceiling / model.sigma) if gaps is None and model.sigma > ceiling else model
+
+
+def _weakest_sigma(pixels: Array) -> float:
+    """Along the weakest principal components of a mosaic's patches, which hold little scene."""
+    patches = sliding_window_view(pixels[..., 0], (MOSAIC_PATCH,) * 2, axis=(1, 2))[:, ::2, ::2]
+    count = math.prod(patches.shape[:3])
+    places = np.unravel_index(np.arange(0, count, count // MOSAIC_PATCHES | 1), patches.shape[:3])
+    vectors = patches[places].reshape(-1, MOSAIC_PATCH**2).astype(float)
+    vectors = vectors[np.ptp(vectors, axis=1) > 0]
+    variances = np.linalg.eigvalsh(np.cov(vectors, rowvar=False)).clip(0)
+    return math.sqrt(np.quantile(variances, 0.3))
 
 
 def is_mosaic(pixels: Array) -> bool:
