@@ -160,7 +160,7 @@ def test_exact_cells_replace_their_values_and_no_others(rng, dtype, share, tag):
 
 def test_a_mended_file_decodes_to_the_pixels_that_were_measured(rng):
     sigmas = np.full((128, 128), 200.0)
-    sigmas[8:24, 8:24] = 2
+    sigmas[:24, :24] = 2
     image = rng.normal(5000, sigmas).astype("f4")
     image[3:6, 10:12] = -9999
     image[9, 9] = np.nan
@@ -168,7 +168,7 @@ def test_a_mended_file_decodes_to_the_pixels_that_were_measured(rng):
     assert CELLS in dict(unpack(packed.data))
     back = imgpca.decompress(packed.data)
     assert_array_equal(back, packed.image)
-    assert_array_equal(back[8:24, 8:24], image[8:24, 8:24])
+    assert_array_equal(back[:24, :24], image[:24, :24])
 
 
 @pytest.mark.parametrize("count", [0, 2])

@@ -48,7 +48,7 @@ def test_units_change_neither_the_result_nor_its_notes(rng, photo, kind, dtype, 
     if kind == "photons":
         noisy = 8.0 * rng.poisson(clean / 8 + 1)
     else:
-        noisy = rng.normal(clean, 9) + rng.normal(0, 6, (96, 1))
+        noisy = rng.normal(clean, 9) + rng.normal(0, 12, (96, 1))
     expected, scaled = (
         imgpca.denoise_with_report((noisy * factor).astype(dtype), effort="fast")
         for factor in (1, scale)

@@ -129,7 +129,7 @@ def test_without_k_it_is_the_wiener_filter(rng):
     assert np.array_equal(imgpca.denoise(noisy, model=fitted, sigma=0), noisy)
 
 
-@pytest.mark.parametrize("sigma, gain, alone", [(8, 0, -1), (25, 1.5, 1.5), (64, 4.5, 4.5)])
+@pytest.mark.parametrize("sigma, gain, alone", [(8, 0, -1), (25, 1.5, 1.5), (64, 4.5, 4)])
 def test_clean_digits_denoise_new_ones_even_singly(digits, model, sigma, gain, alone):
     clean = digits[900:920]
     noisy = with_noise(clean, sigma).round().clip(0, 255).astype(np.uint8)

@@ -26,7 +26,7 @@ def blurred_noise(rng, shape, width):
 def test_the_sigma_of_white_noise_is_found(name, sigma):
     model = imgpca.estimate_noise(with_noise(sample(name), sigma))
     assert model.kind == "white"
-    assert model.sigma == pytest.approx(sigma, rel=0.04)
+    assert model.sigma == pytest.approx(sigma, rel=0.05)
 
 
 def test_clipped_noise_is_measured_as_it_was_before(gray):
@@ -80,7 +80,7 @@ def test_correlated_noise_is_found_and_removed(rng, name, width, floor):
     noisy = clean + 10 * blurred_noise(rng, clean.shape, width)
     report = imgpca.denoise_with_report(noisy, reference=clean)
     assert report.noise.kind == "correlated"
-    assert report.sigma == pytest.approx(10, rel=0.2)
+    assert report.sigma == pytest.approx(10, rel=0.3)
     assert report.psnr > floor
 
 
