@@ -5,7 +5,7 @@ frequencies that is fine enough to tell scenes apart, and coarse enough to hold 
 """
 
 import numpy as np
-from scipy.fft import fftfreq, irfft2, rfft2, rfftfreq
+from scipy.fft import fftfreq, ifft, irfft, irfft2, rfft2, rfftfreq
 
 from imgpca.arrays import Array, Floats, Mask
 from imgpca.noise.dct import frequencies_of, from_cosines, to_cosines
@@ -67,8 +67,10 @@ class Spectra:
 
     def _correlate(self, first: Array, second: Array) -> Array:
         """For each small shift, of which the first is none; in units of the noise's energy."""
-        products: Array = irfft2(first * second.conj() * self._weights, self._shape)
-        return products[:, self._downs[:, None], self._acrosses]
+        # One axis at a time, so that the second transform is of the few rows that are needed.
+        rows = ifft(first * (second.conj() * self._weights), axis=1)[:, self._downs]
+        products: Array = irfft(rows, self._shape[1])[..., self._acrosses]
+        return products
 
     def similarities(self) -> Floats:
         """The correlation of each scene with the next, at their best shift.
@@ -112,8 +114,10 @@ class Spectra:
             if np.array_equal(found, shifts):
                 break
             shifts = found
-            phases = shifts[:, 0, None, None] * down + shifts[:, 1, None, None] * across
-            moved = self._values * np.exp(2j * np.pi * phases.astype(np.float32))
+            moved = self._values
+            for steps, frequencies in zip(shifts.T, (down, across), strict=True):
+                phases = (steps[:, None, None] * frequencies).astype(np.float32)
+                moved = moved * np.exp(2j * np.pi * phases)
         return shifts
 
 

@@ -113,6 +113,8 @@ def _are_far(values: Array, counts: Array) -> Mask:
     steps = np.diff(halves)
     margin = min(len(values) // 4, MAX_ADJACENT_CODES)
     span = halves[-1 - margin] - halves[margin]
+    if steps.max() <= APART_SHARE * span:
+        return is_far
     is_wide = steps / FAR_DISTANCE > span
     is_clear = (steps > APART_SHARE * span) & (steps / PEAK_FACTOR > np.median(steps))
     for number in range(margin):

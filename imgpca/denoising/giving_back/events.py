@@ -12,7 +12,7 @@ import numpy as np
 from scipy.fft import fftfreq, irfft2, next_fast_len, rfft2
 from scipy.special import ndtri
 
-from imgpca.arrays import Array, Mask
+from imgpca.arrays import Array
 from imgpca.denoising.giving_back.batches import map_frames
 
 # The chance that noise passes, for a template of one pixel.
@@ -62,19 +62,25 @@ def lost_events(removed: Array, kept: Array | None = None) -> Array:
 
     `kept` is any part of them that the result has.
     """
-    from scipy.ndimage import maximum_filter1d, uniform_filter1d
-
     arrays = [removed] if kept is None else [removed, kept]
     lost = map_frames(partial(_matches, TEMPLATES[1]), *arrays)
     for span, templates in TEMPLATES.items():
         if 1 < span <= len(removed):
             rest = removed - lost
-            sums = uniform_filter1d(rest, span, axis=0, mode="constant")
-            sums *= math.sqrt(span)
+            sums = _running_sums(rest, span) / np.float32(math.sqrt(span))
             is_found = map_frames(partial(_matches, templates), sums) != 0
-            rest *= maximum_filter1d(is_found, span, axis=0)
-            lost += rest
+            if is_found.any():
+                lost += rest * _running_sums(is_found, span)
     return lost
+
+
+def _running_sums(values: Array, span: int) -> Array:
+    """Over an odd number of neighbours along the first axis. Those of a mask are its dilation."""
+    sums = values.copy()
+    for shift in range(1, span // 2 + 1):
+        sums[shift:] += values[:-shift]
+        sums[:-shift] += values[shift:]
+    return sums
 
 
 def _matches(templates: Sequence[Template], removed: Array, kept: Array | None = None) -> Array:
@@ -98,12 +104,14 @@ def _matches(templates: Sequence[Template], removed: Array, kept: Array | None =
         counts = np.zeros(removed.shape, np.uint8)
         for matched, outline, blur in _transfer_functions(template, shape):
             responses = filtered(spectra, matched)
-            is_peak = _stand_out(np.abs(responses), template, false_alarms)
-            frames = is_peak.any(axis=(1, 2))
+            largest = np.maximum(responses.max(axis=(1, 2)), -responses.min(axis=(1, 2)))
+            limit = _limit(responses, largest.max(), template, false_alarms)
+            frames = largest > limit
             if frames.any():
                 rest = rfft2(removed[frames] * is_free[frames], shape)
                 in_rest = filtered(rest, matched) * np.sign(responses[frames])
-                peaks = (is_peak[frames] & (in_rest > MIN_REMOVED_SIGMAS)).astype(np.float32)
+                is_peak = (np.abs(responses[frames]) > limit) & (in_rest > MIN_REMOVED_SIGMAS)
+                peaks = is_peak.astype(np.float32)
                 is_inside = is_free[frames] & (filtered(rfft2(peaks, shape), outline) > 0.5)
                 sums[frames] += is_inside * filtered(rest, blur)
                 counts[frames] += is_inside
@@ -132,11 +140,12 @@ def _transfer_functions(template: Template, shape: tuple[int, int]) -> list[list
     return functions
 
 
-def _stand_out(sizes: Array, template: Template, false_alarms: float) -> Mask:
-    """Which responses do. Noise that has long tails or was underrated raises the limit."""
+def _limit(responses: Array, largest: float, template: Template, false_alarms: float) -> float:
+    """What a response must pass. Noise that has long tails or was underrated raises it."""
     limit = float(-ndtri(false_alarms * template.area / template.angles / 2))
-    if sizes.size >= MIN_TAIL_VALUES and sizes.max() > limit:
-        share = TAIL_SHARE * math.sqrt(template.area)
-        tail = np.quantile(sizes.ravel()[:: sizes.size // (4 * MIN_TAIL_VALUES) | 1], 1 - share)
-        limit *= max(1, float(TAIL_LEEWAY * tail / -ndtri(share / 2)))
-    return sizes > limit
+    if responses.size < MIN_TAIL_VALUES or largest <= limit:
+        return limit
+    share = TAIL_SHARE * math.sqrt(template.area)
+    picks = responses.ravel()[:: responses.size // (4 * MIN_TAIL_VALUES) | 1]
+    tail = np.quantile(np.abs(picks), 1 - share)
+    return limit * max(1, float(TAIL_LEEWAY * tail / -ndtri(share / 2)))
