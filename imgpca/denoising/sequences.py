@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from scipy.fft import set_workers
 
 from imgpca.arrays import Array
 from imgpca.denoising.giving_back.step import give_back
@@ -16,6 +17,7 @@ from imgpca.noise.known import NOTHING_KNOWN, Known
 from imgpca.noise.level_map import Placement
 from imgpca.noise.model import NoiseModel, amplitudes
 from imgpca.runtime.progress import portion, share_left
+from imgpca.runtime.threads import allowed_threads
 
 MIN_SIDE = 8  # of frames that can be compared
 SURELY_RELATED = 0.7  # the correlation that frames need, which could also be denoised as a set
@@ -126,10 +128,11 @@ def _denoise_if_still(
 ) -> tuple[Array, Kept] | None:
     if planes.shape[1] < MIN_STILL_FRAMES:
         return None
-    shifts = Spectra(_flattened(planes), noise).shifts()
-    offsets = shifts.max(axis=0) - shifts
-    aligned = _aligned(planes, offsets)
-    still = stillness(aligned[0], noise)
+    with set_workers(allowed_threads()):
+        shifts = Spectra(_flattened(planes), noise).shifts()
+        offsets = shifts.max(axis=0) - shifts
+        aligned = _aligned(planes, offsets)
+        still = stillness(aligned[0], noise)
     if still.mean() <= MIN_STILL_SHARE:
         return None
     result, kept = _denoise_still(aligned, still, noise, tuning)

@@ -7,7 +7,7 @@ import numpy as np
 from imgpca.arrays import Array
 from imgpca.runtime.threads import ordered_map
 
-BATCH_PIXELS = 2**18
+BATCH_PIXELS = 2**17
 
 
 def map_frames(function: Callable[..., Array], *arrays: Array) -> Array:
