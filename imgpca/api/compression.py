@@ -3,6 +3,7 @@
 import io
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, overload
 
 from imgpca.api.files import one_or_list, opened, output_for, warn_of_losses
@@ -11,12 +12,12 @@ from imgpca.codec.format.decoder import Info
 from imgpca.errors import FormatError
 from imgpca.io.guards import require_inputs_outside
 from imgpca.io.load import ImageLike, load, paths_of
-from imgpca.io.opening import LazyImage
-from imgpca.io.registry import PACKED, ZARR
+from imgpca.io.opening import LazyImage, Request, open_images
+from imgpca.io.registry import FITS, PACKED, suffix_of
 from imgpca.jobs import compress as job
 from imgpca.jobs.compress import CompressReport
 from imgpca.jobs.decompress import Unpacking, describe
-from imgpca.jobs.outputs import Output
+from imgpca.jobs.outputs import COMPRESSED_FORMATS, Output
 from imgpca.limits import MAX_PIXELS, check_pixels, count_pixels
 from imgpca.locations import FileLike, as_location, is_path
 from imgpca.models.model import Model
@@ -55,7 +56,7 @@ def compress(
     max_pixels: int = MAX_PIXELS,
     workers: int | None = None,
 ) -> CompressReport:
-    """Compress an image, a stack, a set of images or a cube into an `.ipca` file.
+    """Compress an image, a stack, a set of images or a cube into an `.ipca` or standard file.
 
     Give at most one target. With none, an ordinary 8-bit picture gets an RMS error of at most 1%
     of its range, and all other data is stored exactly. So are alpha, gaps, and values that are
@@ -67,7 +68,9 @@ def compress(
         Anything that `denoise` takes.
     out : path or buffer, optional
         Write the file there. With a path, a large image is never held whole. A path that ends in
-        `.zarr` gets an OME-Zarr whose chunks are such files.
+        `.zarr` gets an OME-Zarr whose chunks are such files. One that ends in `.tif`, `.fits.fz` or
+        `.jxl` gets a file that opens without imgpca. That is exact, unless `noise_error` is given,
+        and takes no other target.
     psnr : float, optional
         The least PSNR, in decibels relative to `peak`.
     ratio : float, optional
@@ -120,15 +123,21 @@ def compress(
     options = CompressOptions.of(locals())
     require_inputs_outside(out, paths_of(image))
     sources = load(image, options.input)
-    if out is not None and is_path(out):
-        output = output_for(out, sources)
-        if output.format not in (PACKED, ZARR):
-            raise refusal("{} has the wrong extension; use .ipca or .zarr", Option("out", str(out)))
+    target: Any = io.BytesIO() if out is None else out
+    if is_path(target):
+        format = COMPRESSED_FORMATS.get(suffix_of(Path(target)))
+        if format is None:
+            known = ", ".join(COMPRESSED_FORMATS)
+            raise refusal("{} has the wrong extension; use {}", Option("out", str(out)), known)
     else:
-        output = Output(io.BytesIO() if out is None else out, PACKED)
+        format = PACKED
     with thread_budget(workers):
-        done = job.compress(sources, options, output)
-        if is_path(out):
+        done = job.compress(sources, options, Output(target, format))
+        if format is FITS:  # which may hold other images too
+            units = FITS.load().packed_units(done.before)
+            requests = [Request(max_pixels, dataset=unit) for unit in units]
+            decoded = one_or_list([open_images(Path(target), own)[0] for own in requests])
+        elif is_path(out):
             decoded = opened(as_location(out), InputOptions(max_pixels=max_pixels, model=model))
         else:  # files that are kept as they are have no new pixels
             pairs = zip(done.results, done.before, strict=True)

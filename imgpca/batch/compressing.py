@@ -1,18 +1,44 @@
 """The records and the figure of `compress`, for a file or a set of files."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from imgpca.batch.inputs import InputFile, converted_name, group_name
 from imgpca.batch.records import Record, skipped
 from imgpca.batch.showing import draw_figure, records_by_member
 from imgpca.batch.tasks import Task, load_inputs
 from imgpca.codec.format.decoder import open_packed
+from imgpca.errors import OptionError
 from imgpca.image.source import Source
 from imgpca.io.registry import PACKED, ZARR, suffix_of
 from imgpca.jobs.compress import compress
-from imgpca.jobs.outputs import Output, largest
+from imgpca.jobs.outputs import COMPRESSED_FORMATS, Output, largest
 from imgpca.options import CompressOptions, SaveOptions
+
+FITS_TILES = ".fits.fz"
+
+
+def suffix_for(format: str | None) -> str:
+    """The key of `COMPRESSED_FORMATS` that --format names."""
+    suffix = "." + (format or PACKED.suffix).lower().lstrip(".")
+    if suffix == FITS_TILES:
+        return ".fz"
+    if suffix not in COMPRESSED_FORMATS:
+        raise OptionError(f"--format {format} is not on offer; use ipca, zarr, tif, fits.fz or jxl")
+    return suffix
+
+
+def output_names(suffix: str, group: Sequence[InputFile]) -> list[Path]:
+    """Our own codings add their extension to the whole name. A standard file replaces the old."""
+    name = group_name(group)
+    ending = FITS_TILES if suffix == ".fz" else suffix
+    if len(group) > 1 or suffix in (PACKED.suffix, ZARR.suffix):
+        return [Path(f"{name}{ending}")]
+    if name.name.endswith(ending):
+        return [name]
+    return [converted_name(name, ending, group[0].has_namesake)]
 
 
 @dataclass(frozen=True)
@@ -30,7 +56,7 @@ class CompressJob:
     def _compress(self, task: Task, path: Path) -> list[Record]:
         options = self.options
         sources = load_inputs(task, options.input)
-        format = ZARR if suffix_of(path) == ZARR.suffixes else PACKED
+        format = COMPRESSED_FORMATS[suffix_of(path)]
         done = compress(sources, options, Output(path, format, self.saving, task.replaceable[0]))
         report = done.report
         shared = {"output": str(path), **report.to_record(), "tune": options.tune}

@@ -25,7 +25,7 @@ from imgpca.batch.ledger import digest
 from imgpca.batch.showing import Previews
 from imgpca.batch.tasks import Job, Task
 from imgpca.errors import ImgpcaError, InputError, OptionError
-from imgpca.io.registry import PACKED, ZARR, image_formats, is_folder_of_files, suffix_of
+from imgpca.io.registry import PACKED, image_formats, is_folder_of_files, suffix_of
 from imgpca.notes import Sentence
 from imgpca.option_checks import cannot_combine
 from imgpca.options import (
@@ -266,19 +266,19 @@ def _noise_of(path: Path | None, options: NoiseOptions) -> Any:
 
 def prepare_compress(files: Files, options: CompressOptions, noise_image: Path | None) -> Batch:
     options = replace(options, noise=_noise_of(noise_image, options))
-    endings = [PACKED.suffixes, ZARR.suffixes]
+    from imgpca.batch.compressing import CompressJob, output_names, suffix_for
+    from imgpca.jobs.outputs import COMPRESSED_FORMATS
+
+    suffix = suffix_for(files.format)
+    suffixes = list(COMPRESSED_FORMATS)
     if files.format is not None:
-        ending = "." + files.format.lower().lstrip(".")
-        if ending not in endings:
-            raise OptionError(f"--format {files.format} is not on offer; use ipca or zarr")
-        endings = [ending]
-    run = _Run(replace(files, format=None), options, endings)
+        suffixes = [
+            own for own in suffixes if COMPRESSED_FORMATS[own] is COMPRESSED_FORMATS[suffix]
+        ]
+    run = _Run(replace(files, format=None), options, suffixes)
     run.destination.expect(len(run.groups))
     run.destination.protect([noise_image] if noise_image else [])
-    from imgpca.batch.compressing import CompressJob
-
-    job = CompressJob(options, files.saving)
-    return run.named(job, partial(_with_endings, [endings[0][1:]]))
+    return run.named(CompressJob(options, files.saving), partial(output_names, suffix))
 
 
 def prepare_decompress(files: Files, options: DecompressOptions) -> Batch:

@@ -202,7 +202,9 @@ def compress(
     alpha: flags.Alpha = None,
     nodata: flags.Nodata = None,
     peak: flags.Peak = None,
-    format: Annotated[str | None, flag(OUTPUT, "Write ipca, or zarr for OME-Zarr.")] = None,
+    format: Annotated[
+        str | None, flag(OUTPUT, "Write ipca, zarr, or a standard file: tif, fits.fz or jxl.")
+    ] = None,
     figure: flags.Figure = False,
     strip_metadata: flags.StripMetadata = False,
     overwrite: flags.Overwrite = False,

@@ -69,10 +69,8 @@ class ChunkEncoder:
 
     def with_codes(self, is_picture: bool = False) -> "ChunkEncoder":
         """The encoder that keeps the codes which `find_codes` finds."""
-        codes = find_codes(self.stack, is_picture)
-        if codes is None:
-            return self
-        return replace(self, stack=replace(self.stack, codes=either(codes, self.stack.codes)))
+        stack = with_codes(self.stack, is_picture)
+        return self if stack is self.stack else replace(self, stack=stack)
 
     def lossy_input(self, spot_weight: float = 0.0) -> EncoderInput:
         """The stack for lossy coding, which keeps its range and its flat areas."""
@@ -209,6 +207,11 @@ class ChunkEncoder:
         glance_bits = 8 * PixelCoder(glance, "normal").lossless().size / glance.pixels.size
         most_bits = GLANCE_FACTOR * 8 * room / source.pixels.size + GLANCE_BITS
         return glance_bits < most_bits
+
+
+def with_codes(stack: Stack, is_picture: bool = False) -> Stack:
+    codes = find_codes(stack, is_picture)
+    return stack if codes is None else replace(stack, codes=either(codes, stack.codes))
 
 
 def _vanished_cells(stack: Stack, decoded: Array) -> Mask | None:

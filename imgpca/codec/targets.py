@@ -12,18 +12,22 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from imgpca.arrays import Array, Floats
 from imgpca.codec import local_errors
 from imgpca.codec.blocks.perceptual import DEFAULT_STEP
 from imgpca.codec.budget import Budget, ChunkSurvey
-from imgpca.codec.encoder import ChunkEncoder, Encoded
+from imgpca.codec.encoder import ChunkEncoder, Encoded, with_codes
 from imgpca.codec.encoder_input import EncoderInput
 from imgpca.codec.rate import Attempt
 from imgpca.codec.section import Section
 from imgpca.codec.under_noise.encoder import within_tolerance
+from imgpca.codec.under_noise.lattice import on_lattice
 from imgpca.codec.under_noise.tolerance import Tolerance, noise_of
 from imgpca.errors import InputError, OptionError
+from imgpca.image.stack import Stack
 from imgpca.noise.model import NoiseModel
 from imgpca.notes import Note, Option, Sentence
+from imgpca.option_checks import refusal
 from imgpca.options import CompressOptions
 from imgpca.pipeline.metrics import Comparison, check_magnitude
 
@@ -31,6 +35,11 @@ PICTURE_ERROR_SHARE = 0.01  # of the range that a picture uses
 MAX_SPOT_ERROR = 3  # times that error
 PICTURE_STEP = 2.4  # times that error; from `python -m tools.tune_picture_step`
 RANGE_STEPS = 4  # in an octave
+
+ONLY_FOR_IPCA = (
+    *("psnr", "ratio", "max_bytes", "max_error", "k", "keep_variance"),
+    *("model", "tune", "mode"),
+)
 
 HALF_THE_NOISE = Option("noise_error", 0.5)
 LABELS = Note(
@@ -128,6 +137,18 @@ def choose_target(section: Section, options: CompressOptions) -> Target:
     return Exact(options, (EXACT_BY_DEFAULT,))
 
 
+def choose_standard_target(section: Section, options: CompressOptions, format_name: str) -> Target:
+    """For a format whose own lossless coder stores the values: `Exact` or `UnderNoise`."""
+    for name in ONLY_FOR_IPCA:
+        value = getattr(options, name)
+        is_lossless = name == "max_error" and value == 0
+        if value != getattr(CompressOptions, name) and not is_lossless:
+            template = "{} cannot be used for {}; give {} or no target, or write .ipca"
+            raise refusal(template, Option(name), format_name, HALF_THE_NOISE)
+    target = choose_target(section, options)
+    return Exact(options) if isinstance(target, PictureDefault) else target
+
+
 @dataclass(frozen=True, eq=False)
 class Exact(Target):
     """No value changes. The `reasons` tell a user who did not ask for that."""
@@ -171,7 +192,10 @@ class UnderNoise(Target):
     keeps_noise = True
 
     def settled(self, survey: Survey) -> Self:
-        section = survey.section
+        return self.for_section(survey.section)
+
+    def for_section(self, section: Section) -> Self:
+        """With the section's noise."""
         if section.noise:
             return replace(self, model=section.noise)
         noise = noise_of(section.source, self.options)
@@ -179,8 +203,8 @@ class UnderNoise(Target):
 
     def encode(self, encoder: ChunkEncoder, allowance: float) -> Encoded:
         noise = self.model
-        share = self.options.noise_error
-        assert noise is not None and share is not None
+        share = self.share
+        assert noise is not None
         if not noise.sigma:
             return encoder.exact
         encoder = encoder.with_codes()
@@ -193,14 +217,29 @@ class UnderNoise(Target):
             tolerance = Tolerance(noise, share / refinement)
             return within_tolerance(source, tolerance, partial(coders.within_error, allowed=1.0))
 
-        test = partial(
-            local_errors.excess_over_noise,
-            encoder.stack,
-            noise=noise,
-            share=share,
-            is_estimate=self.is_estimate,
-        )
+        test = partial(self._excess, encoder.stack)
         return encoder.or_exact(encoder.passing_test(source, attempt, test))
+
+    def rounded(self, stack: Stack) -> Array:
+        """In place of `encode`, for another format: a chunk's pixels on a lattice."""
+        assert self.model is not None
+        if not self.model.sigma:
+            return stack.pixels
+        source = EncoderInput(with_codes(stack), restore_flat_areas=True)
+        check_magnitude(source.magnitude)
+        tolerance = Tolerance(self.model, self.share)
+        return on_lattice(source, tolerance, partial(self._excess, source.stack))
+
+    def _excess(self, before: Stack, after: Array) -> Floats:
+        assert self.model is not None
+        return local_errors.excess_over_noise(
+            before, after, self.model, self.share, self.is_estimate
+        )
+
+    @property
+    def share(self) -> float:
+        assert self.options.noise_error is not None
+        return self.options.noise_error
 
     @property
     def noise(self) -> NoiseModel | None:

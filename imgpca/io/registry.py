@@ -69,6 +69,8 @@ BIDS_FILES = ("{stem}.bval", "{stem}.bvec", "{stem}.json")
 PACKED = Format("IPCA", "ipca", ".ipca", rb"\x89PCA")
 TIFF = Format("TIFF", "tiff", ".tif .tiff .btf", rb"II[*+]\0|MM\0[*+]", sidecars=GIS_FILES)
 PNG = Format("PNG", "png", ".png .apng", rb"\x89PNG\r\n\x1a\n", sidecars=WORLD_FILES)
+JPEG = Format("JPEG", "jpeg", ".jpg .jpeg .jpe .jfif .mpo", rb"\xff\xd8\xff", sidecars=WORLD_FILES)
+JPEG_XL = Format("JPEG XL", "jpegxl", ".jxl", rb"\0\0\0\x0cJXL |\xff\x0a")
 FITS = Format("FITS", "fits", ".fits .fit .fts .fz", rb"SIMPLE  =", extra="fits")
 MRC = Format("MRC", "mrc", ".mrc .mrcs .map .rec .st", rb".{208}MAP[ \0]", extra="mrc")
 NIFTI = Format(
@@ -99,13 +101,13 @@ CAMERA_RAW = Format(
 FORMATS = [
     DICOM,  # whose preamble may be that of a TIFF
     PNG,
-    Format("JPEG", "jpeg", ".jpg .jpeg .jpe .jfif .mpo", rb"\xff\xd8\xff", sidecars=WORLD_FILES),
+    JPEG,
     *(DNG, CAMERA_RAW),
     TIFF,
     Format("WEBP", "webp", ".webp", rb"RIFF....WEBP"),
     Format("AVIF", "avif", ".avif", rb"....ftyp(avi[fs]|m[is]f1(....){1,8}avi[fs])"),
     Format("HEIF", "heif", ".heic .heif .hif", rb"....ftyp(he[iv][cxms]|m[is]f1)"),
-    Format("JPEG XL", "jpegxl", ".jxl", rb"\0\0\0\x0cJXL |\xff\x0a"),
+    JPEG_XL,
     Format("JPEG 2000", "jpeg2000", ".jp2", rb"\0\0\0\x0cjP  ", sidecars=WORLD_FILES),
     Format("J2K", "j2k", ".j2k .j2c", rb"\xff\x4f\xff\x51"),
     Format("BMP", "bmp", ".bmp", rb"BM.{12}.\0\0\0"),

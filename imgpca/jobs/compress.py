@@ -1,4 +1,4 @@
-"""Compress the sections of an input into an `.ipca` file or a Zarr, and report on that."""
+"""Compress the sections of an input into `.ipca`, Zarr or a standard file, and report on that."""
 
 import io
 import math
@@ -16,7 +16,7 @@ from imgpca.image.source import Member, Source
 from imgpca.io.capabilities import omission_notes
 from imgpca.io.exif import orientation_of, upright
 from imgpca.io.opening import READ_FAILURE, explained
-from imgpca.io.registry import ZARR, files_of, format_named
+from imgpca.io.registry import PACKED, ZARR, Format, files_of, format_named
 from imgpca.io.stripping.metadata import stripped, stripped_metadata
 from imgpca.jobs.compare import worst
 from imgpca.jobs.outputs import Output, largest
@@ -40,7 +40,7 @@ RECORDED = (
 
 @dataclass(frozen=True, eq=False)
 class CompressReport:
-    """An `.ipca` file, and what it cost. Errors come from decoding it.
+    """A compressed file, and what it cost. Errors come from decoding it.
 
     Attributes
     ----------
@@ -51,7 +51,7 @@ class CompressReport:
         size it is a list of those.
     mode : str
         The mode that was used, or "file" for a JPEG or the like that is kept as it is. For Zarr,
-        whose chunks each choose, the one that was asked for.
+        whose chunks each choose, the one that was asked for. A standard file has "pixel".
     bytes, nbytes : int
         The size of the file, by its name in `Info` and in JSON, and by numpy's.
     ratio, bits_per_pixel : float
@@ -119,6 +119,7 @@ class CompressedInput(NamedTuple):
     report: CompressReport
     before: list[Source]
     results: "list[Compressed]"
+    format: Format
 
     def member_notes(self, members: Sequence[Member]) -> list[Note]:
         """What is lost of one file, which is these members of the sections."""
@@ -127,8 +128,9 @@ class CompressedInput(NamedTuple):
         notes = [note for member in members for note in omission_notes(member.metadata)]
         format = format_named(members[0].metadata.format)
         if format and not format.writable:
-            template = "keep the source: imgpca gives back an OME-TIFF, and not the {} file"
-            notes.append(Note("not-rebuilt", template, format.name))
+            kept = "an OME-TIFF" if self.format in (PACKED, ZARR) else self.format.name
+            template = "keep the source: imgpca gives back {}, and not the {} file"
+            notes.append(Note("not-rebuilt", template, kept, format.name))
         return notes
 
 
@@ -138,6 +140,7 @@ def compress(
     """The report's `image` is left to the caller. Results for a buffer have their pixels."""
     from imgpca.codec.keeping import Originals
     from imgpca.codec.writing import compress_sections
+    from imgpca.jobs.standard_output import compress_to_standard, require_standard
     from imgpca.jobs.zarr_output import compress_to_zarr
 
     files = _files_of(sources[0])
@@ -146,10 +149,16 @@ def compress(
     originals = Originals(files, known_size, may_be_kept=not output.saving.strip_metadata)
     scratch = scratch_folder(output.target)
     prepared = [_prepared(source, output) for source in sources]
+    is_standard = output.format not in (PACKED, ZARR)
+    if is_standard:
+        require_standard(output, prepared, options)
     sections, notes = _denoised(prepared, options, scratch)
     data = b""
     if output.format is ZARR:
         results = [compress_to_zarr(output, sections, options, originals)]
+        size = results[0].size
+    elif is_standard:
+        results = compress_to_standard(output, sections, options, originals)
         size = results[0].size
     else:
         keeps_pixels = not is_path(output.target)
@@ -165,7 +174,8 @@ def compress(
             template = (
                 "the {} file is larger than its source, which was small or compressed already"
             )
-            notes.append(Note("grew", template, output.format.suffix))
+            kind = output.format.name if is_standard else output.format.suffix
+            notes.append(Note("grew", template, kind))
     report = replace(
         _report(sources, results, size),
         data=data,
@@ -173,7 +183,7 @@ def compress(
         source_ratio=source_size / size or None,
         notes=tuple(dict.fromkeys(notes)),
     )
-    return CompressedInput(report, [section.source for section in sections], results)
+    return CompressedInput(report, [section.source for section in sections], results, output.format)
 
 
 def _prepared(source: Source, output: Output) -> Source:

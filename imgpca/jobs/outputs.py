@@ -6,11 +6,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from imgpca.image.source import Source
-from imgpca.io.registry import Format
+from imgpca.io.registry import FITS, JPEG_XL, PACKED, TIFF, ZARR, Format
 from imgpca.io.saving import require_savable, save
 from imgpca.locations import Location, is_path
 from imgpca.notes import Note
 from imgpca.options import AS_IT_IS, SaveOptions
+
+# What `compress` writes, by extension. A FITS file of compressed tiles ends in .fits.fz.
+COMPRESSED_FORMATS = {
+    PACKED.suffix: PACKED,
+    ZARR.suffix: ZARR,
+    **dict.fromkeys(TIFF.suffixes.split(), TIFF),
+    ".fz": FITS,
+    JPEG_XL.suffix: JPEG_XL,
+}
 
 
 class Saved(NamedTuple):

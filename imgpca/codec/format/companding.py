@@ -39,6 +39,12 @@ class Curves(NamedTuple):
         knots, slopes = np.array(padded, np.float32).swapaxes(0, 1)
         return cls(counts, starts, unit, knots, slopes)
 
+    def of_channel(self, channel: int) -> "Curves":
+        row = slice(channel, channel + 1)
+        return Curves(
+            self.counts[row], self.starts[row], self.unit, self.knots[row], self.slopes[row]
+        )
+
     def pieces(self) -> Floats:
         """For each channel and knot: its place, and the value, slope and bend from it on."""
         knots = self.knots.astype(float)

@@ -32,22 +32,16 @@ def within_tolerance(
     """`encode` is to keep to a mean squared error of 1. None if all values must be exact."""
     pixels = source.pixels
     curves, floors = tolerance.for_stack(source)
-    low_cells = np.zeros(0, bool)  # so dark that they are stored exactly
-    if floors.max() > -np.inf:
-        low_cells = block_means(pixels, (1, CELL, CELL)) < floors
+    low_cells = low_cells_of(pixels, floors)
     if (curves.counts == 1).all() or (low_cells.size and low_cells.all()):
         return None
 
     coded = curves.compress(pixels)
-    exact = source.stack.missing
+    exact = exact_values(source, low_cells)
     if low_cells.any():
         is_low = cells_to_pixels(low_cells, pixels.shape)
         coded_floors = curves.compress(floors.clip(max=source.highest)[None, None, None])
         np.copyto(coded, coded_floors, where=is_low)  # even areas cost the coder nothing
-        exact = either(exact, is_low)
-    if source.flat:
-        is_flat = cells_to_pixels(source.flat.marked, pixels.shape)
-        exact = either(exact, np.broadcast_to(is_flat, pixels.shape))
     companded = EncoderInput(
         Stack(coded),
         source.cuts,
@@ -56,7 +50,7 @@ def within_tolerance(
         largest=MAX_VALUE_ERROR,
     )
     inner = encode(companded)
-    lowest, highest = _reach_of(curves)
+    lowest, highest = reach_of(curves)
 
     def finish(task: tuple[Region, Part]) -> Part:
         region, part = task
@@ -86,7 +80,25 @@ def within_tolerance(
     return Attempt(inner.mode, inner.spectrum, lambda: math.nan, write)
 
 
-def _reach_of(curves: Curves) -> tuple[Floats, Floats]:
+def low_cells_of(pixels: Array, floors: Floats) -> Mask:
+    """The cells that are so dark that they are stored exactly. It is empty without any floor."""
+    if floors.max() == -np.inf:
+        return np.zeros(0, bool)
+    return block_means(pixels, (1, CELL, CELL)) < floors
+
+
+def exact_values(source: EncoderInput, low_cells: Mask) -> Mask | None:
+    """Gaps, codes, flat areas and the `low_cells`."""
+    shape = source.pixels.shape
+    exact = source.stack.missing
+    if low_cells.any():
+        exact = either(exact, cells_to_pixels(low_cells, shape))
+    if source.flat:
+        exact = either(exact, np.broadcast_to(cells_to_pixels(source.flat.marked, shape), shape))
+    return exact
+
+
+def reach_of(curves: Curves) -> tuple[Floats, Floats]:
     """For each channel, the lowest and the highest value within one error of its curve's ends."""
     _, values, slopes, _ = np.moveaxis(curves.pieces(), 2, 0)
     last = np.arange(len(values)), curves.counts - 1

@@ -30,6 +30,8 @@ SHIFTED_TYPES = {(8, -128): "i1", (16, 2**15): "u2", (32, 2**31): "u4", (64, 2**
 SPECTRAL_AXES = "FREQ ENER WAVN VRAD WAVE VOPT ZOPT AWAV VELO BETA FELO STOK LAMB"
 TIME_AXES = "TIME UTC TAI TT TDB MJD"
 STATISTICS = {"DATAMIN": "min", "DATAMAX": "max", "DATAMEAN": "mean", "DATARMS": "std"}
+CHECKSUMS = ("CHECKSUM", "DATASUM")
+TILE_VALUES = 2**17
 SCALING = ("BSCALE", "BZERO", "BLANK")
 ERROR_UNITS = re.compile(r"(ERR|UNC|VAR|IVAR|INVVAR|SIGMA|RMS|NOISE|STAT\b|WHT|WEIGHT).*", re.I)
 STALE_ERRORS = "imgpca: these uncertainties are of the values before denoising"
@@ -94,7 +96,10 @@ def _coding_of(unit: Any) -> str:
 
 
 def _chosen_images(units: Any, wanted: str | None) -> dict[str, int]:
-    """The numbers of the units to work on, by their names. By default, any that are named SCI."""
+    """The numbers of the units to work on, by their names. By default, any that are named SCI.
+
+    One is `wanted` by its name or by its number.
+    """
     images = {
         _name_of(units, number): number
         for number, unit in enumerate(units)
@@ -103,6 +108,9 @@ def _chosen_images(units: Any, wanted: str | None) -> dict[str, int]:
     science = {name: number for name, number in images.items() if units[number].name == "SCI"}
     if science and wanted is None:
         return science
+    by_number = {name: number for name, number in images.items() if str(number) == wanted}
+    if by_number:
+        return by_number
     shapes = {name: units[number].shape for name, number in images.items()}
     return {name: images[name] for name in datasets.choose(shapes, wanted)}
 
@@ -202,17 +210,29 @@ def obstacle(source: Source) -> str | None:
     return f"{dtype} values" if dtype in ("bool", "float16") else None
 
 
-def write(file: BinaryIO, sources: Sequence[Source]) -> list[Note]:
+def write(file: BinaryIO, sources: Sequence[Source], effort: str | None = None) -> list[Note]:
+    """With an `effort`, all sources are stored in compressed tiles."""
+    packs = effort is not None
     notes: list[Note] = []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", AstropyWarning)
         are_errors_stale = any(map(_is_newly_denoised, sources))
-        for number, unit in enumerate(_units_in_order(sources)):
+        for number, unit in enumerate(_units_in_order(sources, packs)):
             if isinstance(unit, bytes):
                 file.write(_marked_if_errors(unit, notes) if are_errors_stale else unit)
             else:
-                file.write(_encoded(unit, number == 0, notes))
+                file.write(_encoded(unit, number == 0, packs, notes))
     return notes
+
+
+def packed_units(sources: Sequence[Source]) -> list[str]:
+    """The number of each source's unit, in a file that is written with an effort."""
+    own = [
+        source if source.metadata.format == "FITS" else source.with_(Metadata())
+        for source in sources
+    ]
+    units = _units_in_order(own, packs=True)
+    return [str(units.index(source)) for source in own]
 
 
 def _is_newly_denoised(source: Source) -> bool:
@@ -239,8 +259,11 @@ def _marked_if_errors(unit: bytes, notes: list[Note]) -> bytes:
     return bytes(cards.tostring().encode() + data)
 
 
-def _units_in_order(sources: Sequence[Source]) -> list[bytes | Source]:
-    """The sources among the copied units as their file had them, and a primary unit first."""
+def _units_in_order(sources: Sequence[Source], packs: bool) -> list[bytes | Source]:
+    """The sources among the copied units as their file had them, and a primary unit first.
+
+    That cannot have tiles, so in a file that `packs` its images it is none of the sources.
+    """
     units: dict[tuple[int, int], bytes | Source] = {}
     for place, source in enumerate(sources, 1):
         parts = datasets.parts_of(source)
@@ -251,13 +274,16 @@ def _units_in_order(sources: Sequence[Source]) -> list[bytes | Source]:
     ordered = [units[key] for key in sorted(units)]
     first = ordered[0]
     first_number, _ = min(units)
-    has_primary = first.startswith(b"SIMPLE") if isinstance(first, bytes) else first_number == 0
+    if isinstance(first, bytes):
+        has_primary = first.startswith(b"SIMPLE")
+    else:
+        has_primary = first_number == 0 and not packs
     if not has_primary:
         ordered.insert(0, fits.PrimaryHDU().header.tostring().encode())
     return ordered
 
 
-def _encoded(source: Source, is_primary: bool, notes: list[Note]) -> memoryview:
+def _encoded(source: Source, is_primary: bool, packs: bool, notes: list[Note]) -> memoryview:
     parts = datasets.parts_of(source)
     if not parts:
         source = datasets.arranged(source, "".join(sorted(source.spec.axes, key="NTZCYX".index)))
@@ -269,14 +295,16 @@ def _encoded(source: Source, is_primary: bool, notes: list[Note]) -> memoryview:
     _renew(cards, values if nodata is None else values[values != nodata], source.metadata.history)
     values, scaling = _as_stored(values, cards, datasets.OWN_TYPE in parts, notes)
 
-    unit = _new_unit(values, cards, is_primary, is_compressed=bool(parts.get("coding")))
+    has_sums = any(key in cards for key in CHECKSUMS)
+    for key in CHECKSUMS:  # astropy would keep them for tiles, as ZHECKSUM and ZDATASUM
+        cards.remove(key, ignore_missing=True)
+    unit = _new_unit(values, cards, is_primary, is_compressed=packs or bool(parts.get("coding")))
     unit.header.update(scaling)
     if nodata is not None and values.dtype.kind != "f" and not scaling:
         unit.header["BLANK"] = int(nodata) - int(unit.header.get("BZERO", 0))
     # astropy writes only whole files, so an extension gets a primary unit, which is cut off again.
     whole = fits.HDUList([unit] if is_primary else [fits.PrimaryHDU(), unit])
     buffer = io.BytesIO()
-    has_sums = "CHECKSUM" in cards or "DATASUM" in cards
     whole.writeto(buffer, output_verify="ignore", checksum=has_sums)
     return buffer.getbuffer()[0 if is_primary else BLOCK_BYTES :]
 
@@ -287,8 +315,10 @@ def _as_stored(
     """The values in the file's scaling, and its cards. If they do not fit it, those are removed."""
     scaling = {key: cards[key] for key in SCALING if key in cards}
     is_scaled = _scale_and_zero(cards) != (1, 0)
-    is_physical = values.dtype.kind == "f" and _physical_type(cards)[0] == values.dtype
-    if is_scaled and is_physical and not keeps_type:
+    is_physical = (
+        is_scaled and values.dtype.kind == "f" and _physical_type(cards)[0] == values.dtype
+    )
+    if is_physical and not keeps_type:
         stored = _rescaled(values, cards)
         if stored is not None:
             return stored, scaling
@@ -306,9 +336,31 @@ def _new_unit(values: Array, cards: Any, is_primary: bool, is_compressed: bool) 
         return unit
     if not is_compressed:
         return fits.ImageHDU(values, cards)
-    suits_rice = values.dtype.kind != "f" and values.itemsize < 8  # it would round floats
-    coding = "RICE_1" if suits_rice else "GZIP_2"
-    return fits.CompImageHDU(values, cards, compression_type=coding, quantize_level=0)
+    *outer, height, width = values.shape
+    rows = min(max(TILE_VALUES // width, 1), height)
+    tile_shape = (*[1] * len(outer), rows, width)
+    top = (height - rows) // 2
+    coding = _best_coding(values[tuple(length // 2 for length in outer)][top : top + rows])
+    return fits.CompImageHDU(
+        values, cards, compression_type=coding, tile_shape=tile_shape, quantize_level=0
+    )
+
+
+def _best_coding(tile: Array) -> str:
+    """Rice coding suits noisy counts, and gzip values of few levels."""
+
+    def size_with(coding: str) -> int:
+        unit = fits.CompImageHDU(
+            tile, compression_type=coding, tile_shape=tile.shape, quantize_level=0
+        )
+        buffer = io.BytesIO()
+        fits.HDUList([fits.PrimaryHDU(), unit]).writeto(buffer)
+        return buffer.tell()
+
+    codings = ["GZIP_2", "GZIP_1"]
+    if tile.dtype.kind != "f" and tile.itemsize < 8:  # Rice coding would round floats
+        codings.insert(0, "RICE_1")
+    return min(codings, key=size_with)
 
 
 def _renew(cards: Any, values: Array, lines: Sequence[str]) -> None:

@@ -43,6 +43,7 @@ SRGB = bytes([1, 13])
 PRIMARIES = {1: 1, 9: 9, 11: 12}  # JPEG XL's numbers, and their code points
 TRANSFERS = (1, 8, 13, 16, 17, 18)
 HEADER_BYTES = 2**16
+EFFORTS = {"fast": 3, "normal": 7, "best": 9}
 
 
 class _ImageHeader:
@@ -208,7 +209,19 @@ def obstacle(source: Source) -> str | None:
     return "a stack of frames" if frames > 1 else None
 
 
-def write(file: BinaryIO, sources: Sequence[Source], quality: int | None = None) -> list[Note]:
+def packed_jpeg(jpeg: bytes) -> bytes | None:
+    """A file from which the JPEG comes back byte for byte; None for a kind that libjxl refuses."""
+    try:
+        packed = bytes(imagecodecs.jpegxl_encode_jpeg(jpeg))
+        return packed if imagecodecs.jpegxl_decode_jpeg(packed, numthreads=1) == jpeg else None
+    except imagecodecs.JpegxlError:
+        return None
+
+
+def write(
+    file: BinaryIO, sources: Sequence[Source], quality: int | None = None, effort: str | None = None
+) -> list[Note]:
+    """With an `effort` the file is exact, and as small as that makes it."""
     (source,) = sources
     if orientation_of(source.metadata) != 1:  # viewers go by the codestream's own
         source = turned_source(source, with_orientation_reset(source.metadata))
@@ -218,12 +231,13 @@ def write(file: BinaryIO, sources: Sequence[Source], quality: int | None = None)
     white = metadata.max_value
     is_plain = pixels.dtype == np.uint8 and space == SRGB and white is None
     level = 100
-    if is_plain and (quality or metadata.lossy):
+    if is_plain and (quality or metadata.lossy) and not effort:
         level = quality or photos.QUALITY
     encoded = imagecodecs.jpegxl_encode(
         np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("=")),
         level,
         lossless=level == 100,
+        effort=EFFORTS[effort] if effort else None,
         bitspersample=white and white.bit_length(),
         numthreads=allowed_threads(),
     )

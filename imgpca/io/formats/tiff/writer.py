@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -34,11 +35,14 @@ from imgpca.io.registry import format_named
 from imgpca.io.sidecars import STATISTICS
 from imgpca.io.tiff_pages import Pages
 from imgpca.notes import Note
+from imgpca.pipeline.grid import excerpt_region
 from imgpca.runtime.threads import allowed_threads
 
 PAGE_HEADER_BYTES = 512
 LARGEST_TILE = 4096
 OVERVIEW_TILE = 128
+DEFLATE_LEVELS = {"fast": 6, "normal": 10, "best": 12}  # of libdeflate
+TRIAL_VALUES = 2**16
 PLAIN_VALUES = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB)
 NO_OME = Note("spacing-lost", "OME-XML cannot describe these pages, so their spacing is left out")
 CAPABILITIES = Capabilities(
@@ -61,24 +65,40 @@ CAPABILITIES = Capabilities(
 )
 
 
-def write(file: BinaryIO, sources: Sequence[Source]) -> list[Note]:
+def write(file: BinaryIO, sources: Sequence[Source], effort: str | None = None) -> list[Note]:
+    """With an `effort`, the size of the file counts for more than the way its source was stored."""
     sources = list(map(_in_file_axes, sources))
+    notes: list[Note] = []
+    if effort:
+        sources = [_in_whole_bytes(source, notes) for source in sources]
     page_count = sum(map(_page_count, sources))
     pixel_bytes = sum(source.spec.nbytes for source in sources)
     bigtiff = pixel_bytes + PAGE_HEADER_BYTES * page_count > limits.TIFF_CLASSIC_BYTES
-    described, notes = _describe(sources, page_count)
+    described = _describe(sources, page_count, notes)
     sections = list(map(Source.with_, sources, described))
     if len(sections) == 1 and _layout_of(described[0]).cloud_optimised:
-        cog.write(file, partial(_write_pages, sections, bigtiff), pixel_bytes)
+        cog.write(file, partial(_write_pages, sections, bigtiff, effort), pixel_bytes)
         first_pages = [0]
     else:
-        first_pages = _write_pages(sections, bigtiff, file)
+        first_pages = _write_pages(sections, bigtiff, effort, file)
 
     # What tifffile will not write is put into the finished file.
     by_first_page = dict(zip(first_pages, described, strict=True))
     _restore_black_and_white(file, by_first_page)
     exif = {page: metadata.exif for page, metadata in by_first_page.items() if metadata.exif}
     return notes + append_directories(file, exif)
+
+
+def _in_whole_bytes(source: Source, notes: list[Note]) -> Source:
+    """Values of 10 to 14 bits as 16, since tifffile compresses no others."""
+    metadata = source.metadata
+    layout = metadata.tiff_layout
+    has_plain_values = layout is None or layout.photometric in PLAIN_VALUES
+    if metadata.max_value is None or source.spec.dtype.itemsize != 2 or not has_plain_values:
+        return source
+    template = "a compressed TIFF cannot say that white is {}; the values stay and may look dark"
+    notes.append(Note("white-lost", template, metadata.max_value))
+    return source.with_(replace(metadata, max_value=None))
 
 
 def _page_count(source: Source) -> int:
@@ -91,7 +111,11 @@ def _layout_of(metadata: Metadata) -> TiffLayout:
 
 
 def _write_pages(
-    sections: Sequence[Source], bigtiff: bool, file: BinaryIO, opening: bytes | None = None
+    sections: Sequence[Source],
+    bigtiff: bool,
+    effort: str | None,
+    file: BinaryIO,
+    opening: bytes | None = None,
 ) -> list[int]:
     """Returns the first page of each section. After an `opening`, the tiles are left empty."""
     first_pages = []
@@ -101,7 +125,7 @@ def _write_pages(
         for source in sections:
             first_pages.append(written)
             for level in (source, *_overviews(source)):
-                written += _PageWriter(writer, level, bigtiff, opening is not None).write()
+                written += _PageWriter(writer, level, bigtiff, effort, opening is not None).write()
     return first_pages
 
 
@@ -155,11 +179,10 @@ def _shape(spec: Spec) -> tuple[int, ...]:
     return *spec.nyxc[:3], spec.length("C")
 
 
-def _describe(sources: Sequence[Source], file_pages: int) -> tuple[list[Metadata], list[Note]]:
+def _describe(sources: Sequence[Source], file_pages: int, notes: list[Note]) -> list[Metadata]:
     """For each source, metadata with a layout and a description that hold for its pages."""
     sections = []
     laid_out_anew = []
-    notes: list[Note] = []
     for source in sources:
         metadata = _renewed(source)
         if _keeps_layout(source.spec, metadata, file_pages, len(sources)):
@@ -177,13 +200,12 @@ def _describe(sources: Sequence[Source], file_pages: int) -> tuple[list[Metadata
     if wants_ome and len(laid_out_anew) == len(sections):
         ome = ome_description(sections)
         if ome:
-            return [_described(sections[0], ome), *sections[1:]], notes
+            return [_described(sections[0], ome), *sections[1:]]
     if is_calibrated:
         notes.append(NO_OME)
-    described = [
+    return [
         _described(metadata) if metadata in laid_out_anew else metadata for metadata in sections
     ]
-    return described, notes
 
 
 def _needs_ome(metadata: Metadata) -> bool:
@@ -314,17 +336,22 @@ def _plain_layout(spec: Spec, metadata: Metadata) -> TiffLayout:
 class _PageWriter:
     """Writes the pages of one section. A hollow one has headers, and one byte for each tile."""
 
-    def __init__(self, writer: Any, source: Source, bigtiff: bool, is_hollow: bool) -> None:
+    def __init__(
+        self, writer: Any, source: Source, bigtiff: bool, effort: str | None, is_hollow: bool
+    ) -> None:
         self._write = partial(writer.write, metadata=None)
         self._source = source
         self._metadata = source.metadata
         self._bigtiff = bigtiff
+        self._effort = effort
         self._is_hollow = is_hollow
         self._layout = _layout_of(source.metadata)
         self._pages = Pages(self._layout)
         self._planes_in_a_page = self._pages.samples if self._layout.page_axes == "SYX" else 1
         self._tile = _tile_of(self._pages, source.spec.dtype)
-        self._is_imagej = _dialect_of(source.metadata) == "ImageJ"
+        # ImageJ's own way is one header, and then plain pixels. It reads compressed pages too.
+        is_imagej = _dialect_of(source.metadata) == "ImageJ"
+        self._is_contiguous = is_imagej and source.metadata.max_value is None and not effort
         self._tags_by_page: dict[int, list[TiffTag]] = defaultdict(list)
         for tag in source.metadata.tiff_tags:
             if tag.code in tags.KEPT:
@@ -338,7 +365,7 @@ class _PageWriter:
         # For each page in the file's order, its frame and the first of its channels.
         frames, places = np.divmod(np.argsort(pages.numbers, axis=None), pages.pages_in_a_frame)
         order = list(zip(frames.tolist(), (places * pages.samples).tolist(), strict=True))
-        if self._is_imagej and "bitspersample" not in coding:  # one header, then plain pixels
+        if self._is_contiguous:
             bands = (band for page in order for band in self._bands(*page, limits.TIFF_TILE_SIDE))
             self._write(bands, shape=(pages.count, *pages.page_shape), **coding, **self._tags(0))
         else:
@@ -411,7 +438,7 @@ class _PageWriter:
             "extrasamples": layout.extra_samples or None,
             "iccprofile": self._metadata.icc_profile,
         }
-        if self._is_imagej and white is None:
+        if self._is_contiguous:
             return settings
         settings.update(
             tile=self._tile, maxworkers=allowed_threads(), buffersize=limits.TIFF_CODING_BYTES
@@ -419,6 +446,9 @@ class _PageWriter:
         if white is not None:  # tifffile packs odd numbers of bits only without compression
             return settings | {"bitspersample": white.bit_length()}
         predictor = dtype.kind in "iu" and dtype.itemsize <= 4
+        if self._effort:
+            predictor = predictor and _gains_by_prediction(self._source)
+            settings["compressionargs"] = {"level": DEFLATE_LEVELS[self._effort]}
         return settings | {"compression": "zlib", "predictor": predictor}
 
     def _tags(self, page: int) -> dict[str, Any]:
@@ -458,6 +488,16 @@ class _PageWriter:
             from_exif = page_entries(metadata.exif, self._bigtiff)
             entries += [entry for entry in from_exif if entry[0] not in taken]
         return entries
+
+
+def _gains_by_prediction(source: Source) -> bool:
+    """Differences between neighbours suit smooth values, but spoil those that have few levels."""
+    shape = source.spec.nyxc
+    middle = excerpt_region((1, *shape[1:]), TRIAL_VALUES)
+    middle = middle._replace(frames=slice(shape[0] // 2, shape[0] // 2 + 1))
+    values = source.block(middle)
+    differences = np.diff(values, axis=2, prepend=np.zeros_like(values[:, :, :1]))
+    return len(zlib.compress(differences.tobytes())) < len(zlib.compress(values.tobytes()))
 
 
 def _tile_of(pages: Pages, dtype: np.dtype[Any]) -> tuple[int, ...] | None:
