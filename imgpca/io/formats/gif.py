@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image
-from PIL.GifImagePlugin import GifImageFile
+from PIL.GifImagePlugin import GifImageFile, getdata, getheader
 
 from imgpca.arrays import Array
 from imgpca.image.picture import Picture
@@ -21,6 +21,7 @@ from imgpca.notes import Note
 
 CLEAR_INDEX = 255
 RESTORE_BACKGROUND = 2
+TRAILER = b";"
 CAPABILITIES = Capabilities(MODES_WITH_ALPHA, ("durations", "plays"), ("comment",), 65_535)
 ROUNDED_TIMES = Note(
     "timing-rounded", "GIF cannot hold times finer than 10 ms, so they are rounded"
@@ -77,9 +78,23 @@ def write(file: BinaryIO, sources: Sequence[Source]) -> list[Note]:
         image, lost = _indexed(frame, has_clear)
         images.append(image)
         notes += lost
-    # Left to optimise, Pillow renumbers the palettes of the frames but not the transparent entry.
-    images[0].save(file, "GIF", save_all=True, append_images=images[1:], optimize=False, **settings)
+    _write_frames(file, images, settings)
     return notes
+
+
+def _write_frames(file: BinaryIO, images: Sequence[Image.Image], settings: dict[str, Any]) -> None:
+    """One at a time, since Pillow's `save` makes one frame of equal ones."""
+    header, _ = getheader(images[0].copy(), info=settings)
+    file.writelines(header)
+    durations = settings.get("duration") or [0] * len(images)
+    for number, image in enumerate(images):
+        box = (0, 0, *image.size)
+        if number > 0 and "disposal" not in settings:
+            box = photos.changed_box(images[number - 1], image)
+        has_own_palette = number > 0 and image.mode == "P"
+        own = {"duration": durations[number], "include_color_table": has_own_palette}
+        file.writelines(getdata(image.crop(box), box[:2], **settings | own))
+    file.write(TRAILER)
 
 
 def _indexed(frame: Array, has_clear: bool) -> tuple[Image.Image, list[Note]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image, ImageSequence
+from PIL import Image, ImageChops, ImageSequence
 
 from imgpca import limits
 from imgpca.arrays import Array
@@ -105,3 +105,9 @@ def frames_and_settings(source: Source) -> tuple[list[Array], dict[str, Any]]:
 def save(file: BinaryIO, frames: Sequence[Array], format: str, settings: dict[str, Any]) -> None:
     first, *others = map(Image.fromarray, frames)
     first.save(file, format, save_all=bool(others), append_images=others, **settings)
+
+
+def changed_box(before: Image.Image, after: Image.Image) -> tuple[int, int, int, int]:
+    """What of a frame must be drawn over the one before; one pixel if they are equal."""
+    difference = ImageChops.difference(before.convert("RGBA"), after.convert("RGBA"))
+    return difference.getbbox(alpha_only=False) or (0, 0, 1, 1)

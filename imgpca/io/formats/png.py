@@ -2,8 +2,10 @@
 
 import io
 import struct
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from fractions import Fraction
 from pathlib import Path
 from typing import BinaryIO
 
@@ -27,6 +29,8 @@ DEPTH_BYTE = 24
 HEADER_END = 33
 CHUNK_START = struct.Struct(">I4s")
 CHECKSUM_BYTES = 4
+DELAY = struct.Struct(">2H")  # a fraction of seconds
+DELAY_START = 20  # in the chunk that controls a frame
 XMP_KEY = b"XML:com.adobe.xmp"
 BLOCKS = (*APPEARANCE_BLOCKS, *TEXTS)
 CAPABILITIES = Capabilities(
@@ -106,15 +110,15 @@ def write(file: BinaryIO, sources: Sequence[Source]) -> list[Note]:
         chunks.append((b"iTXt", XMP_KEY + bytes(5) + metadata.xmp))
     if metadata.dpi:  # for which Pillow writes this chunk
         chunks = [(name, content) for name, content in chunks if name != b"pHYs"]
+    poster = POSTER in dict(metadata.blocks)
     if len(frames) > 1:
-        poster = POSTER in dict(metadata.blocks)
-        timing = {"duration": list(metadata.durations[poster:]), "loop": metadata.plays}
-        settings |= timing | {"default_image": poster}
+        del settings["duration"]  # given the times, Pillow makes one frame of equal ones
+        settings |= {"loop": metadata.plays, "default_image": poster}
     is_deep = frames[0].dtype == np.uint16
     plain = io.BytesIO()
     # imagecodecs writes no metadata, so it gets the chunks that Pillow makes for one pixel.
     photos.save(plain, [np.zeros((1, 1), np.uint8)] if is_deep else frames, "PNG", settings)
-    encoded = plain.getvalue()
+    encoded = _timed(plain.getvalue(), metadata.durations[poster:])
     between = b""
     if is_deep:
         import imagecodecs
@@ -128,3 +132,16 @@ def write(file: BinaryIO, sources: Sequence[Source]) -> list[Note]:
             putchunk(file, name, content)
     file.writelines([between, memoryview(encoded)[HEADER_END:]])
     return []
+
+
+def _timed(data: bytes, durations: Sequence[float]) -> bytes:
+    """An animation with these milliseconds for its frames."""
+    controls = [(start, end) for name, start, end in _chunks(data) if name == "fcTL"]
+    timed = bytearray(data)
+    for (start, end), duration in zip(controls, durations, strict=False):
+        seconds = Fraction(duration) / 1000
+        delay = seconds.limit_denominator(int(0xFFFF * 1000 / max(duration, 1000)))
+        DELAY.pack_into(timed, start + DELAY_START, delay.numerator, delay.denominator)
+        checksum = zlib.crc32(b"fcTL" + timed[start:end])
+        timed[end : end + CHECKSUM_BYTES] = checksum.to_bytes(CHECKSUM_BYTES)
+    return bytes(timed)

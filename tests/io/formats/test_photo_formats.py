@@ -318,3 +318,26 @@ def test_a_gif_frame_may_enlarge_the_canvas(tmp_path):
     first, second = imgpca.read(tmp_path / "a.gif").pixels
     assert first.tolist() == [[50, 50, 0, 0], [50, 50, 0, 0], [0, 0, 0, 0]]
     assert (second == 200).all()
+
+
+@pytest.mark.parametrize("suffix", ["webp", "png", "gif"])
+@pytest.mark.parametrize("order", [[0, 0, 1, 1, 0], [0, 0]])
+def test_equal_frames_stay_frames(tmp_path, rng, suffix, order):
+    first = 255 * rng.integers(0, 2, (12, 14, 3), np.uint8)
+    second = first.copy()
+    second[3:8, 5:9] ^= 255
+    frames = np.array([first, second])[order]
+    durations = [30, 2000, 50, 60, 70][: len(order)]
+    metadata = imgpca.Metadata(format="WEBP", durations=tuple(durations))
+    imgpca.write(tmp_path / f"a.{suffix}", imgpca.Picture(frames, "NYXC", metadata=metadata))
+    shown, times = animation_of(tmp_path / f"a.{suffix}")
+    assert np.array_equal(shown[..., :3], frames) and times == durations
+
+
+def test_a_webp_of_equal_frames_keeps_its_alpha_and_metadata(tmp_path, rng):
+    frames = rng.integers(1, 255, (2, 12, 14, 4), np.uint8)[[0, 0, 1]]
+    kept = {"exif": camera_exif(), "xmp": XMP, "icc_profile": PROFILE, "plays": 3}
+    metadata = imgpca.Metadata(format="WEBP", durations=(10, 20, 30), **kept)
+    imgpca.write(tmp_path / "a.webp", imgpca.Picture(frames, "NYXC", metadata=metadata))
+    picture = imgpca.read(tmp_path / "a.webp")
+    assert np.array_equal(picture.pixels, frames) and picture.metadata == metadata
