@@ -19,11 +19,12 @@ from PIL import Image, ImageFile
 from imgpca import limits
 from imgpca.codec.format.container import MAGIC
 from imgpca.errors import ImgpcaError
-from imgpca.image.picture import Metadata
+from imgpca.image.picture import SIGN_BITS, Metadata
 from imgpca.image.spec import Region
 from imgpca.image.stack import Stack
 from imgpca.io.previews import without_previews
 from imgpca.io.registry import PACKED
+from imgpca.io.tiff_tags import foreign_colour_space
 
 # Pillow's mode for each pixel type and count of channels that it can hold without loss.
 MODES = {
@@ -36,6 +37,7 @@ MODES = {
     **{(name, 1): "I" for name in ("int8", "int16", "int32")},
     **{(name, 1): "F" for name in ("float16", "float32")},
 }
+SPACES = {"Lab": "LAB", "YCbCr": "YCbCr"}  # for three channels of bytes that are not RGB
 RAW_TYPES = {"I;16": "<u2", "I": "=i4", "F": "=f4"}
 
 
@@ -68,9 +70,12 @@ class IpcaImageFile(ImageFile.ImageFile):
         if mode in ("LA", "RGBA") and not spec.alpha:
             is_cmyk = mode == "RGBA" and self._packed.members[0].metadata.cmyk
             mode = "CMYK" if is_cmyk else None
+        space = foreign_colour_space(self._packed.members[0].metadata)
+        if space:
+            mode = SPACES.get(space) if mode == "RGB" else None
         if mode is None:
             raise OSError(
-                f"Pillow has no mode for {channels} {spec.dtype.name} channel(s); "
+                f"Pillow has no mode for {channels} {space or spec.dtype.name} channel(s); "
                 "open the file with imgpca.read"
             )
         return mode
@@ -118,6 +123,8 @@ class IpcaImageFile(ImageFile.ImageFile):
             raise OSError(str(error)) from error
         if source.metadata.premultiplied and source.spec.alpha:  # Pillow's alpha is straight
             block = Stack.of(block, source.spec).divided_by_alpha().to_block()
+        if self.mode == "LAB":
+            block = block ^ SIGN_BITS
         return np.asarray(block).astype(RAW_TYPES.get(self.mode, "u1")).tobytes()
 
     def _select(self, frame: int) -> None:

@@ -68,3 +68,10 @@ def test_the_pixel_limit_counts_every_frame(digits, monkeypatch):
     monkeypatch.setattr(limits, "MAX_PIXELS", 2 * 784)
     with pytest.raises(OSError, match="2,352 pixels in memory, over the limit"):
         opened(digits[:3], axes="NYX")
+
+
+@pytest.mark.parametrize("mode", ["LAB", "YCbCr"])
+def test_colours_that_are_not_rgb_keep_their_mode(photo, mode):
+    original = Image.fromarray(photo[:16, :16]).convert(mode)
+    with Image.open(io.BytesIO(imgpca.compress(original, max_error=0).data)) as image:
+        assert (image.mode, image.tobytes()) == (mode, original.tobytes())
