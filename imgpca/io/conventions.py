@@ -16,6 +16,8 @@ FILL_VALUE = "_FillValue"
 # Ours, CF's two, and those of NASA's and others' older products.
 FILLS = ("nodata", FILL_VALUE, "missing_value", "MissingValue", "FillValue", "fill_value")
 FLAGS = ("flag_values", "flag_masks")
+UNSIGNED = "_Unsigned"  # since classic netCDF has only signed integers
+RANGES = ("valid_range", "valid_min", "valid_max")
 LINKS = ("coordinates", "grid_mapping", "bounds")  # which name other arrays
 # What netCDF stores for a masked value, in a variable without a _FillValue.
 NETCDF_FILLS = {
@@ -51,15 +53,46 @@ class Declared(NamedTuple):
         return None if gaps == Gaps() else gaps
 
 
+def meant_type(attributes: Mapping[str, Any], stored: np.dtype[Any]) -> np.dtype[Any]:
+    """The type as which the stored bits are to be read."""
+    flag = np.ravel(attributes.get(UNSIGNED, "")).astype(str)[0].lower()
+    kind = {"true": "u", "false": "i"}.get(flag)
+    return np.dtype(f"{kind}{stored.itemsize}") if kind and stored.kind in "iu" else stored
+
+
+def _as_meant(attributes: Mapping[str, Any], stored: np.dtype[Any], value: Any) -> list[float]:
+    """The numbers in an attribute, which may be of the stored type or of the meant one."""
+    meant = meant_type(attributes, stored)
+    numbers = _numbers(value)
+    if meant.kind == stored.kind:
+        return numbers
+    return [
+        float(np.array(number, stored).astype(meant)) if _is_value_of(stored, number) else number
+        for number in numbers
+    ]
+
+
+def retype(attributes: Any, old: np.dtype[Any], new: np.dtype[Any]) -> None:
+    """Change the attributes that CF wants in the array's own type, for an array of a `new` one."""
+    for name in (*FILLS, *RANGES):
+        numbers = _as_meant(attributes, old, attributes.get(name))
+        fits = all(new.kind == "f" or _is_value_of(new, number) for number in numbers)
+        if numbers and fits and not _is_in_other_units(attributes, name, old):
+            attributes[name] = np.array(numbers, new).reshape(np.shape(attributes[name]))
+    attributes.pop(UNSIGNED, None)
+
+
 def declared(attributes: Mapping[str, Any], dtype: np.dtype[Any], implied: Any = None) -> Declared:
     """What an array's attributes say of its gaps and its class codes.
 
     `implied` is the value that marks a gap in this file if there is no _FillValue.
     """
-    stated = [number for name in FILLS for number in _numbers(attributes.get(name))]
+    meant = meant_type(attributes, dtype)
+    values = [attributes.get(name) for name in FILLS]
     if FILL_VALUE not in attributes:
-        stated += _numbers(implied)
-    fills = [number for number in dict.fromkeys(stated) if _is_value_of(dtype, number)]
+        values.append(implied)
+    stated = [number for value in values for number in _as_meant(attributes, dtype, value)]
+    fills = [number for number in dict.fromkeys(stated) if _is_value_of(meant, number)]
     if not fills and dtype.kind == "f":  # NaN is a gap anyway, so it takes no number's place
         fills = [number for number in stated if not math.isfinite(number)][:1]
     labels = any(name in attributes for name in FLAGS)
@@ -101,16 +134,17 @@ def _is_value_of(dtype: np.dtype[Any], number: float) -> bool:
     return number.is_integer() and float(ends.min) <= number <= float(ends.max)
 
 
-def _valid_range(attributes: Mapping[str, Any], dtype: np.dtype[Any]) -> tuple[float, float]:
-    """CF states it in the stored type. A range in floats on packed integers is in other units."""
-
+def _is_in_other_units(attributes: Mapping[str, Any], name: str, dtype: np.dtype[Any]) -> bool:
+    """CF states a range in the stored type. One in floats on packed integers is unpacked."""
     is_packed = dtype.kind != "f" and ("scale_factor" in attributes or "add_offset" in attributes)
+    return is_packed and name in RANGES and np.array(attributes.get(name)).dtype.kind == "f"
 
+
+def _valid_range(attributes: Mapping[str, Any], dtype: np.dtype[Any]) -> tuple[float, float]:
     def ends(name: str) -> list[float]:
-        value = attributes.get(name)
-        if is_packed and np.array(value).dtype.kind == "f":
+        if _is_in_other_units(attributes, name, dtype):
             return []
-        return _numbers(value)
+        return _as_meant(attributes, dtype, attributes.get(name))
 
     both = ends("valid_range")
     if len(both) == 2:
@@ -118,8 +152,7 @@ def _valid_range(attributes: Mapping[str, Any], dtype: np.dtype[Any]) -> tuple[f
     else:
         lowest = min(ends("valid_min"), default=-math.inf)
         highest = max(ends("valid_max"), default=math.inf)
-    is_sound = lowest < highest and "_Unsigned" not in attributes
-    return (lowest, highest) if is_sound else (-math.inf, math.inf)
+    return (lowest, highest) if lowest < highest else (-math.inf, math.inf)
 
 
 def linked_arrays(path: str, attributes: Mapping[str, Any]) -> set[str]:

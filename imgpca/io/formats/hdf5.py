@@ -1,11 +1,13 @@
 """HDF5 through h5py. The header is a copy of the file in which the images have no values."""
 
 import io
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any, BinaryIO
 
 import h5py
+import hdf5plugin  # noqa: F401 - it registers the filters of detectors, such as Bitshuffle
 import numpy as np
 
 from imgpca.arrays import Array
@@ -15,12 +17,19 @@ from imgpca.image.source import Source
 from imgpca.image.spec import Box, Spec
 from imgpca.io import conventions, datasets, history
 from imgpca.io.capabilities import Capabilities
+from imgpca.io.formats.hdf5_copy import (
+    VERSIONS,
+    copy_of,
+    filters_of,
+    links_in,
+    missing_source,
+    other_sources,
+)
 from imgpca.io.opening import Request
-from imgpca.locations import Location
+from imgpca.locations import Location, reading
 from imgpca.notes import Note
 
 CAPABILITIES = Capabilities(None, ("nodata",), sections=True, is_viewed=False)
-VERSIONS = "v108", "latest"  # the first has no room for a large attribute
 SKELETON = "skeleton"  # the part of a header that holds the file without its images' values
 HISTORY = "history"  # an attribute of the root
 NETCDF_MARKS = ("_NCProperties", "_nc3_strict", "_Netcdf4Dimid", "_Netcdf4Coordinates")
@@ -30,41 +39,34 @@ def _opened(location: Location) -> Any:
     return h5py.File(io.BytesIO(location) if isinstance(location, bytes) else location, "r")
 
 
-def _items(file: Any) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    file.visititems(found.__setitem__)
-    return found
-
-
 def datasets_in(file: Any) -> dict[str, Any]:
-    return {name: item for name, item in _items(file).items() if isinstance(item, h5py.Dataset)}
+    """Each once, by the first of its names."""
+    names: dict[Any, str] = {}
+    for path, _, item in links_in(file):
+        if isinstance(item, h5py.Dataset):
+            names.setdefault(item, path)
+    return {name: array for array, name in names.items()}
 
 
 def open_sections(location: Location, request: Request) -> list[Picture]:
     with _opened(location) as file:
         arrays = datasets_in(file)
-        shapes = {
-            name: array.shape
-            for name, array in arrays.items()
-            if datasets.is_image_shape(array.shape, array.dtype)
-        }
-        linked = None if shapes else _first_linked_file(file)
-        if linked:
-            raise InputError(f"the file only links to its data; give {linked} and the like instead")
-        names = datasets.choose(shapes, request.dataset)
-        others = {
-            name: array.id.get_storage_size() for name, array in arrays.items() if name not in names
-        }
+        names = _chosen(file, arrays, request.dataset)
+        others = {name: _size_of(array) for name, array in arrays.items() if name not in names}
         kept, omitted = datasets.carried(others)
-        omitted += ("user block",) if file.userblock_size else ()
+        omitted += tuple(
+            f"values of {name}, which stay in a raw file" for name in kept if arrays[name].external
+        )
         lines = _history_of(file)
         pictures: list[Picture] = []
         for name in names:
             stored = arrays[name]
-            axes = _axes_of(arrays[name])
+            _require_values(stored, name)
+            axes = _axes_of(stored)
             copied = None if pictures else (names, others.keys() - kept)
             header = Header(axes or "", stored.shape, partial(_parts, location, name, copied))
-            array = datasets.RegionArray(stored.shape, stored.dtype, partial(_read, location, name))
+            dtype = conventions.meant_type(stored.attrs, stored.dtype)
+            array = datasets.RegionArray(stored.shape, dtype, partial(_read, location, name))
             declared = _declared(stored)
             metadata = Metadata(
                 format="HDF5",
@@ -78,15 +80,51 @@ def open_sections(location: Location, request: Request) -> list[Picture]:
     return pictures
 
 
+def _chosen(file: Any, arrays: dict[str, Any], wanted: str | None) -> list[str]:
+    """The names of the images. A user may give any name that an image has."""
+    images = {
+        name: array
+        for name, array in sorted(arrays.items())
+        if datasets.is_image_shape(array.shape, array.dtype)
+    }
+    if not images:
+        for _, link, item in links_in(file):
+            if isinstance(link, h5py.ExternalLink) and item is None:
+                raise _missing(link.filename)
+    if wanted:
+        matches = [item for path, _, item in links_in(file) if fnmatchcase(path, wanted.strip("/"))]
+        named = [file[wanted]] if file.get(wanted) else matches
+        names = [name for name, array in images.items() if array in named]
+        if names:
+            return names
+    return datasets.choose({name: array.shape for name, array in images.items()}, wanted)
+
+
+def _size_of(dataset: Any) -> int:
+    return int(dataset.nbytes if other_sources(dataset) else dataset.id.get_storage_size())
+
+
+def _missing(name: str) -> InputError:
+    return InputError(f"the values lie in {name}, which is missing; put that beside the file")
+
+
+def _require_values(dataset: Any, name: str) -> None:
+    source = missing_source(dataset)
+    if source:
+        raise _missing(source)
+    for code in filters_of(dataset):
+        if not h5py.h5z.filter_avail(code):
+            raise InputError(
+                f"{name} is compressed with HDF5's filter {code}, which is not installed; set "
+                "HDF5_PLUGIN_PATH to its folder"
+            )
+
+
 def needs_other_files(location: Location) -> bool:
     with _opened(location) as file:
-        if any(array.is_virtual or array.external for array in datasets_in(file).values()):
+        if any(other_sources(array) or array.external for array in datasets_in(file).values()):
             return True
-        return bool(_first_linked_file(file))
-
-
-def _first_linked_file(file: Any) -> Any:
-    return file.visititems_links(lambda _, link: getattr(link, "filename", None))
+        return any(isinstance(link, h5py.ExternalLink) for _, link, _ in links_in(file))
 
 
 def _axes_of(dataset: Any) -> str | None:
@@ -108,7 +146,9 @@ def _declared(dataset: Any) -> conventions.Declared:
     if any(mark in dataset.attrs or mark in dataset.file.attrs for mark in NETCDF_MARKS):
         default = conventions.NETCDF_FILLS.get(dataset.dtype.name)
         # netCDF's readers mask it, but in bytes only if the variable was filled with it.
-        if dataset.dtype.itemsize > 1 or dataset.fillvalue == default:
+        # Read as unsigned, that byte is a middle gray.
+        is_filled = dataset.fillvalue == default and conventions.UNSIGNED not in dataset.attrs
+        if dataset.dtype.itemsize > 1 or is_filled:
             implied = default
     return conventions.declared(dataset.attrs, dataset.dtype, implied)
 
@@ -118,7 +158,7 @@ def _declare_gaps(dataset: Any, spec: Spec) -> None:
     stated = _declared(dataset).fills
     for fill in (spec.nodata, *(spec.gaps.values if spec.gaps else ())):
         if fill is not None and fill not in stated:
-            dataset.attrs[conventions.FILL_VALUE] = np.array(fill).astype(dataset.dtype)
+            dataset.attrs[conventions.FILL_VALUE] = np.array(fill, spec.dtype).astype(dataset.dtype)
             return
 
 
@@ -145,113 +185,36 @@ def _parts(
     """`copied` has the datasets to leave empty and those to leave out, for the first section."""
     if copied is None:
         return {datasets.DATASET: name.encode()}
-    buffer = io.BytesIO()
-    with (
-        _opened(location) as old,
-        h5py.File(buffer, "w", libver=VERSIONS, track_order=_is_ordered(old["/"])) as new,
-    ):
-        _copy_group(old, new, *copied, {old["/"]: "/"})
-        for path, item in {"/": old["/"], **_items(old)}.items():
-            if path in new:
-                copy_attributes(item, new[path])
-    return {datasets.DATASET: name.encode(), SKELETON: buffer.getvalue()}
+    empty, too_large = copied
+    with _opened(location) as file:
+        layouts = {file[path]: (file[path].shape, file[path].dtype) for path in empty}
+        left = {file[path] for path in too_large}
+        skeleton = copy_of(file, _user_block(location, file), layouts, left)
+    return {datasets.DATASET: name.encode(), SKELETON: skeleton}
 
 
-def _is_ordered(item: Any) -> bool:
-    return bool(item.id.get_create_plist().get_attr_creation_order())
-
-
-def _copy_group(
-    old: Any, new: Any, empty: Collection[str], absent: Collection[str], seen: dict[Any, str]
-) -> None:
-    """All but the attributes, which may refer to what has not been copied yet."""
-    for name in old:
-        link = old.get(name, getlink=True)
-        if not isinstance(link, h5py.HardLink):
-            new[name] = link
-            continue
-        item = old[name]
-        if item in seen:
-            new[name] = new[seen[item]]
-            continue
-        path = f"{new.name}/{name}".lstrip("/")
-        if path in absent:
-            continue
-        seen[item] = "/" + path
-        if isinstance(item, h5py.Group):
-            group = new.create_group(name, track_order=_is_ordered(item))
-            _copy_group(item, group, empty, absent, seen)
-        elif path in empty:
-            create_like(new, name, item, item.shape, item.dtype)
-        elif _is_text_with_fill(item):
-            create_like(new, name, item, item.shape, item.dtype)[...] = item[...]
-        else:
-            old.copy(item, new, name, without_attrs=True)
-
-
-def _is_text_with_fill(item: Any) -> bool:
-    """As netCDF's strings are. HDF5's own copy of one would point into the old file."""
-    if not isinstance(item, h5py.Dataset) or h5py.check_vlen_dtype(item.dtype) not in (str, bytes):
-        return False
-    return bool(item.id.get_create_plist().fill_value_defined() == h5py.h5d.FILL_VALUE_USER_DEFINED)
-
-
-def create_like(group: Any, name: str, like: Any, shape: Any, dtype: np.dtype[Any]) -> Any:
-    """With its chunks and compression, but no filter that loses values."""
-    settings: dict[str, Any] = {"fillvalue": like.fillvalue if dtype == like.dtype else None}
-    if like.chunks and shape == like.shape:
-        is_plain = like.compression in (None, "lzf", "gzip")
-        settings["compression"] = like.compression if is_plain else "gzip"
-        settings["compression_opts"] = like.compression_opts if is_plain else None
-        kept = ("chunks", "maxshape", "shuffle", "fletcher32")
-        settings |= {setting: getattr(like, setting) for setting in kept}
-    return group.create_dataset(
-        name, shape, dtype, track_times=False, track_order=_is_ordered(like), **settings
-    )
-
-
-def copy_attributes(old: Any, new: Any, only: Collection[str] | None = None) -> None:
-    """Copy them all, or `only` these. References, also among a dataset's values, move along."""
-
-    def moved(value: Any) -> Any:
-        if isinstance(value, h5py.Reference):
-            name = old.file[value].name if value else None
-            return new.file[name].ref if name and name in new.file else h5py.Reference()
-        if isinstance(value, np.ndarray | np.void) and value.dtype.hasobject:
-            value = np.array(value)
-            if value.dtype.names:
-                for field in value.dtype.names:
-                    value[field] = moved(value[field])
-            else:
-                for place in np.ndindex(value.shape):
-                    value[place] = moved(value[place])
-        return value
-
-    for name in old.attrs:
-        if only is not None and name not in only:
-            continue
-        stored = old.attrs.get_id(name)
-        if stored.dtype.hasobject or stored.shape is None:
-            new.attrs.create(name, moved(old.attrs[name]), dtype=stored.dtype.base)
-        else:  # h5py would pad texts in its own way, by which no library knows a scale
-            kind = stored.get_type().copy()
-            value = np.empty(stored.shape, stored.dtype)
-            stored.read(value, kind)
-            h5py.h5a.create(new.id, stored.name, kind, stored.get_space()).write(value, kind)
-    if isinstance(old, h5py.Dataset) and old.id.get_type().detect_class(h5py.h5t.REFERENCE):
-        new[...] = moved(old[...])
+def _user_block(location: Location, file: Any) -> bytes:
+    """The bytes before HDF5's own, by which MATLAB knows its files."""
+    with reading(location) as stream:
+        return stream.read(file.userblock_size)
 
 
 def write(file: BinaryIO, sources: Sequence[Source]) -> list[Note]:
+    names = [
+        datasets.dataset_of(source.metadata) or f"image{number or ''}"
+        for number, source in enumerate(sources)
+    ]
     all_parts = map(datasets.parts_of, sources)
     skeleton = next((parts[SKELETON] for parts in all_parts if SKELETON in parts), b"")
-    file.write(skeleton)
+    if skeleton:
+        specs = {name: source.spec for name, source in zip(names, sources, strict=True)}
+        file.write(_fitted(skeleton, specs))
     with h5py.File(file, "r+" if skeleton else "w", libver=VERSIONS) as new:
-        for number, source in enumerate(sources):
-            name = datasets.dataset_of(source.metadata) or f"image{number or ''}"
-            dataset = _dataset_for(new, name, source)
+        for name, source in zip(names, sources, strict=True):
+            dataset = new[name] if name in new else _create(new, name, source.spec)
             for box in datasets.slabs(source.spec.shape, dataset.chunks):
-                dataset[box] = source.array[box]
+                # HDF5 would clip the upper half of the values under _Unsigned.
+                dataset[box] = np.asarray(source.array[box], dataset.dtype)
             _declare_gaps(dataset, source.spec)
         recorded = _history_of(new)
         added = history.unrecorded((source.metadata.history for source in sources), recorded)
@@ -260,28 +223,40 @@ def write(file: BinaryIO, sources: Sequence[Source]) -> list[Note]:
     return []
 
 
-def _dataset_for(file: Any, name: str, source: Source) -> Any:
-    """The dataset that takes the source's values, made anew if its shape or type has changed."""
-    spec = source.spec
-    if name not in file:
-        dataset = file.create_dataset(name, spec.shape, spec.dtype, track_times=False)
-        for dimension, axis in zip(dataset.dims, spec.axes, strict=True):
-            dimension.label = axis.lower()
-        return dataset
-    old = file[name]
-    if old.external or old.is_virtual:  # writing to it would change other files
-        raise ValueError(f"the values of {name} lie outside the file")
-    if (old.shape, old.dtype.name) == (spec.shape, spec.dtype.name):
-        return old
-    all_scales = [list(dimension.values()) for dimension in old.dims]
-    for dimension, scales in zip(old.dims, all_scales, strict=True):
-        for scale in scales:
+def _create(file: Any, name: str, spec: Spec) -> Any:
+    dataset = file.create_dataset(name, spec.shape, spec.dtype, track_times=False)
+    for dimension, axis in zip(dataset.dims, spec.axes, strict=True):
+        dimension.label = axis.lower()
+    return dataset
+
+
+def _fitted(skeleton: bytes, specs: Mapping[str, Spec]) -> bytes:
+    """With datasets of these shapes and types.
+
+    All of it is copied, since a dataset that is made anew would lose its other names, and the
+    references to it.
+    """
+    with h5py.File(io.BytesIO(skeleton), "r+") as old:
+        layouts = {}
+        for name, spec in specs.items():
+            if name not in old:
+                continue
+            dataset = old[name]
+            # Writing to it would change other files.
+            if dataset.external or dataset.is_virtual:
+                raise ValueError(f"the values of {name} lie outside the file")
+            meant = conventions.meant_type(dataset.attrs, dataset.dtype)
+            keeps_type = spec.dtype.name in (meant.name, dataset.dtype.name)
+            if not keeps_type:
+                conventions.retype(dataset.attrs, dataset.dtype, spec.dtype)
+            if dataset.shape != spec.shape:
+                _detach_scales(dataset)
+            if dataset.shape != spec.shape or not keeps_type:
+                layouts[dataset] = spec.shape, dataset.dtype if keeps_type else spec.dtype
+        return copy_of(old, _user_block(skeleton, old), layouts) if layouts else skeleton
+
+
+def _detach_scales(dataset: Any) -> None:
+    for dimension in dataset.dims:
+        for scale in dimension.values():
             dimension.detach_scale(scale)
-    del file[name]
-    new = create_like(file, name, old, spec.shape, spec.dtype)
-    copy_attributes(old, new)
-    if old.shape == new.shape:
-        for dimension, scales in zip(new.dims, all_scales, strict=True):
-            for scale in scales:
-                dimension.attach_scale(scale)
-    return new

@@ -12,6 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import zarr
 
 from imgpca.arrays import Array
@@ -96,12 +97,12 @@ def open_sections(folder: Path, request: Request) -> list[Picture]:
     for name in names:
         stored = _open(folder, images[name][0])
         ome = _ome(nodes[name])
-        axes, steps = _axes_and_steps(stored, ome)
+        axes, steps = _ome_axes(stored, ome) if name in pyramids else (_plain_axes(stored), [])
         place = {datasets.DATASET: name.encode(), LEVELS: json.dumps(images[name]).encode()}
         # The first section carries the rest of the store.
         parts = partial(_parts, folder, place, set() if pictures else kept)
         channels = ome.get("omero", {}).get("channels", ())
-        declared = _declared(stored)
+        declared = _declared(folder / images[name][0])
         metadata = Metadata(
             format="Zarr",
             header=Header(axes or "", stored.shape, parts),
@@ -112,7 +113,8 @@ def open_sections(folder: Path, request: Request) -> list[Picture]:
             history=tuple(nodes[""].attrs.get(HISTORY, ())),
             omitted=omitted,
         )
-        array = datasets.RegionArray(stored.shape, stored.dtype, stored.__getitem__)
+        dtype = conventions.meant_type(stored.attrs, stored.dtype)
+        array = datasets.RegionArray(stored.shape, dtype, stored.__getitem__)
         pictures.append(datasets.measurement(array, axes, metadata, declared.nodata))
     return pictures
 
@@ -121,11 +123,18 @@ def _pyramids_in(nodes: dict[str, Any]) -> dict[str, list[str]]:
     """For each image of OME-Zarr, the paths of its levels."""
     pyramids = {}
     for name, node in sorted(nodes.items()):
-        ome = _ome(node)
-        if "multiscales" in ome:
-            levels = ome["multiscales"][0]["datasets"]
-            pyramids[name] = [posixpath.join(name, level["path"]) for level in levels]
+        levels = [posixpath.join(name, path) for path in _levels_of(node)]
+        # The pyramids of maps have the same key, but a group for each level.
+        if levels and not isinstance(nodes.get(levels[0]), zarr.Group):
+            pyramids[name] = levels
     return pyramids
+
+
+def _levels_of(node: Any) -> list[str]:
+    match _ome(node).get("multiscales"):
+        case [{"datasets": levels}, *_]:
+            return [level["path"] for level in levels]
+    return []
 
 
 def _plain_images_in(nodes: dict[str, Any]) -> dict[str, list[str]]:
@@ -182,11 +191,14 @@ def _parts(folder: Path, place: dict[str, bytes], files: set[str]) -> dict[str, 
     return place | {FILE + name: (folder / name).read_bytes() for name in sorted(files)}
 
 
-def _axes_and_steps(array: Any, ome: dict[str, Any]) -> tuple[str | None, list[Any]]:
-    if "multiscales" not in ome:
-        names = getattr(array.metadata, "dimension_names", None)
-        axes = datasets.named_axes(names or array.attrs.get("_ARRAY_DIMENSIONS", ()), array.shape)
-        return axes or ("YX" if array.ndim == 2 else None), []
+def _plain_axes(array: Any) -> str | None:
+    names = getattr(array.metadata, "dimension_names", None)
+    axes = datasets.named_axes(names or array.attrs.get("_ARRAY_DIMENSIONS", ()), array.shape)
+    return axes or ("YX" if array.ndim == 2 else None)
+
+
+def _ome_axes(array: Any, ome: dict[str, Any]) -> tuple[str | None, list[Any]]:
+    """With the step and the unit of each."""
     pyramid = ome["multiscales"][0]
     # Before version 0.4, axes were only names, or always these five.
     stated = [
@@ -195,8 +207,13 @@ def _axes_and_steps(array: Any, ome: dict[str, Any]) -> tuple[str | None, list[A
     letters = {kind: letter for letter, kind in KINDS.items()}
     names = [letters.get(axis.get("type", ""), axis["name"]) for axis in stated]
     axes = datasets.named_axes(names, array.shape)
-    transforms = pyramid["datasets"][0].get("coordinateTransformations", ())
-    scales = next((transform["scale"] for transform in transforms if "scale" in transform), ())
+    factors = [
+        transform["scale"]
+        for scope in (pyramid["datasets"][0], pyramid)  # the first level's, and that of all levels
+        for transform in scope.get("coordinateTransformations") or ()
+        if "scale" in transform
+    ]
+    scales = map(math.prod, zip(*factors, strict=False))
     steps = []
     for letter, scale, axis in zip(axes or "", scales, stated, strict=False):
         unit = axis.get("unit")
@@ -205,11 +222,19 @@ def _axes_and_steps(array: Any, ome: dict[str, Any]) -> tuple[str | None, list[A
     return axes, steps
 
 
-def _declared(array: Any) -> conventions.Declared:
+def _declared(path: Path) -> conventions.Declared:
+    array = _open(path)
     implied = array.fill_value  # which in Zarr 2 is xarray's _FillValue
-    if "_ARRAY_DIMENSIONS" not in array.attrs:
+    is_xarrays = array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in array.attrs
+    if not is_xarrays or _is_level(path):
         implied = conventions.chosen_fill(array.fill_value, array.dtype)
     return conventions.declared(array.attrs, array.dtype, implied)
+
+
+def _is_level(path: Path) -> bool:
+    """Of an OME-Zarr, which names its dimensions as xarray does, but whose fill is no gap."""
+    groups = [parent for parent in path.parents[:2] if (parent / ".zgroup").exists()]
+    return any(group / level == path for group in groups for level in _levels_of(_open(group)))
 
 
 def write(folder: Path, sources: Sequence[Source], serializer: Serializer = None) -> list[Note]:
@@ -252,7 +277,8 @@ def _restore(folder: Path, header: Header, spec: Spec, serializer: Serializer) -
     if serializer and FILE + "zarr.json" not in header.parts:
         with TemporaryDirectory(dir=folder.parent, prefix=".") as old:
             _write_files(Path(old), header)
-            upgrade(Path(old), _nodes(Path(old)), folder, empty=names)
+            nodes = _nodes(Path(old))
+            upgrade(Path(old), nodes, folder, empty=names, is_ome=bool(_pyramids_in(nodes)))
     else:
         _write_files(folder, header)
     if serializer:
@@ -263,8 +289,8 @@ def _restore(folder: Path, header: Header, spec: Spec, serializer: Serializer) -
                 shape=array.shape,
                 dtype=spec.dtype,
                 chunks=_chunks(spec.axes, array.shape, is_coded=True),
-                fill_value=array.fill_value,
-                attributes=dict(array.attrs),
+                fill_value=_fill_for(array, spec),
+                attributes=_attributes_for(array, spec.dtype),
                 dimension_names=array.metadata.dimension_names,
                 serializer=serializer(spec),
                 compressors=None,
@@ -311,9 +337,7 @@ def other_contents(folder: Path, sources: Sequence[Source]) -> list[str]:
     """
     nodes = _nodes(folder)
     arrays = {name for name, node in nodes.items() if isinstance(node, zarr.Array)}
-    replaced = {""}
-    for pyramid in _ome(nodes[""]).get("multiscales", ())[:1]:
-        replaced.update(level["path"] for level in pyramid["datasets"])
+    replaced = {"", *_pyramids_in(nodes).get("", ())}
     for header in (source.metadata.header for source in sources):
         if header and LEVELS in header.parts:
             replaced.update(json.loads(header.parts[LEVELS]))
@@ -363,16 +387,40 @@ def _array_for(path: Path, source: Source, is_first: bool, is_new: bool) -> Any:
             dtype=spec.dtype,
             chunks=array.chunks,
             shards=array.shards,
-            fill_value=spec.nodata or 0,
-            attributes=dict(array.attrs),
+            fill_value=_fill_for(array, spec),
+            attributes=_attributes_for(array, spec.dtype),
             zarr_format=array.metadata.zarr_format,
             dimension_names=array.metadata.dimension_names if is_v3 else None,
             chunk_key_encoding=encoding,
             overwrite=True,
         )
-    if spec.nodata not in (None, _declared(array).nodata) and not math.isnan(spec.nodata or 0):
+    if spec.nodata not in (None, _declared(path).nodata) and not math.isnan(spec.nodata or 0):
         array.attrs["nodata"] = spec.nodata
-    return array
+    # Without a fill value, a chunk that is not written is undefined.
+    return array.with_config({"write_empty_chunks": True}) if array.fill_value is None else array
+
+
+def _fill_for(array: Any, spec: Spec) -> Any:
+    """xarray masks the fill value of Zarr 2, so an array without one must not get one."""
+    if array.fill_value is None or array.dtype.name == spec.dtype.name:
+        return array.fill_value
+    if spec.nodata is not None and (spec.dtype.kind == "f" or math.isfinite(spec.nodata)):
+        return spec.nodata
+    return None if "_ARRAY_DIMENSIONS" in array.attrs else 0
+
+
+def _attributes_for(array: Any, dtype: np.dtype[Any]) -> dict[str, Any]:
+    attributes = dict(array.attrs)
+    if array.dtype.name == dtype.name:
+        return attributes
+    conventions.retype(attributes, array.dtype, dtype)
+    for name, value in attributes.items():
+        if isinstance(value, np.ndarray):
+            is_xarrays = name == conventions.FILL_VALUE and array.metadata.zarr_format == 3
+            attributes[name] = (
+                conventions.xarray_fill(value.item()) if is_xarrays else value.tolist()
+            )
+    return attributes
 
 
 def _chunks(axes: str, shape: tuple[int, ...], is_coded: bool) -> tuple[int, ...]:

@@ -17,9 +17,10 @@ OME_KEYS = (
 AXIS_TYPES = {"t": "time", "c": "channel"}
 
 
-def upgrade(old: Path, nodes: Mapping[str, Any], new: Path, empty: Collection[str]) -> None:
+def upgrade(
+    old: Path, nodes: Mapping[str, Any], new: Path, empty: Collection[str], is_ome: bool
+) -> None:
     """`nodes` are the groups and arrays of `old`. The `empty` ones get no values."""
-    is_ome = any("multiscales" in node.attrs for node in nodes.values())
     axes_of_levels: dict[str, list[str]] = {}
     for name, node in sorted(nodes.items()):
         if isinstance(node, zarr.Array):

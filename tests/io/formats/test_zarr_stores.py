@@ -132,3 +132,33 @@ def test_an_array_is_carried_whole_or_not_at_all(cli, rng, counts, monkeypatch):
     root.create_array("trace", data=rng.random(900), chunks=(50,))
     assert "such as trace" in cli("compress", "a.zarr", "--max-error", 0, "-o", "b.zarr").out
     assert list(zarr.open_group("b.zarr", mode="r")) == ["raw"]
+
+
+def test_zeros_of_ome_zarr_are_no_gaps_and_both_its_scales_count(tmp_path, gray):
+    group = zarr.open_group(tmp_path / "a.zarr", mode="w", zarr_format=2)
+    group.create_array("0", data=gray[:8, :8], attributes={"_ARRAY_DIMENSIONS": ["y", "x"]})
+    scaled = {"coordinateTransformations": [{"type": "scale", "scale": [2, 3]}]}
+    axes = [{"name": name, "type": "space", "unit": "micrometer"} for name in "yx"]
+    group.attrs["multiscales"] = [{"axes": axes, "datasets": [{"path": "0", **scaled}], **scaled}]
+    image = imgpca.open(tmp_path / "a.zarr")
+    assert (image.nodata, image.spacing) == (None, {"Y": 4, "X": 9})
+
+
+@pytest.mark.parametrize("levels", [{"tile_matrix_set": "Quad"}, [{"datasets": [{"path": "0"}]}]])
+def test_the_pyramid_of_a_map_is_not_taken_for_omes(tmp_path, gray, levels):
+    group = zarr.open_group(tmp_path / "a.zarr", mode="w", attributes={"multiscales": levels})
+    group.create_group("0").create_array("red", data=gray[:8, :8])
+    assert np.array_equal(imgpca.read(tmp_path / "a.zarr"), gray[:8, :8])
+
+
+def test_xarray_finds_the_same_gaps_in_another_type(tmp_path):
+    zeros = np.zeros((8, 8), "i2")
+    named = {"attributes": {"_ARRAY_DIMENSIONS": ["y", "x"]}, "zarr_format": 2, "fill_value": None}
+    zarr.create_array(tmp_path / "a2.zarr", shape=(8, 8), dtype="i2", **named)
+    zarr.create_array(tmp_path / "a3.zarr", data=zeros, attributes={"_FillValue": -9999})
+    for version in "23":
+        out = tmp_path / f"b{version}.zarr"
+        imgpca.denoise(tmp_path / f"a{version}.zarr", sigma=0, dtype="float32", out=out)
+    without_fill = zarr.open(tmp_path / "b2.zarr")
+    assert (without_fill.fill_value, without_fill.nchunks_initialized) == (None, 1)
+    assert zarr.open(tmp_path / "b3.zarr").attrs["_FillValue"] == "AAAAAICHw8A="

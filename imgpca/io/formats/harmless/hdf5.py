@@ -8,14 +8,8 @@ import h5py
 from imgpca.image.picture import Header
 from imgpca.io.conventions import linked_arrays
 from imgpca.io.datasets import is_image_shape, is_on_grid
-from imgpca.io.formats.hdf5 import (
-    NETCDF_MARKS,
-    SKELETON,
-    VERSIONS,
-    copy_attributes,
-    create_like,
-    datasets_in,
-)
+from imgpca.io.formats.hdf5 import NETCDF_MARKS, SKELETON, datasets_in
+from imgpca.io.formats.hdf5_copy import VERSIONS, copy_attributes, create_like
 from imgpca.io.stripping.attributes import ATTRIBUTES
 
 KEPT = {*ATTRIBUTES, *NETCDF_MARKS}
@@ -31,7 +25,7 @@ def harmless_parts(header: Header) -> tuple[dict[str, bytes], list[str]]:
     ):
         arrays = datasets_in(old)
         names = _harmless_arrays(arrays, header)
-        copy_attributes(old, new, KEPT)
+        copy_attributes(old, new, {}, KEPT)
         for name in names:
             _copy(arrays[name], new, name)
         for name in names:
@@ -67,7 +61,7 @@ def _copy(array: Any, file: Any, name: str) -> None:
     copy = create_like(file, name, array, array.shape, array.dtype)
     if array.id.get_storage_size():
         copy[...] = array[...]
-    copy_attributes(array, copy, KEPT | {"CLASS", "NAME"} if array.is_scale else KEPT)
+    copy_attributes(array, copy, {}, KEPT | {"CLASS", "NAME"} if array.is_scale else KEPT)
 
 
 def _attach_scales(array: Any, copy: Any) -> None:
