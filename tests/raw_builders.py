@@ -43,7 +43,7 @@ def opcodes(*kinds_and_contents):
     return len(kinds_and_contents).to_bytes(4) + b"".join(parts)
 
 
-def write_raw(path, values, pattern=RGGB, tags=(), camera=None, **options):
+def write_raw(path, values, pattern=RGGB, tags=(), camera=None, mask=None, **options):
     """A DNG with a thumbnail first. With the make and model of a `camera`, its maker's file.
 
     `tags` are by code, as a type and values, or None to leave one out.
@@ -62,20 +62,28 @@ def write_raw(path, values, pattern=RGGB, tags=(), camera=None, **options):
             first |= {50721: ("2i", fractions(matrix)), 50728: ("2I", fractions(NEUTRAL))}
             first[50778] = "H", [21]
     for code, value in dict(tags).items():
-        (first if code in first else inner)[code] = value
+        (first if code in (*first, 50828) else inner)[code] = value
 
     def entries(directory):
         return [
-            (code, own[0], len(own[1]) // len(own[0]), own[1], False)
+            (code, own[0], len(own[1]) // len(str(own[0])), own[1], False)
             for code, own in directory.items()
             if own
         ]
 
     with tifffile.TiffWriter(path, byteorder=options.pop("byteorder", "<")) as tiff:
         thumbnail = np.zeros((16, 16, 3), np.uint8)
-        tiff.write(thumbnail, subfiletype=1, subifds=1, extratags=entries(first), metadata=None)
+        tiff.write(
+            thumbnail,
+            subfiletype=1,
+            subifds=1 + (mask is not None),
+            extratags=entries(first),
+            metadata=None,
+        )
         options |= {"photometric": "rgb" if values.ndim == 3 else "minisblack", "metadata": None}
         tiff.write(values, subfiletype=0, extratags=entries(inner), **options)
+        if mask is not None:
+            tiff.write(mask, subfiletype=8, rowsperstrip=16, metadata=None)
     with tifffile.TiffFile(path, mode="r+") as tiff:  # it writes no linear raw of one sample
         tiff.pages[0].pages[0].tags[262].overwrite(34892 if pattern is None else 32803)
 

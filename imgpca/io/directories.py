@@ -90,8 +90,7 @@ def read_directory(
         if len(stored) < size:
             continue
         room -= size
-        width = SIZES[kind].number
-        value = np.frombuffer(stored, f"{order}u{width}").astype(f"<u{width}").tobytes()
+        value = _swapped(stored, kind, order)
         if code not in POINTERS:
             directory[code] = Field(kind, value, value_offset)
         elif any(value):
@@ -100,9 +99,17 @@ def read_directory(
     return {code: field for code, field in directory.items() if field}
 
 
-def directory_bytes(directory: Directory, offset: int, big: bool = False) -> bytes:
-    """Little-endian, for this even offset in a file. Long values follow the entries."""
-    counter, entry, word = _structs("<", big)
+def _swapped(value: bytes, kind: int, order: str) -> bytes:
+    """Between little-endian and a file's byte order, in either direction."""
+    width = SIZES[kind].number
+    return np.frombuffer(value, f"{order}u{width}").astype(f"<u{width}").tobytes()
+
+
+def directory_bytes(
+    directory: Directory, offset: int, big: bool = False, order: str = "<"
+) -> bytes:
+    """For this even offset in a file. Long values follow the entries."""
+    counter, entry, word = _structs(order, big)
     entries = counter.pack(len(directory))
     values = b""
     values_start = offset + counter.size + len(directory) * entry.size + word.size
@@ -110,13 +117,15 @@ def directory_bytes(directory: Directory, offset: int, big: bool = False) -> byt
         value_offset = values_start + len(values)
         if isinstance(field, dict):
             entries += entry.pack(code, LONG8 if big else LONG, 1, value_offset)
-            values += directory_bytes(field, value_offset, big)
+            values += directory_bytes(field, value_offset, big, order)
             continue
         items = len(field.value) // SIZES[field.type].item
-        if len(field.value) > word.size:
+        value = _swapped(field.value, field.type, order)
+        if len(value) > word.size:
             entries += entry.pack(code, field.type, items, value_offset)
-            values += field.value + bytes(len(field.value) % 2)
+            values += value + bytes(len(value) % 2)
         else:
-            entries += entry.pack(code, field.type, items, int.from_bytes(field.value, "little"))
+            (in_place,) = word.unpack(value.ljust(word.size, b"\0"))
+            entries += entry.pack(code, field.type, items, in_place)
     no_next_directory = word.pack(0)
     return entries + no_next_directory + values

@@ -23,6 +23,7 @@ rawpy = pytest.importorskip("rawpy")  # which lags behind new Pythons
 
 NIKON = ("NIKON CORPORATION", "NIKON D300")
 GBRG = np.array([[1, 2], [0, 1]])
+CMYG = np.array([[5, 3], [1, 4]])
 TABLE = np.rint(np.linspace(0, 1, 1024) ** 2 * WHITE).astype(int)
 GAIN_MAP = opcodes((9, bytes(76)))
 
@@ -84,6 +85,17 @@ KINDS = {
     "two tiles wide": lambda path, photo: write_raw(
         path, exposed(light(np.tile(photo, (1, 4, 1))[:40, :512]))
     ),
+    "version 1.0": lambda path, photo: write_raw(
+        path,
+        exposed(light(photo)) * (photo[..., 0] < photo[0, 0, 0]),
+        tags={50706: ("B", (1, 0, 0, 0))},
+    ),
+    "maker's of four colours": lambda path, photo: write_raw(
+        path, exposed(light(photo[:130, :152]), black=0) // 4, CMYG, camera=("NIKON", "E5700")
+    ),
+    "maker's of unknown colours": lambda path, photo: write_raw(
+        path, exposed(light(photo[:130, :152]), black=0), camera=("NIKON", "Unheard of")
+    ),
     "maker's": lambda path, photo: write_raw(
         path, exposed(light(photo[:130, :152], GBRG), black=0), GBRG, {274: ("H", [8])}, NIKON
     ),
@@ -92,12 +104,13 @@ KINDS = {
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_lossless_archive_gives_back_what_libraw_saw(cli, photo, kind):
-    KINDS[kind](name := "a.nef" if kind == "maker's" else "a.dng", photo)
+    KINDS[kind](name := "a.nef" if kind.startswith("maker's") else "a.dng", photo)
     assert cli("compress", name, "-o", "packed").code == 0
     back = cli("decompress", "packed", "-o", "back", "--json").records[0]["output"]
     assert back.endswith(".dng")
     assert np.array_equal(values_of(back), values_of(name))
-    assert np.array_equal(developed(back), developed(name))
+    rounding = 1 if "unknown" in kind else 0  # of the matrix that stands for sRGB
+    assert np.abs(developed(back) - developed(name)).max() <= rounding
 
 
 def test_a_lossy_archive_follows_the_sensors_noise_and_says_so(tmp_path, photo):
@@ -188,6 +201,22 @@ def test_tags_stay_but_for_those_that_new_pixels_make_false(cli, photo):
         assert Image.open(io.BytesIO(raw.extract_thumb().data)).width >= photo.shape[1] // 2
 
 
+def test_a_big_endian_dng_keeps_its_gain_map_masks_and_original(tmp_path, photo):
+    gains = struct.pack(">2I", 2, 3)  # untyped, and in the file's byte order
+    tags = {52525: (7, gains), 50828: (7, b"the original")}
+    mask = photo[:40, :50, 0]
+    write_raw(
+        tmp_path / "a.dng", exposed(light(photo[:64, :64])), tags=tags, byteorder=">", mask=mask
+    )
+    imgpca.write(tmp_path / "b.dng", imgpca.read(tmp_path / "a.dng"))
+    assert np.array_equal(values_of(tmp_path / "b.dng"), values_of(tmp_path / "a.dng"))
+    with tifffile.TiffFile(tmp_path / "b.dng") as tiff:
+        first = tiff.pages.first
+        assert struct.unpack(tiff.byteorder + "2I", first.tags[52525].value) == (2, 3)
+        assert first.tags[50828].value == b"the original"
+        assert np.array_equal(first.pages[1].asarray(), mask)
+
+
 def test_stripping_leaves_what_a_developer_needs(tmp_path, photo):
     write_bordered(source := tmp_path / "a.dng", photo)
     imgpca.write(tmp_path / "b.dng", imgpca.read(source), strip_metadata=True)
@@ -241,8 +270,10 @@ def test_names_beside_jpegs_and_other_raw_files(cli, photo):
             f"in/{name}", exposed(light(photo[:64, :64])), camera=NIKON if "NEF" in name else None
         )
     Image.fromarray(photo[:32, :32]).save("in/a.JPG")
+    Image.fromarray(photo[:32, :32]).save("in/c.nef", "JPEG")
     assert cli("denoise", "in", "-o", "out").code == 0
-    assert {path.name for path in Path("out").iterdir()} == {"a.JPG", "a.dng", "b.NEF.dng", "b.dng"}
+    names = {path.name for path in Path("out").iterdir()}
+    assert names == {"a.JPG", "a.dng", "b.NEF.dng", "b.dng", "c.nef"}
 
 
 def test_content_tells_a_raw_file_from_a_tiff(tmp_path, photo):
@@ -257,7 +288,7 @@ def test_what_cannot_be_done_is_refused(tmp_path, photo, monkeypatch):
     write_raw(path, values.astype("f4"))
     with pytest.raises(InputError, match="floating-point"):
         imgpca.read(path)
-    write_raw(path, values, camera=("Nobody", "Unheard of"))
+    tifffile.imwrite(path, photo)
     with pytest.raises(InputError, match="does not know"):
         imgpca.read(path)
     write_raw(path, values)

@@ -3,7 +3,7 @@
 from imgpca.image.mosaic import DNG_TAGS, SENSOR
 from imgpca.image.picture import Header
 from imgpca.io.exif import exif_bytes, exif_directory
-from imgpca.io.formats.raw.tags import BORDER, Tag
+from imgpca.io.formats.raw.tags import BORDER, BYTE_ORDER, Tag
 
 TAGS = {
     *(Tag.WIDTH, Tag.HEIGHT, Tag.SAMPLES, Tag.PHOTOMETRIC, Tag.CFA_SHAPE, Tag.CFA_PATTERN),
@@ -19,7 +19,8 @@ TAGS = {
 
 
 def harmless_parts(header: Header) -> tuple[dict[str, bytes], list[str]]:
-    parts = {name: header.parts[name] for name in (SENSOR, BORDER) if name in header.parts}
+    kept = header.parts.keys() & {SENSOR, BORDER, BYTE_ORDER}
+    parts = {name: header.parts[name] for name in sorted(kept)}
     if DNG_TAGS in header.parts:
         tags = exif_directory(header.parts[DNG_TAGS])
         parts[DNG_TAGS] = exif_bytes({code: tags[code] for code in tags.keys() & TAGS})

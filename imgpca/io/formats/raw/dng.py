@@ -1,5 +1,6 @@
 """Put a DNG together from pixels and their header. tifffile writes no EXIF directories."""
 
+import struct
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import BinaryIO
@@ -25,6 +26,7 @@ from imgpca.io.formats.raw.tags import (
 from imgpca.io.tiff_tags import SHORT
 
 START_BYTES = 8
+SIGNATURES = {"<": b"II*\0", ">": b"MM\0*"}
 
 
 def stored_image(source: Source) -> tuple[Directory, Array]:
@@ -49,9 +51,22 @@ def offsets_of(blocks: Sequence[bytes]) -> list[int]:
     return list(accumulate(map(len, blocks[:-1]), initial=START_BYTES))
 
 
-def write_tiff(file: BinaryIO, tags: Directory, blocks: Sequence[bytes]) -> None:
-    end = START_BYTES + sum(map(len, blocks))
-    padding = bytes(end % 2)
-    directory_offset = end + len(padding)
-    file.write(b"II*\0" + directory_offset.to_bytes(4, "little"))
-    file.writelines([*blocks, padding, directory_bytes(tags, directory_offset)])
+def write_tiff(
+    file: BinaryIO,
+    tags: Directory,
+    blocks: Sequence[bytes],
+    below: Sequence[Directory] = (),
+    order: str = "<",
+) -> None:
+    """`below` are the directories of further images."""
+    padding = bytes(sum(map(len, blocks)) % 2)
+    blocks = [*blocks, padding]
+    places = []
+    for directory in below:
+        places.append(START_BYTES + sum(map(len, blocks)))
+        blocks.append(directory_bytes(directory, places[-1], order=order))
+    if places:
+        tags = tags | {Tag.SUB_IFDS: field_of(LONG, places)}
+    directory_offset = START_BYTES + sum(map(len, blocks))
+    file.write(SIGNATURES[order] + struct.pack(f"{order}I", directory_offset))
+    file.writelines([*blocks, directory_bytes(tags, directory_offset, order=order)])

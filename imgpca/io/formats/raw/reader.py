@@ -18,9 +18,11 @@ from imgpca.image.picture import Header, Metadata, Picture
 from imgpca.io.datasets import require_bytes
 from imgpca.io.directories import LONG, Directory, Field, read_directory
 from imgpca.io.exif import exif_bytes
-from imgpca.io.formats.raw import vendors
+from imgpca.io.formats.raw import masks, vendors
 from imgpca.io.formats.raw.tags import (
     BORDER,
+    BYTE_ORDER,
+    ORIGINAL,
     Tag,
     active_area,
     border_mask,
@@ -48,8 +50,7 @@ MAX_PERIOD = 8
 # Tags that the writer makes anew or that describe only the old coding, such as a preview's.
 CODING = {*range(254, 268), 273, *range(277, 285), 296, 317, *range(322, 326), 330, 338, 339, 347}
 CODING |= {513, 514, *range(529, 533), *range(50966, 50973), 50781, 51111, *INTERLEAVING}
-# Tags that point into the old file, or that hold another one.
-LEFT_BEHIND = {50828: "embedded original file", 50933: "further camera profiles"}
+LEFT_BEHIND = {50933: "further camera profiles"}  # tags that point into the old file
 DNG_RANGE = range(Tag.VERSION, 52600)
 PERSONAL = {50735, Tag.PRIVATE_DATA, 50827, 50973}  # with the serial number and the original's name
 # Of the tags outside the DNG range, those that describe the raw image.
@@ -78,7 +79,7 @@ def opened(data: bytes) -> Iterator[Any]:
             yield raw
     except rawpy.LibRawFileUnsupportedError as error:
         raise InputError(
-            "LibRaw does not know this raw file; it is damaged, or its camera needs a newer rawpy"
+            "LibRaw does not know this file or its camera; upgrade rawpy, or convert it to DNG"
         ) from error
     except (rawpy.LibRawIOError, rawpy.LibRawDataError) as error:
         raise InputError(
@@ -94,7 +95,7 @@ def count_pixels(path: Path) -> int:
 
 def open_sections(location: Location, request: Request) -> list[Picture]:
     data = read_bytes(location)
-    tags, omitted = _dng_tags(data) or ({}, [OWN_FORMAT])
+    tags, carried, omitted = _dng_contents(data) or ({}, {}, [OWN_FORMAT])
     with opened(data) as raw:
         limits.check_pixels(raw.sizes.raw_height * raw.sizes.raw_width, request.max_pixels)
         values = np.atleast_3d(raw.raw_image.copy())
@@ -121,6 +122,8 @@ def open_sections(location: Location, request: Request) -> list[Picture]:
         DNG_TAGS: exif_bytes(tags),
         PERSONAL_TAGS: exif_bytes(personal),
         BORDER: pack_border(values[border_mask(tags)]),
+        BYTE_ORDER: b">" if data.startswith(b"MM") else b"<",
+        **carried,
     }
     metadata = Metadata(
         format="DNG",
@@ -148,8 +151,8 @@ def _take_personal(tags: Directory) -> Directory:
     return {code: tags.pop(code) for code in codes}
 
 
-def _dng_tags(data: bytes) -> tuple[Directory, list[str]] | None:
-    """The tags of a DNG's first and raw directories as one, and what is left out.
+def _dng_contents(data: bytes) -> tuple[Directory, dict[str, bytes], list[str]] | None:
+    """The tags of a DNG's first and raw directories as one, its other parts, and what is left out.
 
     None for another kind of file. Any that is a TIFF must be whole, which LibRaw does not check.
     """
@@ -171,19 +174,25 @@ def _dng_tags(data: bytes) -> tuple[Directory, list[str]] | None:
         raw = raw_pages[0]
         tags = Directory()
         for page in (first, raw):
-            codes = frozenset(page.tags.keys()) - CODING - LEFT_BEHIND.keys()
+            codes = frozenset(page.tags.keys()) - CODING - {*LEFT_BEHIND, Tag.ORIGINAL}
             file = io.BytesIO(data)
             tags |= read_directory(file, page.offset, tiff.byteorder, tiff.is_bigtiff, codes)
         omitted = [name for code, name in LEFT_BEHIND.items() if code in first.tags]
         pages += tiff.pages[1:]
-        if any(page is not raw and page.subfiletype != PREVIEW for page in pages):
-            omitted.append("further images, such as masks, depth maps or other frames")
+        if any(
+            page is not raw and page.subfiletype not in (PREVIEW, *masks.KINDS) for page in pages
+        ):
+            omitted.append("further images, such as other frames")
+        mask_pages = [page for page in pages if page.subfiletype in masks.KINDS]
+        carried = masks.mask_parts(data, tiff, mask_pages)
+        if Tag.ORIGINAL in first.tags:  # apart, since it may be larger than a directory can be
+            carried[ORIGINAL] = first.tags[Tag.ORIGINAL].value
         _require_supported(raw, tags)
     tags |= fields_of(LONG, {Tag.HEIGHT: raw.imagelength, Tag.WIDTH: raw.imagewidth})
     tags |= fields_of(SHORT, {Tag.SAMPLES: raw.samplesperpixel, Tag.PHOTOMETRIC: raw.photometric})
     # The default follows the bits in a sample, and 16 are written.
     tags.setdefault(Tag.WHITE, field_of(LONG, [2**raw.bitspersample - 1] * raw.samplesperpixel))
-    return tags, omitted
+    return tags, carried, omitted
 
 
 def _require_supported(page: Any, tags: Directory) -> None:

@@ -18,7 +18,10 @@ SIGNED_RATIONAL = 10
 DTYPES = {BYTE: "u1", SHORT: "<u2", LONG: "<u4", RATIONAL: "<u4", UNDEFINED: "u1", 8: "<i2"}
 DTYPES |= {9: "<i4", SIGNED_RATIONAL: "<i4", 11: "<f4", 12: "<f8"}
 MAX_DENOMINATOR = 10**6
-BORDER = "border"  # the part of a header with the values outside the active area
+# Parts of a header.
+BORDER = "border"  # the values outside the active area
+BYTE_ORDER = "byte order"  # "<" or ">"; the numbers inside untyped tags, such as gain maps, have it
+ORIGINAL = "original"  # the maker's file that a converter has embedded
 
 
 class Tag(IntEnum):
@@ -66,6 +69,7 @@ class Tag(IntEnum):
     EXPOSURE = 50730
     PRIVATE_DATA = 50740
     ILLUMINANT = 50778
+    ORIGINAL = 50828
     ACTIVE_AREA = 50829
     OPCODES_1 = 51008
     OPCODES_2 = 51009

@@ -35,6 +35,12 @@ MIN_CROP = 0.9  # of each side
 RW2 = b"IIU\0"  # Panasonic's signature, and two of its tags
 RW2_FORMAT = 45
 RW2_OFFSET = 280
+MRW = b"\0MRM"  # Minolta's
+CELLS = ((2, 2), (4, 2), (8, 2), (6, 6))  # the patterns that LibRaw reads from a DNG
+FILTERS = b"RGBCMY"  # by DNG's codes
+XYZ_TO_SRGB = np.array(
+    [[3.2406, -1.5372, -0.4986], [-0.9689, 1.8758, 0.0415], [0.0557, -0.204, 1.057]]
+)
 HEAD_BYTES = 2**20  # in which a file has its metadata
 
 HOT_SHARE = 1e-5  # of the values, which may be hot pixels above the level that clips
@@ -68,18 +74,12 @@ def as_dng_tags(raw: Any, data: bytes) -> Directory:
     width = sizes.width
     if raw.raw_pattern is None:
         raise refusal("a raw file without a mosaic, such as a small raw,")
-    period = len(raw.raw_pattern)
     # LibRaw counts the sides of a sensor with diagonal rows as they are once it is turned.
-    if colours > 3 or period not in (1, 2, 6) or raw.raw_image_visible.shape != (height, width):
-        raise refusal("this sensor's layout")
-    if colours == 3 and not raw.rgb_xyz_matrix.any():
-        raise InputError(
-            "LibRaw does not know this camera's colours; upgrade rawpy, or convert the file to DNG"
-        )
+    if raw.raw_image_visible.shape != (height, width):
+        raise refusal("a sensor with diagonal rows")
+    cell = _cell_of(raw) if colours > 1 else np.zeros((1, 1), int)
     if data.startswith(RW2):
         _require_whole_rw2(data, sizes.raw_height * sizes.raw_width)
-    cell = [raw.raw_color(top + y, left + x) for y, x in np.ndindex(period, period)]
-    cell = cell if colours == 3 else [0]
     tags = _exif_tags(data)
     name = b" ".join(bytes_of(tags, code).strip(b"\0 ") for code in (Tag.MAKE, Tag.MODEL))
     tags[Tag.UNIQUE_MODEL] = Field(ASCII, _unique_model(name) + b"\0")
@@ -89,17 +89,17 @@ def as_dng_tags(raw: Any, data: bytes) -> Directory:
         Tag.HEIGHT: (LONG, sizes.raw_height),
         Tag.WIDTH: (LONG, sizes.raw_width),
         Tag.SAMPLES: (SHORT, 1),
-        Tag.PHOTOMETRIC: (SHORT, CFA if colours == 3 else LINEAR_RAW),
+        Tag.PHOTOMETRIC: (SHORT, CFA if colours > 1 else LINEAR_RAW),
         Tag.ORIENTATION: (SHORT, ORIENTATIONS[sizes.flip]),
         Tag.ACTIVE_AREA: (LONG, (top, left, top + height, left + width)),
         Tag.SCALE: (RATIONAL, (sizes.pixel_aspect, 1)),
-        Tag.BLACK_SHAPE: (SHORT, (period, period)),
+        Tag.BLACK_SHAPE: (SHORT, cell.shape),
         Tag.BLACK: (LONG, np.take(raw.black_level_per_channel, cell)),
         Tag.WHITE: (LONG, saturation_of(raw.raw_image_visible, raw.white_level)),
     }
     stated |= _crop_tags(sizes)
-    if colours == 3:
-        stated |= _colour_tags(raw, cell, period)
+    if colours > 1:
+        stated |= _colour_tags(raw, cell)
     return tags | {code: field_of(kind, values) for code, (kind, values) in stated.items()}
 
 
@@ -117,18 +117,47 @@ def _crop_tags(sizes: Any) -> Stated:
     }
 
 
-def _colour_tags(raw: Any, cell: list[int], period: int) -> Stated:
-    """`cell` has LibRaw's colour index for each place in the repeating square of filters."""
-    gains = np.array(raw.camera_whitebalance[:3])
+def _cell_of(raw: Any) -> Array:
+    """LibRaw's colour index for each place in the smallest pattern of filters that repeats."""
+    top = raw.sizes.top_margin
+    left = raw.sizes.left_margin
+    side = 48  # a multiple of every period
+    colours = [raw.raw_color(top + y, left + x) for y, x in np.ndindex(side, side)]
+    square = np.reshape(colours, (side, side))
+    for rows, columns in CELLS:
+        cell = square[:rows, :columns]
+        if np.array_equal(np.tile(cell, (side // rows, side // columns)), square):
+            return cell
+    raise refusal("a pattern of filters that is larger than X-Trans")
+
+
+def _colour_tags(raw: Any, cell: Array) -> Stated:
+    colours = raw.num_colors
+    gains = np.array(raw.camera_whitebalance[:colours])
     if not gains.min() > 0:
-        gains = np.array(raw.daylight_whitebalance[:3])
-    return {
-        Tag.CFA_SHAPE: (SHORT, (period, period)),
-        Tag.CFA_PATTERN: (BYTE, [b"RGB".index(raw.color_desc[index]) for index in cell]),
-        Tag.COLOUR_MATRIX: (SIGNED_RATIONAL, raw.rgb_xyz_matrix[:3]),
+        gains = np.array(raw.daylight_whitebalance[:colours])
+    stated: Stated = {
+        Tag.CFA_SHAPE: (SHORT, cell.shape),
+        Tag.COLOUR_MATRIX: (SIGNED_RATIONAL, _colour_matrix(raw)),
         Tag.ILLUMINANT: (SHORT, D65),
         Tag.NEUTRAL: (RATIONAL, gains[1] / gains),
     }
+    # DNG has no code for Sony's emerald, which is nearest to cyan.
+    filters = [FILTERS.index(letter) for letter in raw.color_desc.replace(b"E", b"C")]
+    stated[Tag.CFA_PATTERN] = BYTE, np.take(filters, cell)
+    if colours == 4:
+        stated[Tag.CFA_COLOURS] = BYTE, filters
+    return stated
+
+
+def _colour_matrix(raw: Any) -> Array:
+    """From XYZ to the camera's colours: LibRaw's, or the file's, or as if they were sRGB."""
+    colours = raw.num_colors
+    if raw.rgb_xyz_matrix.any():
+        return np.asarray(raw.rgb_xyz_matrix[:colours])
+    to_srgb = raw.color_matrix[:, :colours] if raw.color_matrix.any() else np.eye(3, colours)
+    gains = np.array(raw.daylight_whitebalance[:colours])
+    return np.asarray(np.linalg.pinv(to_srgb) @ XYZ_TO_SRGB / gains[:, None])
 
 
 def _require_whole_rw2(data: bytes, pixels: int) -> None:
@@ -156,6 +185,8 @@ def _exif_tags(data: bytes) -> Directory:
     block = data
     if data.startswith((b"FUJIFILM", RW2)) and EXIF_PREFIX in head:  # in the preview
         block = head[head.index(EXIF_PREFIX) + len(EXIF_PREFIX) :]
+    if data.startswith(MRW) and b"\0TTW" in head:  # a block with a TIFF, after its size
+        block = head[head.index(b"\0TTW") + 8 :]
     if data[4:8] == b"ftyp":  # CR3 has a small TIFF for each directory
         block, exif, maker, gps = (_box(head, b"CMT%d" % number) for number in (1, 2, 3, 4))
         note = {Tag.MAKER_NOTE: Field(UNDEFINED, maker[8:], 8)} if maker else {}
@@ -164,8 +195,8 @@ def _exif_tags(data: bytes) -> Directory:
     else:
         found = first_directory(block)
     tags = {code: found[code] for code in (*EXIF_CODES, XMP) if found.get(code)}
-    if Tag.MAKE not in tags:
-        raise ValueError("its EXIF data does not name the camera")
+    tags.setdefault(Tag.MAKE, Field(ASCII, b"unknown\0"))  # LibRaw opens no file without one
+    tags.setdefault(Tag.MODEL, Field(ASCII, b"unknown\0"))
     camera = tags.get(EXIF_IFD)
     maker_note = camera.pop(Tag.MAKER_NOTE, None) if isinstance(camera, dict) else None
     if isinstance(maker_note, Field):

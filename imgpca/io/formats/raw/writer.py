@@ -14,11 +14,23 @@ from imgpca.image.mosaic import PERSONAL_TAGS, is_raw
 from imgpca.image.picture import Metadata
 from imgpca.image.source import Source
 from imgpca.io.capabilities import Capabilities
+from imgpca.io.datasets import parts_of
 from imgpca.io.directories import LONG, Directory, Field
 from imgpca.io.exif import exif_directory
 from imgpca.io.formats.raw.developing import rendered
 from imgpca.io.formats.raw.dng import offsets_of, stored_image, write_tiff
-from imgpca.io.formats.raw.tags import BYTE, Tag, field_of, fields_of, history_of
+from imgpca.io.formats.raw.masks import placed_masks
+from imgpca.io.formats.raw.tags import (
+    BYTE,
+    BYTE_ORDER,
+    ORIGINAL,
+    UNDEFINED,
+    Tag,
+    field_of,
+    fields_of,
+    history_of,
+    integers,
+)
 from imgpca.io.history import unrecorded
 from imgpca.io.tiff_tags import ASCII, SHORT, XMP
 from imgpca.notes import Note
@@ -27,6 +39,7 @@ from imgpca.runtime.threads import ordered_map
 CAPABILITIES = Capabilities(
     None, ("exif", "xmp", "nodata", "history"), parses_exif=True, is_viewed=False
 )
+LEAST_VERSION = [1, 1, 0, 0]  # in a file of 1.0, 16-bit lossless JPEG is decoded by another rule
 TILE = 256
 TILE_UNIT = 16  # TIFF wants the sides of tiles in multiples of this
 PREVIEW_SIDE = 1024
@@ -48,8 +61,9 @@ def write(file: BinaryIO, sources: Sequence[Source]) -> list[Note]:
     tiles = list(ordered_map(_lossless_jpeg, _tiles_of(values, rows, columns)))
     preview, preview_size = _preview_of(source)
 
-    blocks = [*tiles, preview]
-    *tile_offsets, preview_offset = offsets_of(blocks)
+    parts = parts_of(source)
+    *tile_offsets, preview_offset = offsets_of([*tiles, preview])
+    mask_tags, masks = placed_masks(parts, preview_offset + len(preview))
     tiling: dict[Tag, Any] = {
         Tag.TILE_WIDTH: columns,
         Tag.TILE_HEIGHT: rows,
@@ -58,8 +72,10 @@ def write(file: BinaryIO, sources: Sequence[Source]) -> list[Note]:
     }
     tags |= fields_of(LONG, tiling)
     tags[Tag.COMPRESSION] = field_of(SHORT, JPEG)
-    tags[Tag.SUB_IFDS] = _preview_tags(preview_size, preview_offset, len(preview))
-    write_tiff(file, tags, blocks)
+    for code in tags.keys() & {Tag.VERSION, Tag.BACKWARD_VERSION}:
+        tags[code] = field_of(BYTE, max(integers(tags, code), LEAST_VERSION))
+    below = [_preview_tags(preview_size, preview_offset, len(preview)), *mask_tags]
+    write_tiff(file, tags, [*tiles, preview, masks], below, parts.get(BYTE_ORDER, b"<").decode())
     return []
 
 
@@ -68,6 +84,8 @@ def _with_metadata(tags: Directory, metadata: Metadata) -> Directory:
     personal = metadata.header.parts.get(PERSONAL_TAGS)
     if personal:
         tags |= exif_directory(personal)
+    if ORIGINAL in metadata.header.parts:
+        tags[Tag.ORIGINAL] = Field(UNDEFINED, metadata.header.parts[ORIGINAL])
     if metadata.exif:
         tags = exif_directory(metadata.exif) | tags
     if metadata.xmp:
