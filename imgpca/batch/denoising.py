@@ -17,6 +17,7 @@ from imgpca.io.capabilities import obstacle
 from imgpca.io.registry import (
     CAMERA_RAW,
     CONVERTED_SUFFIX,
+    DICOM,
     DNG,
     PACKED,
     TIFF,
@@ -24,6 +25,7 @@ from imgpca.io.registry import (
     format_of_content,
     format_of_suffix,
     image_formats,
+    is_folder_of_files,
     recognised,
     suffix_of,
     without_suffix,
@@ -54,7 +56,8 @@ class DenoiseJob:
 
     def output_name(self, file: InputFile) -> Path:
         """The input's own; but a format that can only be read gives a DNG or an OME-TIFF."""
-        own = image_formats().get(suffix_of(file.path)) or recognised(file.path) or TIFF
+        by_suffix = image_formats().get(suffix_of(file.path), TIFF)
+        own = DICOM if is_folder_of_files(file.path) else recognised(file.path) or by_suffix
         if own is CAMERA_RAW and not self.suffix:
             return converted_name(file.mirrored, DNG.suffix, file.has_raw_namesake)
         suffix = self.suffix or (None if own.writable else CONVERTED_SUFFIX)

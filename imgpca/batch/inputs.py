@@ -11,11 +11,13 @@ from imgpca.batch.records import describe_passed_over
 from imgpca.errors import InputError, OptionError
 from imgpca.io.registry import (
     CAMERA_RAW,
+    CONVERTED_SUFFIX,
     DNG,
     PACKED,
     image_formats,
     is_folder_of_files,
     natural_order,
+    series_in,
     suffix_of,
     walk,
     without_suffix,
@@ -61,7 +63,10 @@ def find_inputs(
             given, suffixes, excluded, lambda other: others.update([suffix_of(other)])
         ):
             inner = path.relative_to(given)
-            files.append(InputFile(path, inner, prefix / inner, given))
+            mirrored = prefix / inner
+            if path == given:  # a DICOM series, which goes by the name of its folder
+                inner = mirrored = Path(given.resolve().name)
+            files.append(InputFile(path, inner, mirrored, given))
     if not files:
         found = f" ({describe_passed_over(others)})" if others else ""
         raise OptionError(
@@ -125,6 +130,10 @@ def find_reference(file: InputFile, reference: Path) -> Path:
         found = [path for path in others if path.is_file()]
         if len(found) == 1:
             return found[0]
+    stems = [reference / str(name).removesuffix(CONVERTED_SUFFIX) for name in names]
+    for folder in (*stems, reference):
+        if folder.is_dir() and series_in(folder):
+            return folder
     raise InputError(
         f"there is no reference {reference / file.inner}; give each clean image its input's name"
     )

@@ -160,7 +160,8 @@ def images_of_set(image: Any) -> Sequence[Any] | None:
         paths = list(walk(Path(image), image_formats()))
         if not paths:
             raise InputError(f"there are no images in {image}; give another folder")
-        return paths
+        is_one_series = paths == [Path(image)]
+        return None if is_one_series else paths
     return image if isinstance(image, list | tuple) and image and is_image(image[0]) else None
 
 

@@ -17,7 +17,7 @@ from imgpca.arrays import Array, concatenate
 from imgpca.errors import ImgpcaError, InputError
 from imgpca.image.picture import Metadata, Picture
 from imgpca.io.history import with_history_from_xmp
-from imgpca.io.registry import find_beside, format_of_content
+from imgpca.io.registry import find_beside, format_of_content, is_folder_of_files
 from imgpca.io.sidecars import with_sidecars
 from imgpca.locations import Location, reading
 
@@ -109,7 +109,8 @@ class LazyImage:
         return block[within]
 
     def _file_version(self) -> tuple[int, int] | None:
-        if not isinstance(self._location, Path):
+        # The time of a series' folder changes with any output that is put there.
+        if not isinstance(self._location, Path) or is_folder_of_files(self._location):
             return None
         status = self._location.stat()
         return status.st_size, status.st_mtime_ns

@@ -72,7 +72,10 @@ PNG = Format("PNG", "png", ".png .apng", rb"\x89PNG\r\n\x1a\n", sidecars=WORLD_F
 JPEG = Format("JPEG", "jpeg", ".jpg .jpeg .jpe .jfif .mpo", rb"\xff\xd8\xff", sidecars=WORLD_FILES)
 JPEG_XL = Format("JPEG XL", "jpegxl", ".jxl", rb"\0\0\0\x0cJXL |\xff\x0a")
 FITS = Format("FITS", "fits", ".fits .fit .fts .fz", rb"SIMPLE  =", extra="fits")
+# Old MRC files have no stamp. Their sizes, mode and order of axes tell, in either byte order.
+OLD_MRC = rb"(..\0\0){3}.\0\0\0.{48}([\1-\3]\0\0\0){3}|(\0\0..){3}\0\0\0.{49}(\0\0\0[\1-\3]){3}"
 MRC = Format("MRC", "mrc", ".mrc .mrcs .map .rec .st", rb".{208}MAP[ \0]", extra="mrc")
+GZIPPED_MRC = MRC.in_gzip(".mrc.gz .map.gz")
 NIFTI = Format(
     "NIfTI", "nifti", ".nii", rb".{344}n\+1\0|.{4}n\+2\0", extra="nifti", sidecars=BIDS_FILES
 )
@@ -81,7 +84,7 @@ ENVI = Format(
     "ENVI",
     "envi",
     ".img .bsq .bil .bip .dat .raw",
-    rb"\s*ENVI\s",
+    rb"(\xef\xbb\xbf)?\s*(?i:ENVI)\s",
     sidecars=(AUXILIARY,),
     header_files=("{name}.hdr", "{stem}.hdr"),
 )
@@ -93,11 +96,15 @@ DNG = Format("DNG", "raw", ".dng", rb"(?!)", extra="raw")
 CAMERA_RAW = Format(
     "Camera raw",
     "raw",
-    ".cr2 .cr3 .nef .nrw .arw .sr2 .raf .orf .rw2 .rwl .pef .srw",
-    rb"II\*\0....CR\x02|....ftypcrx |FUJIFILMCCD-RAW|IIR[OS]|MMOR|IIU\0",
+    ".cr2 .cr3 .crw .nef .nrw .arw .sr2 .srf .raf .orf .ori .rw2 .rwl .pef .srw "
+    ".3fr .fff .iiq .mos .mef .mrw .erf .dcr .kdc",
+    rb"II\*\0....CR\x02|....ftypcrx |II....HEAPCCDR|FUJIFILMCCD-RAW|IIR[OS]|MMOR|IIU\0|\0MRM",
     writable=False,
     extra="raw",
 )
+JP2 = Format("JPEG 2000", "jpeg2000", ".jp2", rb"\0\0\0\x0cjP  ", sidecars=WORLD_FILES)
+ND2 = Format("ND2", "nd2", ".nd2", rb"\xda\xce\xbe\x0a", writable=False, extra="nd2")
+OLD_ND2_END = b"LABORATORY IMAGING ND BOX MAP 00"  # and an offset; such a file begins as a JP2
 FORMATS = [
     DICOM,  # whose preamble may be that of a TIFF
     PNG,
@@ -108,7 +115,7 @@ FORMATS = [
     Format("AVIF", "avif", ".avif", rb"....ftyp(avi[fs]|m[is]f1(....){1,8}avi[fs])"),
     Format("HEIF", "heif", ".heic .heif .hif", rb"....ftyp(he[iv][cxms]|m[is]f1)"),
     JPEG_XL,
-    Format("JPEG 2000", "jpeg2000", ".jp2", rb"\0\0\0\x0cjP  ", sidecars=WORLD_FILES),
+    JP2,
     Format("J2K", "j2k", ".j2k .j2c", rb"\xff\x4f\xff\x51"),
     Format("BMP", "bmp", ".bmp", rb"BM.{12}.\0\0\0"),
     Format("GIF", "gif", ".gif", rb"GIF8[79]a"),
@@ -123,14 +130,26 @@ FORMATS = [
         extra="hdf5",
     ),
     *(FITS, FITS.in_gzip(".fits.gz .fit.gz")),
-    *(MRC, MRC.in_gzip(".mrc.gz .map.gz")),
+    *(MRC, GZIPPED_MRC),
     *(NIFTI, NIFTI.in_gzip(".nii.gz")),
     ENVI,
-    Format("ND2", "nd2", ".nd2", rb"\xda\xce\xbe\x0a", writable=False, extra="nd2"),
+    ND2,
     Format("CZI", "czi", ".czi", rb"ZISRAWFILE", writable=False, extra="czi"),
     Format("LIF", "lif", ".lif", rb"p\0\0\0....\*", writable=False, extra="lif"),
     PACKED,
 ]
+# So that a refusal can say what a sound file is: the start of it, or of the .hdr file beside it.
+NOT_READ = {
+    "netCDF-3": rb"CDF[\1\2\5]",
+    "HDF4": rb"\x0e\x03\x13\x01",
+    "NIfTI or Analyze in two files": rb"\x5c\x01\0\0|\0\0\x01\x5c|.{4}ni2\0",
+    "ESRI's raster with a .hdr file": rb"(?i)(.*\s)?nrows\s+\d",
+    "ERDAS Imagine": rb"EHFA_HEADER_TAG",
+    "NRRD": rb"NRRD000",
+    "OpenEXR": rb"v/1\x01",
+    "Photoshop's format": rb"8BPS",
+    "DICOM without its file header": rb"[\2\x08]\0[\0-\x16]\0(UL|OB|CS|UI|.\0\0\0)",
+}
 # Files of many other kinds end like this, so in a folder their content decides.
 VAGUE_SUFFIXES = {".img", ".dat", ".raw", ".map", ".rec", ".st", ".ima", ".hdf", ".fit", ".fz"}
 CONVERTED_SUFFIX = ".ome.tif"  # for the results of a format that is only read
@@ -186,7 +205,7 @@ def image_formats(to_write: bool = False) -> dict[str, Format]:
 def format_of_content(location: Location) -> Format:
     """The format of a file by its first bytes, or of a folder by the files in it."""
     if isinstance(location, Path) and location.is_dir():
-        format = folder_format(location)
+        format = folder_format(location) or (DICOM if series_in(location) else None)
         if format is None:
             raise InputError(f"{location} is a folder, not an image; give the files in it")
         return format
@@ -204,16 +223,31 @@ def format_of_content(location: Location) -> Format:
     format = _format_by_signature(start, is_gzipped)
     if format is TIFF:
         return _raw_format(location) or TIFF
+    if format is JP2 and OLD_ND2_END in _end_of(location):
+        return ND2
     if format is not None:
         return format
     if re.match(ENVI.signature, start):
         raise InputError("the file is an ENVI header; give the data file beside it")
     if _has_envi_header(location):
         return ENVI
-    if start[344:348] == b"ni1\0" or (may_be_bare and _header_starts(location)):
-        raise InputError("NIfTI and Analyze in two files are not read; save it as one .nii file")
+    if re.match(OLD_MRC, start, re.DOTALL):
+        return GZIPPED_MRC if is_gzipped else MRC
+    if start and isinstance(location, Path) and suffix_of(location) in CAMERA_RAW.suffixes.split():
+        return CAMERA_RAW  # LibRaw knows some cameras only by the size of their files
+    raise _unknown_format(start, _header_starts(location) if may_be_bare else [])
+
+
+def _unknown_format(start: bytes, header_starts: list[bytes]) -> InputError:
+    for name, signature in NOT_READ.items():
+        if any(re.match(signature, text, re.DOTALL) for text in (start, *header_starts)):
+            return InputError(
+                f"{name} is not read; convert the file to TIFF, HDF5 or one .nii file"
+            )
+    if header_starts:
+        return InputError("the .hdr file beside it does not begin with ENVI; save that as UTF-8")
     cause = "the file is no image of a known format" if start else "the file is empty"
-    raise InputError(f"{cause}; replace it, or save it as PNG or TIFF")
+    return InputError(f"{cause}; replace it, or save it as PNG or TIFF")
 
 
 def _format_by_signature(start: bytes, is_gzipped: bool) -> Format | None:
@@ -254,6 +288,12 @@ def _start_of(location: Location) -> bytes:
         return file.read(START_BYTES)
 
 
+def _end_of(location: Location) -> bytes:
+    with reading(location) as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - START_BYTES, 0))
+        return file.read()
+
+
 def recognised(path: Path) -> Format | None:
     """The format of a file; None if it has none, or cannot be read."""
     with suppress(InputError, OSError):
@@ -278,6 +318,20 @@ def is_folder_of_files(path: Path) -> bool:
     return path.is_dir() and not folder_format(path)
 
 
+def series_in(folder: Path) -> list[Path]:
+    """The DICOM images in a folder, if they are the slices of one volume; otherwise none."""
+    return _series_among(_listing(folder)[1])
+
+
+def _series_among(files: Collection[Path]) -> list[Path]:
+    suffixes = DICOM.suffixes.split()
+    candidates = [path for path in files if _is_wanted(path, suffixes)]
+    try:
+        return list(DICOM.load().slices_among(candidates)) if candidates else []
+    except Exception:  # taken one by one, the file at fault says what is wrong
+        return []
+
+
 def format_of_suffix(suffix: str) -> Format:
     """The format to write for an extension, with or without its dot."""
     formats = image_formats(to_write=True) | {PACKED.suffixes: PACKED}
@@ -290,8 +344,11 @@ def format_of_suffix(suffix: str) -> Format:
 
 
 def files_of(path: Path) -> list[Path]:
-    """The file itself, or all the files of a format that is a folder."""
-    return sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+    """The file itself, the slices of a series, or all the files of a format that is a folder."""
+    if not path.is_dir():
+        return [path]
+    slices = [] if folder_format(path) else series_in(path)
+    return slices or sorted(file for file in path.rglob("*") if file.is_file())
 
 
 def companions_of(image: Path) -> dict[str, Path]:
@@ -331,7 +388,8 @@ def walk(
 ) -> Iterator[Path]:
     """The files with `suffixes`, to any depth and in natural order.
 
-    `pass_over` gets the others, but for sidecars.
+    A folder stands for the slices of its DICOM series. `pass_over` gets the other files, but for
+    sidecars.
     Each folder is read once, by its own name if it has one here, and otherwise through a link.
     A folder that cannot be listed is given as a file, so that it fails alone and by name.
     """
@@ -352,7 +410,12 @@ def walk(
             yield current
             continue
         files = [path for path in files if not (path.is_dir() and path.resolve() in outputs)]
-        yield from _wanted_among(files, suffixes, pass_over)
+        slices = set(_series_among(files) if DICOM.suffix in suffixes else ())
+        if slices:
+            yield current
+        yield from _wanted_among(
+            [path for path in files if path not in slices], suffixes, pass_over
+        )
         pending += [path for path in reversed(subfolders) if not path.is_symlink()]
         links += [path for path in subfolders if path.is_symlink()]
 

@@ -10,19 +10,22 @@ from typing import Any, BinaryIO
 
 import mrcfile
 import numpy as np
-from mrcfile import utils
+from mrcfile import constants, utils
 from mrcfile.mrcinterpreter import MrcInterpreter
 
+from imgpca.errors import InputError
 from imgpca.image.picture import Header, Metadata, Picture
 from imgpca.image.source import DiskArray, Source
+from imgpca.image.spec import Spec
 from imgpca.io import datasets, history
-from imgpca.io.capabilities import Capabilities
+from imgpca.io.capabilities import Capabilities, cannot_hold
 from imgpca.io.opening import Request
 from imgpca.locations import Location, reading
 from imgpca.notes import Note
 
 CAPABILITIES = Capabilities(None, ("spacing",), is_viewed=False)
 TYPES = ("int8", "uint8", "int16", "uint16", "float16", "float32")  # uint8 is stored as uint16
+MODES = (0, 1, 2, 6, 12)  # the others are complex, RGB or of four bits
 ANGSTROM = 1e-10
 HEADER_BYTES = 1024
 LABEL_BYTES = 80
@@ -59,6 +62,10 @@ def open_sections(location: Location, request: Request) -> list[Picture]:
         offset = HEADER_BYTES + int(header.nsymbt)
         opening = file.read(offset)
         size = file.seek(0, io.SEEK_END)
+    if header.mode not in MODES:
+        raise InputError(
+            f"MRC of mode {header.mode} is not read; save it as whole bytes or real values"
+        )
     shape = utils.data_shape_from_header(header)
     dtype = _stored_type(header)
     datasets.require_bytes(size, offset + math.prod(shape) * dtype.itemsize)
@@ -89,26 +96,37 @@ def obstacle(source: Source) -> str | None:
     return "several channels" if source.spec.length("C") > 1 else None
 
 
-def _new_opening(is_stack: bool) -> bytes:
+def _new_opening(space_group: int) -> bytes:
     with tempfile.TemporaryDirectory() as folder, mrcfile.new(Path(folder, "new.mrc")) as new:
-        new.header.ispg = int(not is_stack)
+        new.header.ispg = space_group
         new.header.nlabl = 0
         new.header.label = b""
         return bytes(new.header.tobytes())
+
+
+def _space_group(spec: Spec) -> Any:
+    if "Z" not in spec.axes:
+        return constants.IMAGE_STACK_SPACEGROUP
+    if spec.nyxc[0] > spec.length("Z"):
+        return constants.VOLUME_STACK_SPACEGROUP
+    return constants.VOLUME_SPACEGROUP
 
 
 def write(file: BinaryIO, sources: Sequence[Source]) -> list[Note]:
     (source,) = sources
     spec = source.spec
     stated = source.metadata.header
-    source = datasets.arranged(source, spec.frame_axes + "YX")
-    opening = stated.parts["header"] if stated else _new_opening("Z" not in spec.axes)
+    frame_axes = "".join(
+        sorted(spec.frame_axes, key="NTZ".index)
+    )  # a volume's slices stay together
+    source = datasets.arranged(source, frame_axes + "YX")
+    opening = stated.parts["header"] if stated else _new_opening(_space_group(spec))
     header = parsed(io.BytesIO(opening))
     frames, height, width, _ = spec.nyxc
     if not stated:
         header.mx = width
         header.my = height
-        header.mz = frames if header.ispg else 1
+        header.mz = spec.length("Z")
         steps = datasets.steps_of(source)
         counts = (header.mx, header.my, header.mz)
         header.cella = tuple(
@@ -121,8 +139,12 @@ def write(file: BinaryIO, sources: Sequence[Source]) -> list[Note]:
         header.mode = utils.mode_from_dtype(spec.dtype)
     file.seek(len(opening))
     datasets.write_values(file, source, _stored_type(header))
-    header.dmin, header.dmax, header.dmean, header.rms = _statistics(source)
+    header.dmin, header.dmax, header.dmean, spread = _statistics(source)
+    if header.map.item().startswith(b"MAP"):  # an older header may have its origin there
+        header.rms = spread
     notes = _add_labels(header, source.metadata.history)
+    if spec.length("N") > 1 and spec.length("T") > 1:
+        notes.append(cannot_hold("MRC", "division of the frames into images and times"))
     file.seek(0)
     file.write(header.tobytes() + opening[HEADER_BYTES:])
     return notes

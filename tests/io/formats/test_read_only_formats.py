@@ -2,6 +2,7 @@
 
 import struct
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace as Facts
 
@@ -9,7 +10,7 @@ import numpy as np
 import pydicom
 import pytest
 import tifffile
-from imagecodecs import jpeg8_encode, jpegls_encode
+from imagecodecs import htj2k_encode, jpeg8_encode, jpegls_encode
 from numpy.testing import assert_array_equal
 
 import imgpca
@@ -40,28 +41,138 @@ def write_dicom(name, frames, **facts):
 
 
 def test_dicom_keeps_its_values_and_spacing_but_not_the_patient(cli, planes):
-    write_dicom(
-        "a.dcm", planes[:, 0], PixelSpacing=[0.5, 0.25], SliceThickness=3, RescaleIntercept=-1024
-    )
-    [(axes, values)], ome, notes = converted(cli, "a.dcm")
-    assert_array_equal(values, planes[:, 0])
+    facts = {"PixelSpacing": [0.5, 0.25], "SpacingBetweenSlices": 3, "SliceThickness": 5}
+    write_dicom("a.dcm", planes[:, 0], RescaleIntercept=-1024, **facts)
+    [(axes, values)], ome, _ = converted(cli, "a.dcm")
+    assert_array_equal(values, planes[:, 0].astype(np.int16) - 1024, strict=True)
     assert (axes, ome["PhysicalSizeX"], ome["PhysicalSizeZ"], ome["PhysicalSizeZUnit"]) == (
         "ZYX",
         0.25,
         3,
         "mm",
     )
-    assert "-1024" in str(notes) and b"Private" not in Path("denoised/a.ome.tif").read_bytes()
+    assert b"Private" not in Path("denoised/a.ome.tif").read_bytes()
 
 
-@pytest.mark.parametrize("syntax", [pydicom.uid.JPEGLSLossless, pydicom.uid.JPEGLosslessSV1])
-def test_dicom_in_lossless_jpeg_is_decoded_exactly(cli, planes, syntax):
-    write_dicom("a.dcm", plane := planes[0, 0])
-    scan, is_ls = pydicom.dcmread("a.dcm"), syntax == pydicom.uid.JPEGLSLossless
-    coded = jpegls_encode(plane) if is_ls else jpeg8_encode(plane, lossless=True, bitspersample=12)
-    scan.PixelData, scan.file_meta.TransferSyntaxUID = pydicom.encaps.encapsulate([coded]), syntax
+CODERS = {
+    pydicom.uid.JPEGLSLossless: jpegls_encode,
+    pydicom.uid.JPEGLosslessSV1: partial(jpeg8_encode, lossless=True, bitspersample=12),
+    pydicom.uid.HTJ2KLossless: partial(htj2k_encode, reversible=True),
+}
+
+
+@pytest.mark.parametrize("syntax", CODERS)
+def test_compressed_dicom_is_decoded_exactly(cli, planes, syntax):
+    write_dicom("a.dcm", planes[0, 0])
+    scan = pydicom.dcmread("a.dcm")
+    scan.PixelData = pydicom.encaps.encapsulate([bytes(CODERS[syntax](planes[0, 0]))])
+    scan.file_meta.TransferSyntaxUID = syntax
     scan.save_as("a.dcm")
-    assert_array_equal(imgpca.read("a.dcm").pixels, plane)
+    assert_array_equal(imgpca.read("a.dcm").pixels, planes[0, 0])
+
+
+def sequence(**facts):
+    item = pydicom.Dataset()
+    item.update(facts)
+    return [item]
+
+
+def test_each_frame_of_a_dicom_file_has_its_own_scaling_and_place(cli, planes):
+    groups = [
+        sequence(
+            PixelValueTransformationSequence=sequence(RescaleSlope=slope, RescaleIntercept=0),
+            PlanePositionSequence=sequence(ImagePositionPatient=[0, 0, height]),
+        )[0]
+        for slope, height in ((0.5, 5), (2, 0), (4, 2.5))
+    ]
+    planes[:, 0, 0, 0] = 4095
+    write_dicom("a.dcm", planes[:, 0], PerFrameFunctionalGroupsSequence=groups)
+    scan = pydicom.dcmread("a.dcm")
+    scan.add_new("PixelPaddingValue", "US", 4095)
+    scan.save_as("a.dcm")
+    expected = planes[[1, 2, 0], 0] * np.float32([2, 4, 0.5])[:, None, None]
+    expected[:, 0, 0] = np.nan
+    assert_array_equal(imgpca.open("a.dcm")[...], expected, strict=True)
+    assert imgpca.open("a.dcm").spacing == {"Z": 2.5}
+
+
+TABLE = sequence(LUTDescriptor=[4096, 0, 16])
+TABLE[0].add_new("LUTData", "US", list(range(0, 3 * 4096, 3)))
+
+
+@pytest.mark.parametrize(
+    "facts, factor, dtype",
+    [
+        ({"DoseGridScaling": 0.25, "GridFrameOffsetVector": [0, 3, 6]}, 0.25, "f4"),
+        ({"RescaleSlope": 100, "RescaleIntercept": 0}, 100, "i4"),
+        ({"RealWorldValueMappingSequence": sequence(RealWorldValueSlope=0.5)}, 0.5, "f4"),
+        ({"ModalityLUTSequence": TABLE}, 3, "u2"),
+    ],
+)
+def test_each_way_in_which_dicom_scales_its_values(cli, planes, facts, factor, dtype):
+    write_dicom("a.dcm", planes[:, 0], **facts)
+    image = imgpca.open("a.dcm")
+    assert_array_equal(image[...], planes[:, 0].astype(dtype) * factor, strict=True)
+    assert image.spacing.get("Z") == (3 if "DoseGridScaling" in facts else None)
+
+
+def write_series(folder, slices, heights, series="1.2.3"):
+    """Sagittal slices, the nth with a slope of n + 1, under names that run the other way."""
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for number, (values, height) in enumerate(zip(slices, heights, strict=True)):
+        write_dicom(
+            f"{folder}/{series}.{9 - number}",
+            values,
+            SeriesInstanceUID=series,
+            InstanceNumber=number,
+            ImagePositionPatient=[height, 7, 7],
+            ImageOrientationPatient=[0, 1, 0, 0, 0, 1],
+            RescaleSlope=number + 1,
+            RescaleIntercept=0,
+        )
+    return slices * np.arange(1, len(slices) + 1)[:, None, None]
+
+
+def test_the_folder_of_a_series_is_one_volume(cli, planes):
+    expected = write_series("study/ct", planes[:, 0], [1.5, 3, 0])[[2, 0, 1]]
+    Path("study/ct/LICENSE").write_text("no image")
+    volume = imgpca.open("study/ct")
+    assert (volume.axes, volume.spacing) == ("ZYX", {"Z": 1.5})
+    assert_array_equal(imgpca.denoise("study/ct", sigma=0), expected)
+    for given in ("study", "study/ct"):
+        assert cli("denoise", given, "--sigma", 0, "--overwrite").code == 0
+        assert_array_equal(tifffile.imread("denoised/ct.ome.tif"), expected)
+    assert cli("compare", "study/ct", "denoised", "--json").records[0]["max_error"] == 0
+    cli("compress", "study/ct", "--max-error", 0)
+    cli("decompress", "compressed")
+    assert_array_equal(tifffile.imread("decompressed/ct.ome.tif"), expected)
+
+
+def test_a_rerun_knows_a_series_by_its_slices(cli, planes, monkeypatch):
+    write_series("ct", planes[:, 0], [0, 1, 2])
+    monkeypatch.chdir("ct")
+    runs = [cli("denoise", ".", "--sigma", 0, "--json") for _ in range(2)]
+    assert [run.records[0]["status"] for run in runs] == ["ok", "skipped"]
+    Path("1.2.3.7").unlink()
+    assert "changed since" in cli("denoise", ".", "--sigma", 0).err
+
+
+def test_slices_at_one_place_are_times(cli, planes):
+    expected = write_series("pet", planes.reshape(6, 20, 24), [0, 2] * 3)
+    assert imgpca.open("pet").axes == "TZYX"
+    assert_array_equal(imgpca.read("pet"), expected.reshape(planes.shape))
+
+
+def test_a_series_that_lacks_a_slice_has_no_spacing(cli, planes):
+    write_series("ct", planes[:, 0], [0, 1, 3])
+    _, ome, notes = converted(cli, "ct")
+    assert "PhysicalSizeZ" not in ome and "unevenly" in str(notes)
+
+
+def test_two_series_in_a_folder_stay_single_files(cli, planes):
+    write_series("in", planes[:2, 0], [0, 1])
+    write_series("in", planes[:2, 1], [2, 3], series="1.2.4")
+    assert "4 done" in cli("denoise", "in", "--sigma", 0).out
 
 
 def test_a_scanner_s_files_need_no_extension(cli, planes):
@@ -101,7 +212,17 @@ def test_each_scene_of_a_czi_is_a_section(cli, planes):
     assert [channel["Name"] for channel in ome["Channel"]] == ["DAPI", "GFP"]
 
 
-def test_lif_keeps_its_spacing_and_channel_names(cli, planes):
+def test_the_indices_of_a_czi_need_not_start_at_0(cli, planes):
+    czi = pytest.importorskip("pylibCZIrw.czi")
+    with czi.create_czi("a.czi") as file:
+        for t, c in np.ndindex(3, 2):
+            file.write(planes[t, c, ..., None], plane={"T": t + 5, "Z": 4, "C": c + 1})
+    assert imgpca.open("a.czi").axes == "TCYX"
+    assert_array_equal(imgpca.read("a.czi"), planes)
+
+
+def write_lif(planes, codes):
+    """`codes` are Leica's for the axes other than C, with steps of 0.5 µm."""
     channels = "".join(
         f'<ChannelDescription DataType="0" ChannelTag="0" Resolution="12" '
         f'NameOfMeasuredQuantity="" Min="0" Max="4095" Unit="" LUTName="{name}" '
@@ -112,7 +233,7 @@ def test_lif_keeps_its_spacing_and_channel_names(cli, planes):
         f'<DimensionDescription DimID="{number}" NumberOfElements="{planes.shape[axis]}" '
         f'Origin="0" Length="{(planes.shape[axis] - 1) * 5e-7}" Unit="m" BitInc="0" '
         f'BytesInc="{planes.strides[axis]}"/>'
-        for number, axis in ((1, 3), (2, 2), (3, 0))
+        for number, axis in zip(codes, (0, 2, 3), strict=True)
     )
     xml = (
         '<LMSDataContainerHeader Version="2"><Element Name="a"><Children><Element Name="Series">'
@@ -123,13 +244,30 @@ def test_lif_keeps_its_spacing_and_channel_names(cli, planes):
     head = struct.pack("<IIBI", 0x70, 2 * len(xml) + 5, 0x2A, len(xml)) + xml.encode("utf-16-le")
     block = struct.pack("<IIBQBI", 0x70, 16, 0x2A, planes.nbytes, 0x2A, 1) + b"M\0"
     Path("a.lif").write_bytes(head + block + planes.tobytes())
+
+
+def test_a_wavelength_scan_from_the_side_is_a_cube_for_each_detector(cli, planes):
+    write_lif(planes, codes=(5, 3, 1))
+    cubes = imgpca.read_sections("a.lif")
+    assert [cube.axes for cube in cubes] == ["CYX", "CYX"]
+    assert_array_equal(cubes, planes.swapaxes(0, 1))
+    assert imgpca.open("a.lif", section=0).spacing == pytest.approx({"Y": 0.5, "X": 0.5})
+
+
+def test_lif_keeps_its_spacing_and_channel_names(cli, planes):
+    write_lif(planes, codes=(3, 2, 1))
     [(axes, values)], ome, _ = converted(cli, "a.lif")
     assert_array_equal(values, planes)
     assert axes == "ZCYX" and ome["PhysicalSizeZ"] == pytest.approx(0.5)
     assert [channel["Name"] for channel in ome["Channel"]] == ["Green", "Red"]
 
 
-def test_each_position_of_an_nd2_is_a_section(cli, planes, monkeypatch):
+@pytest.mark.parametrize(
+    "content",
+    [b"\xda\xce\xbe\x0a", b"\0\0\0\x0cjP  LABORATORY IMAGING ND BOX MAP 00" + bytes(8)],
+    ids=["new", "in JPEG 2000"],
+)
+def test_each_position_of_an_nd2_is_a_section(cli, planes, monkeypatch, content):
     """No library writes ND2, so this stands in for the one that reads it."""
     volume = Facts(axesCalibrated=(True, True, False))
     file = Facts(
@@ -141,7 +279,7 @@ def test_each_position_of_an_nd2_is_a_section(cli, planes, monkeypatch):
         read_frame=lambda number: planes[number % 3] + number // 3,
     )
     monkeypatch.setattr("nd2.ND2File", lambda stream: nullcontext(file))
-    Path("a.nd2").write_bytes(b"\xda\xce\xbe\x0a")
+    Path("a.nd2").write_bytes(content)
     arrays, ome, _ = converted(cli, "a.nd2")
     assert_array_equal([values for _, values in arrays], [planes, planes + 1])
     assert ome["PhysicalSizeX"] == 0.1 and "PhysicalSizeZ" not in ome

@@ -138,11 +138,12 @@ def test_a_zarr_replaces_no_other_folder_and_none_that_holds_its_input(cli, nois
 def test_hdf5_with_a_user_block_an_order_and_a_large_attribute(cli, h5py, noisy):
     with h5py.File("a.h5", "w", userblock_size=512, track_order=True) as file:
         file["z"], file["a"], file.attrs["wavelengths"] = noisy[0], 1, np.arange(20_000.0)
-    assert "user block" in cli("denoise", "a.h5", *QUICK).out
-    with h5py.File("denoised/a.h5") as file, h5py.File("master.h5", "w") as master:
+    with Path("a.h5").open("r+b") as file:
+        file.write(b"MATLAB")
+    cli("denoise", "a.h5", *QUICK, "--dtype", "float32")
+    assert Path("denoised/a.h5").read_bytes().startswith(b"MATLAB")
+    with h5py.File("denoised/a.h5") as file:
         assert list(file) == ["z", "a"] and len(file.attrs["wavelengths"]) == 20_000
-        master["entry/data"] = h5py.ExternalLink("a.h5", "z")
-    assert "give a.h5" in cli("denoise", "master.h5").err
 
 
 @pytest.mark.parametrize("dtype", ["i2", ">f4"])
@@ -221,6 +222,68 @@ def test_envi_keeps_its_interleave_wavelengths_and_map(cli, noisy, interleave):
             assert file.tags(ns="ENVI")["interleave"] == interleave
             assert np.array_equal(file.read(), noisy) == (path.parent.name == "decompressed")
         assert "Zürich,\r\n lines = 3" in path.with_suffix(".hdr").read_bytes().decode()
+
+
+@pytest.mark.parametrize(
+    "old, new",
+    [(b"byte order", b"Byte_Order"), (b"\r\n", b"\r"), (b"ENVI", b"\xef\xbb\xbfENVI")],
+)
+def test_an_envi_header_in_another_spelling(cli, noisy, old, new):
+    write_envi("a.img", noisy, "bsq")
+    Path("a.hdr").write_bytes(Path("a.hdr").read_bytes().replace(old, new))
+    imgpca.write("b.img", imgpca.read("a.img"))
+    with rasterio.open("b.img") as file:
+        assert_array_equal(file.read(), noisy)
+
+
+def test_bytes_between_the_lines_of_envi_are_no_values(cli, noisy):
+    write_envi("a.img", noisy, "bil", "major frame offsets = {8, 3}")
+    lines = noisy.swapaxes(0, 1).astype(">u2")
+    Path("a.img").write_bytes(b"".join(bytes(8) + line.tobytes() + bytes(3) for line in lines))
+    with pytest.warns(imgpca.LossWarning, match="between the lines"):
+        imgpca.write("b.img", imgpca.read("a.img"))
+    for name in ("a.img", "b.img"):
+        with rasterio.open(name) as file:
+            assert_array_equal(file.read(), noisy)
+
+
+@pytest.mark.parametrize("line", ["minor frame offsets = {2, 0}", "file type = TIFF"])
+def test_envi_is_refused_for_a_key_that_moves_the_values(cli, noisy, line):
+    write_envi("a.img", noisy, "bsq", line)
+    with pytest.raises(imgpca.InputError, match=line.split(" = ")[0]):
+        imgpca.read("a.img")
+
+
+def test_mrc_holds_a_stack_of_volumes(cli, noisy):
+    imgpca.write("a.mrc", np.stack([noisy, noisy + 1], axis=1), axes="ZTYX")
+    assert_array_equal(mrcfile.read("a.mrc"), [noisy, noisy + 1])
+
+
+@pytest.mark.parametrize("order", "<>")
+def test_mrc_from_before_its_stamp(cli, noisy, order):
+    mrcfile.write("a.map", noisy.astype(order + "i2"))
+    with Path("a.map").open("r+b") as file:
+        file.seek(208)
+        file.write(bytes(12))
+    imgpca.write("b.map", imgpca.read("a.map"))
+    assert_array_equal(imgpca.read("b.map"), noisy)
+    assert Path("b.map").read_bytes()[196:220] == Path("a.map").read_bytes()[196:220]
+
+
+@pytest.mark.parametrize(
+    "files, cause",
+    [
+        ({"a.nc": b"CDF\1"}, "netCDF-3"),
+        ({"a.bil": b"values", "a.hdr": b"BYTEORDER I\nNROWS 2\n"}, "ESRI"),
+        ({"a.img": b"values", "a.hdr": (348).to_bytes(4)}, "Analyze"),
+        ({"a.img": b"values", "a.hdr": "ENVI\n".encode("utf-16")}, "UTF-8"),
+    ],
+)
+def test_a_sound_file_that_is_not_read_is_named_as_what_it_is(cli, files, cause):
+    for name, content in files.items():
+        Path(name).write_bytes(content)
+    with pytest.raises(imgpca.InputError, match=cause):
+        imgpca.read(next(iter(files)))
 
 
 def test_bad_bands_stay_out_of_the_fit(cli, rng, clean):

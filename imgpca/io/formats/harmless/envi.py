@@ -1,7 +1,7 @@
 """Of an ENVI header, the layout, the calibration, the bands and the map."""
 
 from imgpca.image.picture import Header
-from imgpca.io.formats.envi import FIELD
+from imgpca.io.formats.envi import FIELD, key_of, text_of
 
 KEYS = {
     *("samples", "lines", "bands", "file type", "data type", "interleave", "byte order"),
@@ -15,7 +15,7 @@ KEYS = {
 
 
 def harmless_parts(header: Header) -> tuple[dict[str, bytes], list[str]]:
-    fields = FIELD.findall(header.parts["text"].decode("latin-1"))
-    lines = [f"{key} = {value}" for key, value in fields if key.lower().replace("_", " ") in KEYS]
+    fields = FIELD.findall(text_of(header.parts["text"]))
+    lines = [f"{key} = {value}" for key, value in fields if key_of(key) in KEYS]
     text = "\n".join(["ENVI", *lines, ""])
     return {"text": text.encode("latin-1"), "name": header.parts["name"]}, []
