@@ -57,6 +57,12 @@ class BandPiece(NamedTuple):
     values: Floats
     errors: Floats
     valid: Mask
+    is_inner: Mask  # for rows and columns: whether a pixel's neighbours all lie in its cell
+
+    def roughness_in_cells(self) -> tuple[Floats, Mask]:
+        """Without what reaches over a cell's edge, where a noisy neighbour would hide its calm."""
+        squares, is_known = roughness(self.values, self.valid)
+        return squares, is_known & self.is_inner
 
 
 class Band(NamedTuple):
@@ -93,12 +99,15 @@ class Band(NamedTuple):
     def _piece(self, region: Region) -> BandPiece:
         values = self.before[region].astype(float)
         errors: Floats = np.subtract(self.after[region], values, dtype=float)
+        _, rows, columns = region
+        ys, xs = np.ogrid[rows, columns]
+        is_inner = ((ys + 1) % CELL > 1) & ((xs + 1) % CELL > 1)
         if self.missing is None:
-            return BandPiece(region.frames, values, errors, np.ones(values.shape, bool))
+            return BandPiece(region.frames, values, errors, np.ones(values.shape, bool), is_inner)
         missing = self.missing[region]
         values[missing] = 0
         errors[missing] = 0
-        return BandPiece(region.frames, values, errors, ~missing)
+        return BandPiece(region.frames, values, errors, ~missing, is_inner)
 
 
 def excess_over_error(before: Stack, after: Array, mean_squared_error: float) -> Floats:
@@ -150,7 +159,7 @@ def excess_over_noise(
             variances = quietest_variance(band_noise, piece.values[..., None])[..., 0]
             found = [piece.errors != 0, *_counted(squares, variances, piece.valid)]
             if is_estimate:
-                found += _counted(squares, *roughness(piece.values, piece.valid))
+                found += _counted(squares, *piece.roughness_in_cells())
             return found
 
         (changes,), by_model, by_roughness = np.split(band.cell_sums(terms), [1, 4])

@@ -16,7 +16,8 @@ from imgpca.image.picture import Metadata
 from imgpca.image.source import FrameArray, Member, Source
 from imgpca.image.spec import Region, Spec
 from imgpca.io.previews import without_previews
-from imgpca.io.tiff_tags import for_crop
+from imgpca.io.tiff_pages import for_part
+from imgpca.io.tiff_tags import for_crop, is_makers
 from imgpca.notes import Note, Option, Sentence
 from imgpca.options import DecompressOptions
 from imgpca.pipeline.grid import Grid
@@ -170,12 +171,12 @@ def _cut_members(
     chosen = [(member, frames) for member, frames in pairs if frames.any()]
     specs = member_specs(spec, [int(frames.sum()) for _, frames in chosen])
     return [
-        Member(member.name, own_spec, _cut(member.metadata, frames, corner))
+        Member(member.name, own_spec, _cut(member.metadata, own_spec, frames, corner))
         for (member, frames), own_spec in zip(chosen, specs, strict=True)
     ]
 
 
-def _cut(metadata: Metadata, frames: Mask, corner: tuple[int, int] | None) -> Metadata:
+def _cut(metadata: Metadata, spec: Spec, frames: Mask, corner: tuple[int, int] | None) -> Metadata:
     """Without what would now be wrong, or show the rest. A GeoTIFF's origin moves with the crop."""
     if frames.all() and corner is None:
         return metadata
@@ -185,12 +186,18 @@ def _cut(metadata: Metadata, frames: Mask, corner: tuple[int, int] | None) -> Me
     if metadata.sidecars:
         lost.append("files beside it, which describe the whole array")
     durations = metadata.durations if len(metadata.durations) == len(frames) else ()
+    tiff_tags = for_crop(metadata.tiff_tags, *(corner or (0, 0)))
+    if not frames[0] and any(is_makers(tag.code) for tag in tiff_tags):
+        tiff_tags = tuple(tag for tag in tiff_tags if not is_makers(tag.code))
+        lost.append("maker's tags, which are of other pages")
+    are_in_a_row = (np.diff(np.flatnonzero(frames)) == 1).all()
     part = replace(
         metadata,
         header=None,
         sidecars=(),
-        tiff_tags=for_crop(metadata.tiff_tags, *(corner or (0, 0))),
+        tiff_tags=tiff_tags,
+        spacing=tuple(step for step in metadata.spacing if are_in_a_row or step[0] in "YX"),
         durations=tuple(time for time, kept in zip(durations, frames, strict=False) if kept),
         omitted=(*metadata.omitted, *lost),
     )
-    return without_previews(part)
+    return without_previews(for_part(part, spec, bool(frames.all())))

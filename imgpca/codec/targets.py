@@ -34,6 +34,7 @@ from imgpca.pipeline.metrics import Comparison, check_magnitude
 PICTURE_ERROR_SHARE = 0.01  # of the range that a picture uses
 MAX_SPOT_ERROR = 3  # times that error
 PICTURE_STEP = 2.4  # times that error; from `python -m tools.tune_picture_step`
+STEP_VALUES = 2**16  # among which a scaling's step is sought
 RANGE_STEPS = 4  # in an octave
 
 ONLY_FOR_IPCA = (
@@ -171,15 +172,36 @@ class Exact(Target):
         return list(self.reasons)
 
 
+@dataclass(frozen=True, eq=False)
 class MaxError(Target):
-    """No value changes by more than `max_error`."""
+    """No value changes by more than `max_error`, also once it is in its own format again."""
+
+    scalings: int = 0  # the files that may store these floats as whole steps
+
+    def settled(self, survey: Survey) -> Self:
+        source = survey.section.source
+        has_header = any(member.metadata.header for member in source.members)
+        may_be_scaled = has_header and source.spec.dtype.kind == "f"
+        return replace(self, scalings=len(source.members) if may_be_scaled else 0)
 
     def encode(self, encoder: ChunkEncoder, allowance: float) -> Encoded:
         assert self.options.max_error is not None
         encoder = encoder.with_codes()
         source = encoder.lossy_input()
-        attempt = encoder.coders.within_bound(source, self.options.max_error)
+        bound = self.options.max_error
+        if self.scalings:
+            step = _largest_step(source.stack) if self.scalings == 1 else math.inf
+            # Rounding to a step adds half of it at most, and at most doubles an error.
+            bound = max(bound - step / 2, bound / 2)
+        attempt = encoder.coders.within_bound(source, bound)
         return encoder.or_exact(encoder.finish(source, attempt))
+
+
+def _largest_step(stack: Stack) -> float:
+    """That a scaling can have: the least distance between two values."""
+    picks = stack.pixels.flat[:: stack.pixels.size // STEP_VALUES | 1]
+    steps = np.diff(np.unique(picks[np.isfinite(picks)]).astype(float))
+    return float(steps.min(initial=math.inf))
 
 
 @dataclass(frozen=True, eq=False)

@@ -131,6 +131,8 @@ def _tag_value(tag: TiffTag) -> bytes:
         return fields + bytes(-len(fields) % 4)  # as its type may be LONG
     if tag.code in tags.IMAGEJ:  # an overlay may be an image
         return b""
+    if tags.is_makers(tag.code) and tag.type != tags.ASCII and _may_hold_picture(tag.value):
+        return b""
     return _words(tag.value) if tag.type == tags.ASCII else tag.value
 
 

@@ -189,6 +189,8 @@ def _copy(
         else:
             with reading(original) as file:
                 shutil.copyfileobj(file, draft)
+            if hasattr(format.load(), "detach_copy"):
+                format.load().detach_copy(draft)
     return [] if is_path(target) else list(map(left_out, companions))
 
 

@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from imgpca.arrays import Array
-from imgpca.image.picture import TiffLayout
+from imgpca.image.picture import Metadata, TiffLayout
 from imgpca.image.source import Source
+from imgpca.image.spec import Spec
+from imgpca.io import tiff_tags as tags
 from imgpca.runtime.caching import cached_property
 
 CHANNEL_AXES = "CS"
@@ -97,6 +99,23 @@ class Pages:
         else:
             bits[1:3] = white // 2 + 1
         return samples ^ bits[which]
+
+
+def for_part(metadata: Metadata, spec: Spec, has_all_frames: bool) -> Metadata:
+    """For a crop or some frames, which unlike other new shapes are known to keep their spacing."""
+    layout = metadata.tiff_layout
+    dialect = tags.dialect_of(tags.first_values(metadata.tiff_tags).get(tags.DESCRIPTION, b""))
+    if layout is None or dialect not in ("ImageJ", "OME"):
+        return metadata
+    if dialect == "ImageJ" and has_all_frames:  # whose description does not state the sides
+        sides = {axis: spec.length(axis) for axis in "YX"}
+        shape = tuple(map(sides.get, layout.axes, layout.shape))
+        return replace(metadata, tiff_layout=replace(layout, shape=shape))
+    return replace(
+        metadata,
+        tiff_tags=tuple(tag for tag in metadata.tiff_tags if tag.code != tags.DESCRIPTION),
+        omitted=(*metadata.omitted, f"{dialect} metadata beside the spacing"),
+    )
 
 
 def in_own_axes(source: Source) -> Source:

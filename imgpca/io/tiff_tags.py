@@ -65,20 +65,40 @@ IMAGEJ = (IMAGEJ_COUNTS, IMAGEJ_CONTENT)
 CAPTIONS = (DOCUMENT_NAME, PAGE_NAME, SOFTWARE, DATE, COMPUTER, IPTC, PHOTOSHOP)
 # Position, page number, transfer function, white point, primaries, inks, YCbCr coding.
 RENDERING = (286, 287, PAGE_NUMBER, 301, 318, 319, 332, 333, 334, 529, BLACK_AND_WHITE)
-# A fixed list, since other tags may point into the old file or describe its coding.
+# Of the standard's tags. Its others point into the old file, or describe its coding.
 KEPT = frozenset(
     (SUBFILE_TYPE, DESCRIPTION, COLOUR_MAP, *RESOLUTION, *GEO, *IMAGEJ, *CAPTIONS, *RENDERING)
 )
 # The other tags of a section's first page hold for its later pages too.
 OF_ONE_PAGE = frozenset((DESCRIPTION, PAGE_NUMBER, *IMAGEJ, *CAPTIONS))
-CODING = (32997, 32998, 50674)  # the depth of an image and of a tile, and LERC's parameters
+CODING = (32995, 32996, 32997, 32998, 50674)  # SGI's kinds of samples and depths, and LERC's
 # Private tags that are read in another way, or that only describe the coding.
 UNDERSTOOD = frozenset((ICC_PROFILE, NODATA, HISTORY, EXIF_IFD, GPS_IFD, COPYRIGHT, *CODING))
+# Makers' tags that would be false in another file. Most hold offsets into their own.
+BOUND_TO_FILE = frozenset(
+    (
+        *(33424, 33858, 34263, 34954, 37680, 40965, 50740),  # further directories
+        33560,  # Olympus SIS
+        *range(33628, 33632),  # MetaMorph STK
+        *(34361, 34362, 34363, 34386),  # FluoView
+        34412,  # Zeiss LSM
+        *(EXIF_IFD - 1, GPS_IFD - 1),  # which the writer needs as stand-ins
+        37706,  # TVIPS
+        37724,  # Photoshop's layers, which it would show in place of the new pixels
+        43314,  # NIH Image
+        *range(65420, 65460),  # Hamamatsu NDPI
+    )
+)
+PORTABLE_TYPES = range(1, 13)  # the others are directories, or are only for BigTIFF
+BYTE_TYPES = (1, 7)
+PIXEL_SIZE_TAGS = (34118, 34680, 34682)  # of Zeiss's and FEI's electron microscopes
+CONTROL_CHARACTERS = re.compile(rb"[\x01-\x08\x0e-\x1f]")
 
 PRIVATE_TAGS = "private tags"
 PER_INCH = {2: 1.0, 3: 2.54}  # for each resolution unit
 COLOUR_SPACES = {6: "YCbCr", 8: "Lab", 9: "Lab", 10: "Lab"}
 CLASS_ITEM = re.compile(rb'"LAYER_TYPE"[^<>]*>thematic<|name="flag_(values|masks)"')
+IMAGEJ_ORIGIN = re.compile(rb"^([xy])origin=(-?\d+\.?\d*(?:[eE]-?\d+)?)$", re.MULTILINE)
 OME_FILE = re.compile(rb"<((?:\w+:)?UUID)\b[^<>]*>\s*([^<>\s]*)\s*</\1>")
 OME_OWN_ID = re.compile(rb"(<(?:\w+:)?OME\b[^<>]*?)\sUUID=[\"']([^\"']*)[\"']")
 
@@ -95,6 +115,31 @@ def raw_tag(tag: Any, page: int = 0) -> TiffTag:
     value = items.astype(f"<u{width}").tobytes()
     value = value.rstrip(b"\0") if tag.dtype == ASCII else value
     return TiffTag(page, tag.code, int(tag.dtype), value)
+
+
+def is_makers(code: int) -> bool:
+    """Whether a tag is neither the standard's, nor one that is read here."""
+    return code > XMP and code not in KEPT and code not in UNDERSTOOD
+
+
+def is_of_one_page(code: int) -> bool:
+    return code in OF_ONE_PAGE or is_makers(code)
+
+
+def portable_tag(tag: Any, page: int) -> TiffTag | None:
+    """A maker's tag, if it means the same in a new little-endian file."""
+    if tag.code in BOUND_TO_FILE or tag.dtype not in PORTABLE_TYPES:
+        return None
+    copy = raw_tag(tag, page)
+    is_binary = tag.dtype in BYTE_TYPES and CONTROL_CHARACTERS.search(copy.value)
+    return None if is_binary and tag.parent.byteorder == ">" else copy
+
+
+def states_spacing(tags: Iterable[TiffTag]) -> bool:
+    """Whether these tags are of a kind that a spacing is read from."""
+    values = first_values(tags)
+    is_described = dialect_of(values.get(DESCRIPTION, b"")) in ("ImageJ", "OME")
+    return is_described or any(code in values for code in PIXEL_SIZE_TAGS)
 
 
 class RawSigns(NamedTuple):
@@ -195,8 +240,20 @@ def for_crop(tags: Iterable[TiffTag], left: int, top: int) -> tuple[TiffTag, ...
         elif tag.code == RATIONAL_POLYNOMIALS and len(numbers) > 3:
             numbers[2:4] -= top, left
             tag = tag._replace(value=numbers.tobytes())
+        elif tag.code == DESCRIPTION and dialect_of(tag.value) == "ImageJ":
+            tag = tag._replace(value=_with_origin_moved(tag.value, left, top))
         kept.append(tag)
     return tuple(kept)
+
+
+def _with_origin_moved(description: bytes, left: int, top: int) -> bytes:
+    """ImageJ counts the origin of its coordinates in pixels."""
+
+    def moved(line: re.Match[bytes]) -> bytes:
+        shift = left if line[1] == b"x" else top
+        return b"%sorigin=%r" % (line[1], float(line[2]) - shift)
+
+    return IMAGEJ_ORIGIN.sub(moved, description)
 
 
 def contents_of(metadata: Metadata, holds_spacing: bool) -> list[str]:
@@ -211,6 +268,8 @@ def contents_of(metadata: Metadata, holds_spacing: bool) -> list[str]:
         names.append("spacing")
     elif not dialect and values.get(DESCRIPTION):
         names.append("description")
+    if any(map(is_makers, values)):
+        names.append("maker's tags")
     others = {COLOUR_MAP: "lookup table", IPTC: "IPTC data"}
     return names + [name for code, name in others.items() if code in values]
 
@@ -226,6 +285,7 @@ def are_scientific(metadata: Metadata) -> bool:
         return True
     for tag in metadata.tiff_tags:
         is_dialect = tag.value.startswith(b"ImageJ=") or b"<OME" in tag.value
-        if tag.code in GEO + IMAGEJ or (tag.code == DESCRIPTION and is_dialect):
+        is_private = tag.code >= FIRST_PRIVATE and is_makers(tag.code)
+        if is_private or tag.code in GEO + IMAGEJ or (tag.code == DESCRIPTION and is_dialect):
             return True
     return False

@@ -22,7 +22,7 @@ from imgpca.errors import InputError
 from imgpca.image.source import Sink, Source
 from imgpca.image.stack import Stack
 from imgpca.io.capabilities import needs_developing
-from imgpca.io.registry import JPEG, JPEG_XL, format_of_content
+from imgpca.io.registry import JPEG, JPEG_XL, companions_of, format_of_content
 from imgpca.io.saving import save
 from imgpca.io.sidecars import sidecars_for
 from imgpca.io.tiff_pages import in_own_axes
@@ -61,7 +61,7 @@ def compress_to_standard(
 ) -> list[Compressed]:
     """Write the file. Its coder is lossless, so the rounded values are those that it holds."""
     path = Path(output.target)
-    original = _untouched_file(originals, options)
+    original = _untouched_file(originals, options, path)
     if original is not None and _pack_jpeg(original, output):
         (section,) = sections
         _, lost = sidecars_for(section.source, output.format, has_path=True)
@@ -74,7 +74,9 @@ def compress_to_standard(
     is_no_gain = originals.are_no_larger_than(path.stat().st_size)
     if original is not None and is_no_gain and format_of_content(original) == output.format:
         results = [_measured(section, Exact(options), section.source) for section in sections]
-        notes = [COPIED, *output.save([section.source for section in sections], original).notes]
+        just_written = [companion.name for companion in companions_of(path).values()]
+        copy = output._replace(replaceable=just_written)
+        notes = [COPIED, *copy.save([section.source for section in sections], original).notes]
     if len(sections[0].members) > 1:
         template = "{} cannot hold the names and metadata of the single files"
         notes.append(Note("no-members", template, output.format.name))
@@ -82,12 +84,14 @@ def compress_to_standard(
     return [replace(own, size=size, remarks=[*own.remarks, *notes]) for own in results]
 
 
-def _untouched_file(originals: Originals, options: CompressOptions) -> Location | None:
-    """The input's one file, if no option asks for other contents than that has."""
+def _untouched_file(originals: Originals, options: CompressOptions, out: Path) -> Location | None:
+    """The input's one file, if no option asks for other contents, and the output is not it."""
     is_changed = options.denoise or options.input.nodata is not None
     if is_changed or not originals.may_be_kept or len(originals.files) != 1:
         return None
-    return originals.files[0]
+    (file,) = originals.files
+    is_replaced = isinstance(file, Path) and out.exists() and out.samefile(file)
+    return None if is_replaced else file
 
 
 def _pack_jpeg(original: Location, output: Output) -> bool:

@@ -177,3 +177,15 @@ def test_a_list_of_no_cells_or_of_more_values_than_the_part_is_refused(count):
     payload = encode_array(marks) + encode_array(np.ones((1, 16, 8, 1), "u1"))
     with pytest.raises(imgpca.FormatError, match="exact cells"):
         finished(np.zeros((1, 8, 9, 1), "u1"), None, {CELLS: payload})
+
+
+@pytest.mark.parametrize("corner", [16, 19])
+def test_a_quiet_patch_fails_whether_or_not_it_lies_on_the_cells(rng, corner):
+    sigmas = np.full((1, 64, 64, 1), 20.0)
+    patch = np.s_[:, corner : corner + 16, corner : corner + 16]
+    sigmas[patch] = 1
+    before = rng.normal(0, sigmas)
+    after = before + rng.normal(0, 3, before.shape)
+    noise = imgpca.NoiseModel.white(20)
+    excess = local_errors.excess_over_noise(Stack(before), after, noise, 0.5, is_estimate=True)
+    assert (excess[:, 2:5, 2:5] > 1).all()

@@ -134,3 +134,10 @@ def test_other_targets_are_refused(frame, asked):
     with pytest.raises(imgpca.OptionError, match="cannot be used for TIFF"):
         imgpca.compress(frame, out="a.tif", **asked)
     assert not Path("a.tif").exists()
+
+
+def test_a_file_that_replaces_its_source_reports_what_it_holds(photo):
+    tifffile.imwrite("a.tif", photo[:64, :64], compression="jpeg")
+    before = tifffile.imread("a.tif")
+    report = imgpca.compress("a.tif", out="a.tif", noise_error=0.5, sigma=4)
+    assert 0 < report.rmse == pytest.approx(rms(tifffile.imread("a.tif") - 1.0 * before))

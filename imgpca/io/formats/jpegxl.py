@@ -1,11 +1,13 @@
 """JPEG XL through imagecodecs, which tells and takes nothing of the header (ISO/IEC 18181-1)."""
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 import imagecodecs
 import numpy as np
+from PIL.JpegImagePlugin import JpegImageFile
 
 from imgpca import limits
 from imgpca.errors import InputError
@@ -56,6 +58,7 @@ class _ImageHeader:
         self.depth = 8
         self.lossy = True
         self.premultiplied = False
+        self.has_profile = False
         self.extras: list[int] = []
         self.space: bytes | None = SRGB
         is_all_default = self._flag()
@@ -139,9 +142,9 @@ class _ImageHeader:
         return kind
 
     def _colour_space(self) -> bytes | None:
-        has_profile = self._flag()
+        self.has_profile = self._flag()
         model = self._number(*ENUM)
-        if has_profile or model not in (RGB, GRAY) or self._number(*ENUM) != D65:
+        if self.has_profile or model not in (RGB, GRAY) or self._number(*ENUM) != D65:
             return None
         primaries = PRIMARIES.get(self._number(*ENUM)) if model == RGB else 1
         if not primaries:
@@ -180,25 +183,41 @@ def count_pixels(path: Path) -> int:
 
 
 def open_sections(location: Location, request: Request) -> list[Picture]:
-    boxes = _contents(read_bytes(location))
+    data = read_bytes(location)
+    boxes = _contents(data)
     header = _ImageHeader(boxes[b"jxlc"])
     exif = boxes.get(b"Exif")
     limits.check_pixels(_count(header), request.max_pixels)
     if header.extras not in ([], [ALPHA]):
         raise InputError("JPEG XL with channels beside colour and alpha is not read; save a TIFF")
+    if header.lossy and header.has_profile:  # libjxl would give linear light, clipped to sRGB
+        raise InputError(
+            "JPEG XL with both loss and an ICC profile is not read; convert it to PNG with djxl"
+        )
     pixels = imagecodecs.jpegxl_decode(boxes[b"jxlc"], numthreads=allowed_threads())
-    omitted = {"colour profile": header.space is None, "gain map": b"jhgm" in boxes}
+    profile = _profile_of_jpeg(data) if header.space is None and b"jbrd" in boxes else None
+    omitted = {"colour profile": header.space is None and not profile, "gain map": b"jhgm" in boxes}
     metadata = Metadata(
         format="JPEG XL",
         lossy=header.lossy or b"jbrd" in boxes,
         premultiplied=header.premultiplied,
         max_value=2**header.depth - 1 if header.depth < 8 * pixels.itemsize else None,
         exif=exif and EXIF_PREFIX + exif[4 + int.from_bytes(exif[:4]) :],
+        icc_profile=profile,
         xmp=boxes.get(b"xml "),
         blocks=colour_space_block(*header.space) if header.space else (),
         omitted=tuple(name for name, has in omitted.items() if has),
     )
     return photos.as_sections(np.atleast_3d(pixels)[None], with_orientation_reset(metadata))
+
+
+def _profile_of_jpeg(packed: bytes) -> bytes | None:
+    """imagecodecs gives no profile, but it does give the JPEG that a file was packed from."""
+    try:
+        jpeg = imagecodecs.jpegxl_decode_jpeg(packed, numthreads=1)
+    except imagecodecs.JpegxlError:  # as after its metadata was edited
+        return None
+    return JpegImageFile(io.BytesIO(jpeg)).info.get("icc_profile")
 
 
 def obstacle(source: Source) -> str | None:

@@ -1,4 +1,4 @@
-"""Of a JPEG 2000 file's boxes, the resolution and the place on a map."""
+"""Of a JPEG 2000 file's boxes, the colours, the resolution and the place on a map."""
 
 import io
 
@@ -30,7 +30,7 @@ def harmless_parts(header: Header) -> tuple[dict[str, bytes], list[str]]:
             boxes += box(name, GEO_JP2 + _georeferencing(content.removeprefix(GEO_JP2)))
         elif name == b"asoc":
             boxes += _gml_boxes(content)
-    return {"boxes": boxes, "resolution": header.parts["resolution"]}, []
+    return header.parts | {"boxes": boxes}, []
 
 
 def _georeferencing(geotiff: bytes) -> bytes:

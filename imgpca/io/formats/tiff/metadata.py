@@ -1,21 +1,17 @@
-"""The metadata that tifffile leaves to us: EXIF data, and the spacing that ImageJ and OME state.
+"""The metadata that tifffile leaves to us: EXIF data, and the OME-XML of new pages.
 
 EXIF data is some tags of a page, and two directories that tifffile will not write.
 """
 
-import html
 import io
-import math
-import re
 import struct
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any, BinaryIO, cast
 
 import tifffile
 from PIL.ExifTags import Base
 
-from imgpca.image.picture import Metadata, Spacing
+from imgpca.image.picture import Metadata
 from imgpca.io import tiff_tags as tags
 from imgpca.io.capabilities import cannot_hold
 from imgpca.io.directories import (
@@ -28,7 +24,7 @@ from imgpca.io.directories import (
     read_directory,
 )
 from imgpca.io.exif import EXIF_ERRORS, TURNS, exif_bytes, exif_directory
-from imgpca.io.formats.tiff.series import OME_PIXELS, PageRun
+from imgpca.io.formats.tiff.spacing import OME_STEPS, ome_unit
 from imgpca.io.tiff_pages import Pages
 from imgpca.notes import Note
 
@@ -39,9 +35,6 @@ MAKER_NOTE = "camera's maker note"
 MOVABLE_NOTES = (b"Nikon\0\2", b"OLYMPUS\0", b"OM SYSTEM", b"FUJIFILM", b"Apple iOS", b"PENTAX \0")
 
 Entry = tuple[int, int, int, Any, bool]  # one of tifffile's extratags
-OME_STEPS = {"T": "TimeIncrement", **{axis: f"PhysicalSize{axis}" for axis in "ZYX"}}
-# ImageJ's spellings of the units that OME has other names for.
-OME_UNITS = {"um": "µm", "micron": "µm", "microns": "µm", "sec": "s", "msec": "ms", "inch": "in"}
 
 
 def read_exif(tiff: Any, page: Any) -> tuple[bytes | None, list[str]]:
@@ -122,44 +115,22 @@ def append_directories(file: BinaryIO, data_by_page: dict[int, bytes]) -> list[N
     return [cannot_hold("TIFF", MAKER_NOTE)] if dropped_notes else []
 
 
-def read_spacing(tiff: Any, run: PageRun) -> tuple[Spacing, ...]:
-    if run.image is None or not (tiff.is_ome or tiff.is_imagej):
-        return ()
-    stated = _from_ome(tiff, run.image) if tiff.is_ome else _from_imagej(tiff, run.first)
-    spacing = []
-    for axis, (step, unit) in stated.items():
-        with suppress(TypeError, ValueError):
-            if 0 < float(step) < math.inf:
-                spacing.append(Spacing(axis, float(step), str(unit)))
-    return tuple(spacing)
+def detach_copy(file: BinaryIO) -> None:
+    """Take the source's name out of a copy, or readers of OME would look for the pixels there."""
+    file.seek(0)
+    with tifffile.TiffFile(file, _multifile=False) as tiff:
+        if not tiff.is_ome:
+            return
+        tag = tiff.pages.first.tags[tags.DESCRIPTION]
+        description = tags.raw_tag(tag).value
+    if tags.OME_FILE.search(description):
+        # Spaces fill up the text, so that nothing else in the file has to move.
+        before, start, rest = tags.standing_alone(description).rpartition(b"</")
+        file.seek(tag.valueoffset)
+        file.write(before.ljust(len(description) - len(start + rest)) + start + rest)
 
 
-def _from_ome(tiff: Any, image: int) -> dict[str, tuple[Any, Any]]:
-    element = "".join(OME_PIXELS.findall(tiff.ome_metadata)[image : image + 1])
-    attributes = re.findall(r"(\w+)=([\"'])(.*?)\2", element)
-    values = {name: html.unescape(text) for name, _, text in attributes}
-    return {
-        axis: (values.get(name), values.get(f"{name}Unit", "s" if axis == "T" else "µm"))
-        for axis, name in OME_STEPS.items()
-    }
-
-
-def _from_imagej(tiff: Any, page: Any) -> dict[str, tuple[Any, Any]]:
-    values = tiff.imagej_metadata
-
-    def unit(axis: str) -> str:
-        default = "sec" if axis == "t" else values.get("unit", "pixel")
-        text = str(values.get(f"{axis}unit", default))
-        return re.sub(r"\\u([0-9A-Fa-f]{4})", lambda code: chr(int(code[1], 16)), text)
-
-    stated = {"T": (values.get("finterval"), unit("t")), "Z": (values.get("spacing"), unit("z"))}
-    if "unit" in values:
-        across, down = (1 / value if value else None for value in page.resolution)
-        stated |= {"Y": (down, unit("y")), "X": (across, unit("x"))}
-    return stated
-
-
-def ome_description(sections: Sequence[Metadata]) -> bytes | None:
+def ome_description(sections: Sequence[Metadata], notes: list[Note]) -> bytes | None:
     """OME-XML for new pages, which Fiji and napari read; None if OME cannot describe them."""
     xml = tifffile.OmeXml(Creator="imgpca")
     for metadata in sections:
@@ -169,8 +140,11 @@ def ome_description(sections: Sequence[Metadata]) -> bytes | None:
         facts: dict[str, Any] = {}
         for axis, step, unit in metadata.spacing:
             name = OME_STEPS.get(axis)
-            if name:
-                facts |= {name: step, f"{name}Unit": OME_UNITS.get(unit, unit)}
+            symbol = ome_unit(axis, unit)
+            if name and symbol:
+                facts |= {name: step, f"{name}Unit": symbol}
+            elif name:
+                notes.append(cannot_hold("OME-XML", f"spacing in {unit or 'no unit'}"))
         pages = Pages(layout)
         if len(metadata.channel_names) == pages.pages_in_a_frame:
             facts["Channel"] = {"Name": list(metadata.channel_names)}

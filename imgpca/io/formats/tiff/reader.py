@@ -21,8 +21,9 @@ from imgpca.image.source import DiskArray, FrameArray
 from imgpca.image.spec import Region, Spec
 from imgpca.io import tiff_tags as tags
 from imgpca.io.formats.tiff.cog import is_cloud_optimised
-from imgpca.io.formats.tiff.metadata import read_exif, read_spacing
+from imgpca.io.formats.tiff.metadata import read_exif
 from imgpca.io.formats.tiff.series import PageRun, find_runs, require_segments
+from imgpca.io.formats.tiff.spacing import read_spacing
 from imgpca.io.opening import Request
 from imgpca.io.tiff_pages import Pages
 from imgpca.locations import Location
@@ -318,8 +319,7 @@ class TiffSection(FrameArray):
         if has_overviews:
             omitted.append("overviews")
         history = str(page.tags.valueof(tags.HISTORY, "")).splitlines()
-        unknown = (tag for tag in page.tags if tag.code not in tags.KEPT | tags.UNDERSTOOD)
-        private = [tag.name for tag in unknown if tag.code >= tags.FIRST_PRIVATE]
+        makers, private = self._makers_tags()
         if private:
             omitted.append(f"{tags.PRIVATE_TAGS} ({', '.join(private)})")
         return Metadata(
@@ -332,7 +332,7 @@ class TiffSection(FrameArray):
             icc_profile=_bytes_of_tag(page, tags.ICC_PROFILE),
             dpi=tags.dpi_of(tags.first_values(kept)),
             tiff_layout=layout,
-            tiff_tags=kept,
+            tiff_tags=kept + makers,
             spacing=read_spacing(self._tiff, self._run),
             labels=self._has_codes or tags.declares_classes(kept),
             history=tuple(history),
@@ -361,6 +361,24 @@ class TiffSection(FrameArray):
             entries = tifffile.imagej_metadata_tag(content, "<")
             kept += [TiffTag(0, code, kind, value) for code, kind, _, value, _ in entries]
         return tuple(tag for tag in kept if tag.value)
+
+    def _makers_tags(self) -> tuple[tuple[TiffTag, ...], list[str]]:
+        """Those of each page that can be carried, and the names of the others."""
+        if not any(tags.is_makers(tag.code) for tag in self._run.first.tags):
+            return (), []  # so that the pages of a long stack need not be read
+        carried = []
+        lost = []
+        for place, number in enumerate(self._numbers):
+            page = self._page(number)
+            for tag in page.tags:
+                if not tags.is_makers(tag.code):
+                    continue
+                copy = tags.portable_tag(tag, place * page.imagedepth)
+                if copy is None:
+                    lost.append(tag.name)
+                elif copy.value:
+                    carried.append(copy)
+        return tuple(carried), list(dict.fromkeys(lost))
 
     def _for_all_pages(self, tag: TiffTag) -> TiffTag:
         """tifffile's own description, for an output with a header on each page and no palette."""

@@ -47,7 +47,9 @@ def find_runs(tiff: Any) -> tuple[list[PageRun], bool]:
     _require_whole(tiff)
     runs, thumbnails = _sort_pages(tiff)
     if runs:
-        return runs, bool(thumbnails) or any(run.first.subifds for run in runs)
+        return runs, bool(thumbnails) or any(
+            run.first.subifds and not run.overviews for run in runs
+        )
     if thumbnails and not tiff.pages.first.subifds:  # a thumbnail that was saved on its own
         number = thumbnails[0]
         return [_new_run(_page(tiff, number), number)], len(thumbnails) > 1
@@ -231,10 +233,18 @@ def _described_runs(tiff: Any) -> list[PageRun]:
     for number, series in enumerate(arrays):
         run = _described_run(tiff, series)
         if run:
-            runs.append(replace(run, image=number))
+            runs.append(replace(run, image=number, overviews=_pyramid_of(series, run)))
     runs.sort(key=lambda run: min(run.numbers))
     in_order = [number for run in runs for number in sorted(run.numbers)]
     return runs if in_order == sorted(set(in_order)) else []
+
+
+def _pyramid_of(series: Any, run: PageRun) -> list[tuple[int, int]]:
+    """The sizes of an OME pyramid, whose levels lie in directories below each page."""
+    if series.kind != "ome" or not run.first.subifds or run.series is not None:
+        return []
+    levels = [level.keyframe for level in series.levels[1 : MAX_OVERVIEWS + 1]]
+    return [(page.imagelength, page.imagewidth) for page in levels]
 
 
 def _claims_too_much(tiff: Any) -> bool:

@@ -36,6 +36,7 @@ from imgpca.io.sidecars import STATISTICS
 from imgpca.io.tiff_pages import Pages
 from imgpca.notes import Note
 from imgpca.pipeline.grid import excerpt_region
+from imgpca.runtime.caching import cached_property
 from imgpca.runtime.threads import allowed_threads
 
 PAGE_HEADER_BYTES = 512
@@ -124,8 +125,14 @@ def _write_pages(
         writer.filehandle.write(opening or b"")
         for source in sections:
             first_pages.append(written)
-            for level in (source, *_overviews(source)):
-                written += _PageWriter(writer, level, bigtiff, effort, opening is not None).write()
+            full, *overviews = (
+                _PageWriter(writer, level, bigtiff, effort, opening is not None)
+                for level in (source, *_overviews(source))
+            )
+            if _layout_of(source.metadata).file_pages:  # OME counts the pages
+                written += full.write(below=overviews)
+            else:
+                written += sum(level.write() for level in (full, *overviews))
     return first_pages
 
 
@@ -198,7 +205,7 @@ def _describe(sources: Sequence[Source], file_pages: int, notes: list[Note]) -> 
     is_calibrated = any(new.spacing or new.channel_names for new in laid_out_anew)
     wants_ome = is_calibrated or any(map(_needs_ome, laid_out_anew))
     if wants_ome and len(laid_out_anew) == len(sections):
-        ome = ome_description(sections)
+        ome = ome_description(sections, notes)
         if ome:
             return [_described(sections[0], ome), *sections[1:]]
     if is_calibrated:
@@ -235,9 +242,17 @@ def _keeps_layout(spec: Spec, metadata: Metadata, file_pages: int, sections: int
     return (
         layout is not None
         and _fits(spec, Pages(layout))
+        and not _loses_spacing(metadata)
         and layout.file_pages in (0, file_pages)
         and (sections == 1 or _dialect_of(metadata) != "ImageJ")
     )
+
+
+def _loses_spacing(metadata: Metadata) -> bool:
+    """Whether it was read from tags that are not carried, so that new OME-XML has to state it."""
+    is_in_ome_file = _layout_of(metadata).file_pages > 0  # whose first section describes all
+    is_stated = is_in_ome_file or tags.states_spacing(metadata.tiff_tags)
+    return bool(metadata.spacing) and not is_stated
 
 
 def _with_new_layout(spec: Spec, metadata: Metadata, notes: list[Note]) -> Metadata:
@@ -351,30 +366,39 @@ class _PageWriter:
         self._tile = _tile_of(self._pages, source.spec.dtype)
         # ImageJ's own way is one header, and then plain pixels. It reads compressed pages too.
         is_imagej = _dialect_of(source.metadata) == "ImageJ"
-        self._is_contiguous = is_imagej and source.metadata.max_value is None and not effort
+        has_later_tags = any(tag.page for tag in source.metadata.tiff_tags)
+        needs_pages = effort or has_later_tags or source.metadata.max_value is not None
+        self._is_contiguous = is_imagej and not needs_pages
         self._tags_by_page: dict[int, list[TiffTag]] = defaultdict(list)
         for tag in source.metadata.tiff_tags:
-            if tag.code in tags.KEPT:
+            if tag.code in tags.KEPT or tags.is_makers(tag.code):
                 self._tags_by_page[tag.page].append(tag)
         self._shared_tags = _shared_tags(source, self._tags_by_page[0])
 
-    def write(self) -> int:
-        """Returns the number of pages written. tifffile takes a page whole, or tile by tile."""
+    def write(self, below: Sequence["_PageWriter"] = ()) -> int:
+        """Returns the number of pages written. Each has the levels `below` as subdirectories."""
         pages = self._pages
-        coding = self._coding()
         # For each page in the file's order, its frame and the first of its channels.
         frames, places = np.divmod(np.argsort(pages.numbers, axis=None), pages.pages_in_a_frame)
         order = list(zip(frames.tolist(), (places * pages.samples).tolist(), strict=True))
         if self._is_contiguous:
             bands = (band for page in order for band in self._bands(*page, limits.TIFF_TILE_SIDE))
-            self._write(bands, shape=(pages.count, *pages.page_shape), **coding, **self._tags(0))
+            self._write(
+                bands, shape=(pages.count, *pages.page_shape), **self._coding, **self._tags(0)
+            )
         else:
             for number, page in enumerate(order):
-                settings = coding | self._tags(number)
-                self._write(self._pieces(*page), shape=pages.page_shape, **settings)
+                self._write_page(number, *page, subifds=len(below) or None)
+                for level in below:
+                    level._write_page(number, *page)
         if self._layout.masked:
             self._write_mask()
         return pages.count + self._layout.masked
+
+    def _write_page(self, number: int, frame: int, first_channel: int, **more: Any) -> None:
+        """tifffile takes it whole, or tile by tile."""
+        settings = self._coding | self._tags(number) | more
+        self._write(self._pieces(frame, first_channel), shape=self._pages.page_shape, **settings)
 
     def _write_mask(self) -> None:
         """Alpha as a page of one bit, which is how GDAL marks the valid pixels."""
@@ -426,6 +450,7 @@ class _PageWriter:
                 for left in range(0, band.shape[1], tile_columns):
                     yield band[:, left : left + tile_columns]
 
+    @cached_property
     def _coding(self) -> dict[str, Any]:
         """The keywords of tifffile's `write` that hold for every page."""
         layout = self._layout
@@ -513,7 +538,7 @@ def _tile_of(pages: Pages, dtype: np.dtype[Any]) -> tuple[int, ...] | None:
 
 def _shared_tags(source: Source, first_page: Sequence[TiffTag]) -> list[TiffTag]:
     """The tags that every page of a section gets."""
-    shared = [tag for tag in first_page if tag.code not in tags.OF_ONE_PAGE]
+    shared = [tag for tag in first_page if not tags.is_of_one_page(tag.code)]
     orientation = orientation_of(source.metadata)
     if orientation != 1:
         shared.append(TiffTag(0, tags.ORIENTATION, tags.SHORT, orientation.to_bytes(2, "little")))
@@ -531,7 +556,7 @@ def _nodata_text(nodata: float, dtype: np.dtype[Any]) -> bytes:
 
 
 def _entry(tag: TiffTag) -> Entry:
-    once = tag.code in tags.OF_ONE_PAGE
+    once = tags.is_of_one_page(tag.code)
     if tag.type in (DATATYPE.RATIONAL, DATATYPE.SRATIONAL):  # as bytes, tifffile miscounts them
         terms = np.frombuffer(tag.value, "<u4" if tag.type == DATATYPE.RATIONAL else "<i4").tolist()
         return tag.code, tag.type, len(terms) // 2, terms, once
