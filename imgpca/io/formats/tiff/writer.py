@@ -259,6 +259,8 @@ def _with_new_layout(spec: Spec, metadata: Metadata, notes: list[Note]) -> Metad
     """With a plain layout, and without the tags that relied on the old one."""
     old_layout = metadata.tiff_layout
     dialect = _dialect_of(metadata)
+    if old_layout and old_layout.overviews:
+        notes.append(Note("metadata-lost", "the overviews do not fit the pixels, and are left out"))
     outdated = {tags.SUBFILE_TYPE, tags.COLOUR_MAP, *tags.IMAGEJ}
     if dialect:
         outdated.add(tags.DESCRIPTION)
