@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from imgpca import limits
 from imgpca.arrays import Array
+from imgpca.image.gaps import Gaps
 from imgpca.image.picture import Metadata, Picture
 from imgpca.image.spec import Box
 from imgpca.io.datasets import RegionArray, calibrated
@@ -29,6 +30,7 @@ def plane_pictures(
     channel_names: Sequence[str] = (),
     omitted: tuple[str, ...] = (),
     nodata: float | None = None,
+    gaps: Gaps | None = None,
     labels: bool = False,
 ) -> list[Picture]:
     """A TZCYX picture for each position along any other axes. S is the colours of a pixel."""
@@ -46,6 +48,7 @@ def plane_pictures(
         spacing=calibrated(steps, axes),
         channel_names=() if colour or not all(channel_names) else tuple(channel_names),
         labels=labels,
+        gaps=gaps,
         omitted=(f"{format} metadata, but for the axes, spacing and names of channels", *omitted),
     )
     pictures = []

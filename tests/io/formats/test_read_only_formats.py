@@ -116,6 +116,20 @@ def test_each_way_in_which_dicom_scales_its_values(cli, planes, facts, factor, d
     assert image.spacing.get("Z") == (3 if "DoseGridScaling" in facts else None)
 
 
+@pytest.mark.parametrize(("padding", "limit"), [(5, 9), (4009, 4005)])
+def test_a_range_of_dicom_padding_stays_out_of_the_picture(cli, rng, padding, limit):
+    values = rng.normal(2000, 30, (40, 40)).astype(np.uint16)
+    values[:8] = rng.integers(min(padding, limit), max(padding, limit) + 1, (8, 40))
+    write_dicom("a.dcm", values, RescaleSlope=0.3, RescaleIntercept=-7)
+    scan = pydicom.dcmread("a.dcm")
+    scan.add_new("PixelPaddingValue", "US", padding)
+    scan.add_new("PixelPaddingRangeLimit", "US", limit)
+    scan.save_as("a.dcm")
+    picture = imgpca.read("a.dcm")
+    assert_array_equal(picture.metadata.gaps.find(picture.pixels), np.indices((40, 40))[0] < 8)
+    assert_array_equal(imgpca.denoise(picture, k=1).pixels[:8], picture.pixels[:8])
+
+
 def write_series(folder, slices, heights, series="1.2.3"):
     """Sagittal slices, the nth with a slope of n + 1, under names that run the other way."""
     Path(folder).mkdir(parents=True, exist_ok=True)

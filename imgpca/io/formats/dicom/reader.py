@@ -53,6 +53,7 @@ def open_sections(location: Location, request: Request) -> list[Picture]:
         _steps_of(frames[0], volume),
         omitted=volume.omitted + ((INVERTED,) if is_inverted else ()),
         nodata=conversion.nodata,
+        gaps=conversion.gaps,
         labels=header.get("Modality") == "SEG",
     )
 
