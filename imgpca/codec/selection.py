@@ -15,6 +15,7 @@ from imgpca.errors import ImgpcaError, InputError
 from imgpca.image.picture import Metadata
 from imgpca.image.source import FrameArray, Member, Source
 from imgpca.image.spec import Region, Spec
+from imgpca.io.cropping import for_region, for_some_frames
 from imgpca.io.previews import without_previews
 from imgpca.io.tiff_pages import for_part
 from imgpca.io.tiff_tags import for_crop, is_makers
@@ -171,20 +172,21 @@ def _cut_members(
     chosen = [(member, frames) for member, frames in pairs if frames.any()]
     specs = member_specs(spec, [int(frames.sum()) for _, frames in chosen])
     return [
-        Member(member.name, own_spec, _cut(member.metadata, own_spec, frames, corner))
+        Member(member.name, own_spec, _cut(member, own_spec, frames, corner))
         for (member, frames), own_spec in zip(chosen, specs, strict=True)
     ]
 
 
-def _cut(metadata: Metadata, spec: Spec, frames: Mask, corner: tuple[int, int] | None) -> Metadata:
-    """Without what would now be wrong, or show the rest. A GeoTIFF's origin moves with the crop."""
+def _cut(member: Member, spec: Spec, frames: Mask, corner: tuple[int, int] | None) -> Metadata:
+    """Without what would now be wrong, or show the rest. The origin moves with the crop."""
+    metadata = member.metadata
     if frames.all() and corner is None:
         return metadata
+    if frames.all() and corner is not None:
+        metadata = for_region(metadata, member.spec, spec, corner)
+    else:
+        metadata = for_some_frames(metadata)
     lost = []
-    if metadata.header:
-        lost.append(f"{metadata.format} header, which describes the whole array")
-    if metadata.sidecars:
-        lost.append("files beside it, which describe the whole array")
     durations = metadata.durations if len(metadata.durations) == len(frames) else ()
     tiff_tags = for_crop(metadata.tiff_tags, *(corner or (0, 0)))
     if not frames[0] and any(is_makers(tag.code) for tag in tiff_tags):
@@ -193,8 +195,6 @@ def _cut(metadata: Metadata, spec: Spec, frames: Mask, corner: tuple[int, int] |
     are_in_a_row = (np.diff(np.flatnonzero(frames)) == 1).all()
     part = replace(
         metadata,
-        header=None,
-        sidecars=(),
         tiff_tags=tiff_tags,
         spacing=tuple(step for step in metadata.spacing if are_in_a_row or step[0] in "YX"),
         durations=tuple(time for time, kept in zip(durations, frames, strict=False) if kept),

@@ -18,6 +18,7 @@ from imgpca.io.exif import can_be_rewritten, orientation_of, upright, with_only_
 from imgpca.io.history import with_history_in_xmp
 from imgpca.io.registry import Format
 from imgpca.io.tiff_tags import contents_of, foreign_colour_space
+from imgpca.io.units import unit_of
 from imgpca.notes import Note
 from imgpca.pipeline.grid import Grid
 
@@ -37,6 +38,9 @@ BLOCK_NAMES = {
     "cHRM": "primaries",
     **dict.fromkeys(("cLLI", "mDCV"), "light levels of HDR"),
     **dict.fromkeys(("sCAL", "oFFs", "pCAL", "pHYs"), "calibration"),
+    "sBIT": "count of significant bits",
+    "bKGD": "background colour",
+    **dict.fromkeys(("chunk", "late chunk"), "private data of the PNG"),
     "IPTC": "IPTC data",
     "comment": "comment",
     **dict.fromkeys(("tEXt", "zTXt", "iTXt"), "text"),
@@ -208,6 +212,9 @@ def _unsupported_metadata(
     if not keeps_header:
         if "tiff_tags" not in capabilities.fields:
             names += contents_of(metadata, "spacing" in capabilities.fields)
+        if "spacing" in capabilities.fields:
+            unknown = [unit for axis, _, unit in metadata.spacing if not unit_of(axis, unit)]
+            names += [f"spacing in {unit or 'no unit'}" for unit in unknown]
         if metadata.channel_names and "channel_names" not in capabilities.fields:
             names.append("names of the channels")
     if source.spec.nodata is not None and "nodata" not in capabilities.fields:

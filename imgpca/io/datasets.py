@@ -17,6 +17,7 @@ from imgpca.errors import InputError
 from imgpca.image.picture import Header, Metadata, Picture, Spacing
 from imgpca.image.source import Source
 from imgpca.image.spec import Box
+from imgpca.io.units import unit_of
 from imgpca.notes import Note, Option, Sentence
 
 DATASET = "dataset"  # the part of a header that has the array's name in its file
@@ -35,9 +36,6 @@ AXIS_NAMES = {
     "C": "c channel channels band bands wavelength",
     "N": "n image frame frames",
 }
-METRES = {"m": 1, "meter": 1, "mm": 1e-3, "nm": 1e-9, "Å": 1e-10}
-METRES |= dict.fromkeys(("µm", "um", "micron", "microns"), 1e-6)
-SECONDS = {"s": 1, "sec": 1, "ms": 1e-3, "msec": 1e-3, "min": 60}
 LETTERS = {name: letter for letter, names in AXIS_NAMES.items() for name in names.split()}
 
 
@@ -148,10 +146,10 @@ def calibrated(steps: Iterable[tuple[str, Any, str]], axes: str | None) -> tuple
 def steps_of(source: Source) -> dict[str, float]:
     """The spacing in metres and seconds, as far as its units are known."""
     steps = {}
-    for axis, step, unit in source.metadata.spacing:
-        factors = SECONDS if axis == "T" else METRES
-        if unit in factors:
-            steps[axis] = step * factors[unit]
+    for axis, step, spelling in source.metadata.spacing:
+        unit = unit_of(axis, spelling)
+        if unit:
+            steps[axis] = step * unit.size
     return steps
 
 

@@ -16,14 +16,15 @@ import numpy as np
 import zarr
 
 from imgpca.arrays import Array
-from imgpca.image.picture import Header, Metadata, Picture, Spacing
+from imgpca.image.picture import Header, Metadata, Picture
 from imgpca.image.source import Source
 from imgpca.image.spec import Box, Spec
 from imgpca.io import conventions, datasets, history
-from imgpca.io.capabilities import Capabilities
+from imgpca.io.capabilities import Capabilities, cannot_hold
 from imgpca.io.formats.zarr_upgrade import upgrade
 from imgpca.io.opening import Request
 from imgpca.io.pyramids import reduced
+from imgpca.io.units import Unit, unit_of
 from imgpca.locations import is_contained
 from imgpca.notes import Note
 from imgpca.runtime.threads import ordered_map
@@ -37,9 +38,6 @@ LEVELS = "levels"
 HISTORY = "imgpca_history"  # an attribute of the root
 CHUNK_SIDE = 512
 MAX_WHOLE_CHANNELS = 8  # more channels in a chunk make it narrower
-UNITS = {"µm": "micrometer", "um": "micrometer", "micron": "micrometer", "nm": "nanometer"}
-UNITS |= {"mm": "millimeter", "Å": "angstrom", "s": "second", "sec": "second", "ms": "millisecond"}
-SYMBOLS = {name: symbol for symbol, name in reversed(UNITS.items())}
 KINDS = {"T": "time", "C": "channel"}
 
 Serializer = Callable[[Spec], Any] | None  # gives the codec for an array
@@ -216,9 +214,10 @@ def _ome_axes(array: Any, ome: dict[str, Any]) -> tuple[str | None, list[Any]]:
     scales = map(math.prod, zip(*factors, strict=False))
     steps = []
     for letter, scale, axis in zip(axes or "", scales, stated, strict=False):
-        unit = axis.get("unit")
-        if unit:
-            steps.append((letter, scale, SYMBOLS.get(unit, unit)))
+        name = axis.get("unit")
+        if name:
+            unit = unit_of(letter, name)
+            steps.append((letter, scale, unit.symbol if unit else name))
     return axes, steps
 
 
@@ -238,6 +237,7 @@ def _is_level(path: Path) -> bool:
 
 
 def write(folder: Path, sources: Sequence[Source], serializer: Serializer = None) -> list[Note]:
+    notes = []
     for number, source in enumerate(sources):
         header = source.metadata.header
         if header is None:
@@ -245,6 +245,8 @@ def write(folder: Path, sources: Sequence[Source], serializer: Serializer = None
                 zarr.open_group(folder, mode="a")
             place = folder / (str(number) if len(sources) > 1 else "")
             source, levels = _create(place, source, serializer)
+            if "N" in source.spec.axes and source.metadata.spacing:
+                notes.append(cannot_hold("Zarr", "spacing of frames that are neither T nor Z"))
         else:
             levels = _restore(folder, header, source.spec, serializer)
         for level, path in enumerate(levels):
@@ -260,7 +262,7 @@ def write(folder: Path, sources: Sequence[Source], serializer: Serializer = None
         root.attrs[HISTORY] = [*recorded, *added]
     if _was_consolidated(sources[0].metadata.header):
         zarr.consolidate_metadata(str(folder))
-    return []
+    return notes
 
 
 def is_bare(header: Header) -> bool:
@@ -281,6 +283,8 @@ def _restore(folder: Path, header: Header, spec: Spec, serializer: Serializer) -
             upgrade(Path(old), nodes, folder, empty=names, is_ome=bool(_pyramids_in(nodes)))
     else:
         _write_files(folder, header)
+    if header.shape == spec.shape != _open(levels[0]).shape:  # the header of a region
+        _open(levels[0], mode="r+").resize(spec.shape)
     if serializer:
         for path in levels:
             array = _open(path)
@@ -447,8 +451,9 @@ def _create(folder: Path, source: Source, serializer: Serializer) -> tuple[Sourc
     if "N" in axes:
         create(folder, shape=shape, chunks=chunks)
         return source, [folder]
-    spacing = {stated.axis: stated for stated in metadata.spacing if stated.unit in UNITS}
-    steps = [spacing[axis].step if axis in spacing else 1.0 for axis in axes]
+    units = {axis: unit_of(axis, spelling) for axis, _, spelling in metadata.spacing}
+    known_steps = {axis: step for axis, step, _ in metadata.spacing if units[axis]}
+    steps = [known_steps.get(axis, 1.0) for axis in axes]
     group = zarr.open_group(folder, mode="a")
     # Levels are halved until one fits into a chunk.
     level_count = ((max(shape[-2:]) - 1) // CHUNK_SIDE).bit_length() + 1
@@ -460,7 +465,7 @@ def _create(folder: Path, source: Source, serializer: Serializer) -> tuple[Sourc
         scale = [step * factor for step, factor in zip(steps, factors, strict=True)]
         transform = {"type": "scale", "scale": scale}
         levels.append({"path": str(level), "coordinateTransformations": [transform]})
-    described = [_ome_axis(axis, spacing.get(axis)) for axis in axes]
+    described = [_ome_axis(axis, units.get(axis)) for axis in axes]
     ome: Any = {"version": "0.5", "multiscales": [{"axes": described, "datasets": levels}]}
     if metadata.labels:
         ome["image-label"] = {}
@@ -468,8 +473,8 @@ def _create(folder: Path, source: Source, serializer: Serializer) -> tuple[Sourc
     return source, [folder / level["path"] for level in levels]
 
 
-def _ome_axis(axis: str, spacing: Spacing | None) -> dict[str, str]:
+def _ome_axis(axis: str, unit: Unit | None) -> dict[str, str]:
     described = {"name": axis.lower(), "type": KINDS.get(axis, "space")}
-    if spacing:
-        described["unit"] = UNITS[spacing.unit]
+    if unit:
+        described["unit"] = unit.name
     return described

@@ -19,4 +19,6 @@ PROJECTION = """
     perspective_point_height sweep_angle_axis fixed_angle_axis
 """
 ATTRIBUTES = {*VALUES.split(), *AXES.split(), *PROJECTION.split(), *FILLS, *FLAGS, *LINKS}
+# Those that neither name another array nor count in pixels.
+OF_ANY_REGION = {*VALUES.split(), *AXES.split(), *FILLS, *FLAGS}
 GDAL_ITEMS = ATTRIBUTES | {"AREA_OR_POINT", "LAYER_TYPE", "NODATA_VALUES"}

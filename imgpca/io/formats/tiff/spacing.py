@@ -9,45 +9,19 @@ from typing import Any
 
 from imgpca.image.picture import Spacing
 from imgpca.io.formats.tiff.series import OME_PIXELS, PageRun
+from imgpca.io.units import unit_of
 
 Stated = dict[str, tuple[Any, Any]]  # a step and a unit for each axis
 MICRONS_IN_A_METRE = 1e6
 OME_STEPS = {"T": "TimeIncrement", **{axis: f"PhysicalSize{axis}" for axis in "ZYX"}}
-# The symbols that OME's schema allows, with the words of ImageJ and NGFF for each.
-OME_LENGTHS = {
-    "pm": "picometer",
-    "Å": "angstrom angstroms \N{ANGSTROM SIGN}",
-    "nm": "nanometer nanometers",
-    "µm": "um micron microns micrometer micrometers \N{GREEK SMALL LETTER MU}m",
-    "mm": "millimeter",
-    "cm": "centimeter",
-    "dm": "decimeter",
-    "m": "meter meters metre",
-    "km": "kilometer",
-    "in": "inch inches",
-    "ft": "foot",
-    "pixel": "pixels",
-}
-OME_TIMES = {
-    "fs": "femtosecond",
-    "ps": "picosecond",
-    "ns": "nanosecond",
-    "µs": "us usec microsecond \N{GREEK SMALL LETTER MU}s",
-    "ms": "msec millisecond",
-    "s": "sec second seconds",
-    "min": "minute minutes",
-    "h": "hr hour hours",
-    "d": "day days",
-}
 
 
-def ome_unit(axis: str, unit: str) -> str | None:
+def ome_unit(axis: str, spelling: str) -> str | None:
     """None for a unit that OME does not know, and with which its XML would be invalid."""
-    units = OME_TIMES if axis == "T" else OME_LENGTHS
-    for symbol, words in units.items():
-        if unit in (symbol, *words.split()):
-            return symbol
-    return None
+    if axis != "T" and spelling in ("pixel", "pixels"):
+        return "pixel"
+    unit = unit_of(axis, spelling)
+    return unit.symbol if unit else None
 
 
 def read_spacing(tiff: Any, run: PageRun) -> tuple[Spacing, ...]:
