@@ -9,18 +9,22 @@ import numpy as np
 
 from imgpca.codec.format.header import KEPT_FILES, header_chunks
 from imgpca.codec.format.index import Draft, Span
-from imgpca.codec.format.kept_files import open_kept, part_of
+from imgpca.codec.format.kept_files import FORMATS, open_kept, part_of
 from imgpca.codec.outcome import Compressed, Written
 from imgpca.codec.section import Section, members_payload
 from imgpca.codec.under_noise.gauge import NoiseGauge
 from imgpca.errors import FormatError
 from imgpca.locations import Location, read_bytes
 from imgpca.notes import Note
+from imgpca.options import CompressOptions
 from imgpca.pipeline.grid import Grid
 from imgpca.pipeline.metrics import Comparison
 
 KEPT_AS_IT_IS = Note(
     "source-kept", "the source is as small as it would get, so the .ipca file holds it as it is"
+)
+KEPT_WHOLE = Note(
+    "source-kept", "the source holds more than its picture, so the .ipca file holds it as it is"
 )
 
 
@@ -38,7 +42,17 @@ class Originals(NamedTuple):
         return 0 < self.size <= size
 
 
-def keep_files(section: Section, originals: Originals, parts: BinaryIO) -> Written | None:
+def needs_own_files(section: Section, options: CompressOptions) -> bool:
+    """Whether no loss is wanted of photos with more than is read of them, such as a gain map."""
+    stated = [member.metadata for member in section.source.members]
+    is_lossless = options.max_error == 0 and options.mode == CompressOptions.mode
+    are_photos = all(metadata.format in FORMATS for metadata in stated)
+    return is_lossless and are_photos and any(metadata.omitted for metadata in stated)
+
+
+def keep_files(
+    section: Section, originals: Originals, parts: BinaryIO, reason: Note
+) -> Written | None:
     """The section as its files are, if each of them decodes to just one frame of it."""
     source = section.source
     spec = source.spec
@@ -69,7 +83,7 @@ def keep_files(section: Section, originals: Originals, parts: BinaryIO) -> Writt
         mean_shift=0.0,
         gauge=NoiseGauge(np.zeros((2, 0)), None),
         decoded=None,
-        remarks=[KEPT_AS_IT_IS],
+        remarks=[reason],
         minds_noise=False,
     )
     return Written(draft, result)

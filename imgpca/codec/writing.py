@@ -13,7 +13,7 @@ import numpy as np
 from imgpca.codec.budget import Budget
 from imgpca.codec.format.header import header_chunks
 from imgpca.codec.format.index import Draft, Span, write_file
-from imgpca.codec.keeping import Originals, keep_files
+from imgpca.codec.keeping import KEPT_AS_IT_IS, KEPT_WHOLE, Originals, keep_files, needs_own_files
 from imgpca.codec.layout import SectionLayout
 from imgpca.codec.lossless.pixel_encoder import PIXEL
 from imgpca.codec.outcome import Compressed, Written, gauge_of, minds_noise, standing_remarks
@@ -63,15 +63,21 @@ def compress_sections(
             ]
             return _write_sections(writers, options, scratch_files)
 
+        def keep(reason: Note) -> Written | None:
+            if originals is None or len(sections) > 1:
+                return None
+            parts = scratch_files.enter_context(scratch_file(scratch, originals.size))
+            return keep_files(sections[0], originals, parts, reason)
+
         targets = [choose_target(section, options) for section in sections]
-        written = write(targets)
+        kept = keep(KEPT_WHOLE) if needs_own_files(sections[0], options) else None
+        written = [kept] if kept else write(targets)
 
         size = _total_size(written)
         must_shrink = any(target.must_shrink for target in targets)
         if must_shrink and originals and originals.are_no_larger_than(size / WORTHWHILE_SIZE):
             is_lossy = any(result.is_lossy for _, result in written)
-            parts = scratch_files.enter_context(scratch_file(scratch, size))
-            kept = keep_files(sections[0], originals, parts) if len(sections) == 1 else None
+            kept = keep(KEPT_AS_IT_IS)
             if kept and (is_lossy or kept.result.size < size):
                 written = [kept]
             elif is_lossy and originals.are_no_larger_than(size):

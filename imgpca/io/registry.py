@@ -102,6 +102,9 @@ CAMERA_RAW = Format(
     writable=False,
     extra="raw",
 )
+HDF5 = Format(
+    "HDF5", "hdf5", ".h5 .hdf5 .he5 .hdf", rb"(.{512}|.{1024}|.{2048})?\x89HDF\r\n", extra="hdf5"
+)
 JP2 = Format("JPEG 2000", "jpeg2000", ".jp2", rb"\0\0\0\x0cjP  ", sidecars=WORLD_FILES)
 ND2 = Format("ND2", "nd2", ".nd2", rb"\xda\xce\xbe\x0a", writable=False, extra="nd2")
 OLD_ND2_END = b"LABORATORY IMAGING ND BOX MAP 00"  # and an offset; such a file begins as a JP2
@@ -122,13 +125,7 @@ FORMATS = [
     Format("PPM", "netpbm", ".pbm .pgm .ppm .pnm", rb"P[1-6]\s"),
     Format("NPY", "npy", ".npy", rb"\x93NUMPY"),
     ZARR,
-    Format(
-        "HDF5",
-        "hdf5",
-        ".h5 .hdf5 .he5 .hdf",
-        rb"(.{512}|.{1024}|.{2048})?\x89HDF\r\n",
-        extra="hdf5",
-    ),
+    HDF5,
     *(FITS, FITS.in_gzip(".fits.gz .fit.gz")),
     *(MRC, GZIPPED_MRC),
     *(NIFTI, NIFTI.in_gzip(".nii.gz")),
@@ -147,9 +144,12 @@ NOT_READ = {
     "ERDAS Imagine": rb"EHFA_HEADER_TAG",
     "NRRD": rb"NRRD000",
     "OpenEXR": rb"v/1\x01",
+    "PAM or PFM": rb"P[7Ff]\s",
+    "JPEG XR": rb"II\xbc",
     "Photoshop's format": rb"8BPS",
-    "DICOM without its file header": rb"[\2\x08]\0[\0-\x16]\0(UL|OB|CS|UI|.\0\0\0)",
+    "DICOM without its file header": rb"([\2\x08]\0[\0-\x16]\0|\0\x08\0.)(UL|OB|CS|UI|.\0\0\0)",
 }
+PACKINGS = {"ZIP": b"PK\3\4", "gzip": GZIP, "bzip2": b"BZh", "xz": b"\xfd7zXZ"}
 # Files of many other kinds end like this, so in a folder their content decides.
 VAGUE_SUFFIXES = {".img", ".dat", ".raw", ".map", ".rec", ".st", ".ima", ".hdf", ".fit", ".fz"}
 CONVERTED_SUFFIX = ".ome.tif"  # for the results of a format that is only read
@@ -231,10 +231,15 @@ def format_of_content(location: Location) -> Format:
         raise InputError("the file is an ENVI header; give the data file beside it")
     if _has_envi_header(location):
         return ENVI
+    if _is_hdf5_after_long_block(location):
+        return HDF5
     if re.match(OLD_MRC, start, re.DOTALL):
         return GZIPPED_MRC if is_gzipped else MRC
     if start and isinstance(location, Path) and suffix_of(location) in CAMERA_RAW.suffixes.split():
         return CAMERA_RAW  # LibRaw knows some cameras only by the size of their files
+    for name, signature in PACKINGS.items():
+        if _start_of(location).startswith(signature):
+            raise InputError(f"the file is packed with {name}; unpack it first")
     raise _unknown_format(start, _header_starts(location) if may_be_bare else [])
 
 
@@ -272,6 +277,19 @@ def _raw_format(location: Location) -> Format | None:
     if by_suffix in (DNG, CAMERA_RAW):
         return by_suffix  # whose reader will say what is wrong
     return None
+
+
+def _is_hdf5_after_long_block(location: Location) -> bool:
+    """The user's block before HDF5's signature may have any power of two as its length."""
+    offset = START_BYTES
+    with reading(location) as file:
+        size = file.seek(0, os.SEEK_END)
+        while offset < size:
+            file.seek(offset)
+            if re.match(HDF5.signature, file.read(8)):
+                return True
+            offset *= 2
+    return False
 
 
 def _header_starts(location: Location) -> list[bytes]:

@@ -9,6 +9,8 @@ import imagecodecs
 import numpy as np
 
 from imgpca import limits
+from imgpca.arrays import Array
+from imgpca.errors import InputError
 from imgpca.image.picture import Metadata, Picture
 from imgpca.image.source import Source
 from imgpca.io import history
@@ -23,6 +25,10 @@ CAPABILITIES = Capabilities(None, ("max_value",), white_in_bits=True)
 SIZE = struct.Struct(">8x4I16xHB")
 END = b"\xff\xd9"
 SEGMENT = struct.Struct(">2H")  # its marker, and the length of all that follows the marker
+CHANNEL_BYTES = 3  # its depth, and how much it is reduced
+SIGNED = 128  # a flag in the depth
+CODING = 0xFF52
+CHANNEL_CODING = 0xFF53
 COMMENT = 0xFF64
 FIRST_TILE = 0xFF90
 TEXT = b"\0\1"  # opens a comment that is not binary
@@ -64,11 +70,61 @@ def decode(stream: bytes, request: Request, file: bytes | None = None) -> Pictur
     limits.check_pixels(count_pixels(stream), request.max_pixels)
     if END not in stream[-64:]:  # the decoder would give a blurred picture
         raise EOFError("it is truncated")
-    pixels = imagecodecs.jpeg2k_decode(file or stream, planar=False, numthreads=allowed_threads())
-    bits = SIZE.unpack_from(stream)[-1] + 1
+    depths = depths_of(stream)
+    bits = max(depths)
+    even = _with_depth(stream, bits) if min(depths) < bits else stream
+    data = file.replace(stream, even) if file else even
+    pixels = imagecodecs.jpeg2k_decode(data, planar=False, numthreads=allowed_threads())
+    for channel, depth in enumerate(depths):
+        if depth < bits:
+            is_exact = _is_reversible(stream, channel, len(depths))
+            pixels[..., channel] = _in_own_depth(pixels[..., channel], depth, bits, is_exact)
     is_narrow = pixels.dtype.kind == "u" and bits < 8 * pixels.itemsize and not file
     metadata = Metadata(max_value=2**bits - 1 if is_narrow else None)
     return Picture(pixels, "YXC"[: pixels.ndim], False, None, pixels.shape[2:] == (3,), metadata)
+
+
+def depths_of(stream: bytes) -> list[int]:
+    """The bits of each channel."""
+    return [code % SIGNED + 1 for code in stream[_depth_bytes(stream)]]
+
+
+def _depth_bytes(stream: bytes) -> slice:
+    *_, channels, _ = SIZE.unpack_from(stream)
+    first = SIZE.size - 1
+    return slice(first, first + CHANNEL_BYTES * channels, CHANNEL_BYTES)
+
+
+def _with_depth(stream: bytes, bits: int) -> bytes:
+    """With one depth for all channels, as imagecodecs needs it."""
+    codes = stream[_depth_bytes(stream)]
+    if max(codes) >= SIGNED:
+        raise InputError(
+            "signed JPEG 2000 with channels of several depths is not read; save a TIFF"
+        )
+    even = bytearray(stream)
+    even[_depth_bytes(stream)] = bytes([bits - 1]) * len(codes)
+    return bytes(even)
+
+
+def _is_reversible(stream: bytes, channel: int, channels: int) -> bool:
+    """Whether a channel has the wavelet of whole numbers."""
+    number = channel.to_bytes(1 if channels <= 256 else 2)
+    wavelets = {}
+    for marker, start, end in _segments(stream):
+        if marker == CODING:
+            wavelets[marker] = stream[start + 9]
+        elif marker == CHANNEL_CODING and stream[start:end].startswith(number):
+            wavelets[marker] = stream[start + len(number) + 5]
+    return wavelets.get(CHANNEL_CODING, wavelets[CODING]) == 1
+
+
+def _in_own_depth(values: Array, depth: int, bits: int, is_reversible: bool) -> Array:
+    """Decoded with more `bits`, they lie around another middle. Irreversible ones are stretched."""
+    stretch = 1 if is_reversible else 2 ** (bits - depth)
+    centred = (values.astype(float) - 2 ** (bits - 1)) / stretch
+    own: Array = np.rint(centred + 2 ** (depth - 1)).clip(0, 2**depth - 1)
+    return own
 
 
 def obstacle(source: Source) -> str | None:

@@ -15,6 +15,7 @@ from PIL import Image, ImageChops, ImageStat
 from PIL.ExifTags import Base
 from PIL.JpegImagePlugin import JpegImageFile, get_sampling
 
+from imgpca.errors import InputError
 from imgpca.image.picture import JpegCoding, Picture
 from imgpca.image.source import Source
 from imgpca.io.capabilities import EMBEDDED, PLAIN_MODES, Capabilities
@@ -25,7 +26,11 @@ from imgpca.locations import Location, read_bytes
 from imgpca.notes import Note
 
 APP13 = b"\xff\xed"
+START = b"\xff\xd8"
 END = b"\xff\xd9"
+SEGMENT = struct.Struct(">xBHB")  # its marker, its length, and in a frame header the depth
+FRAME_HEADERS = {*range(0xC0, 0xD0)} - {0xC4, 0xC8, 0xCC}
+JPEG_LS = 0xF7
 CAPABILITIES = Capabilities(
     (*PLAIN_MODES, "CMYK"),
     (*EMBEDDED, "dpi"),
@@ -36,9 +41,11 @@ CAPABILITIES = Capabilities(
     has_quality=True,
 )
 EXTENDED_XMP = b"http://ns.adobe.com/xmp/extension/\0"
+# How those segments begin that are read, or that only describe the coding.
+KNOWN_SEGMENTS = (b"JFIF", b"JFXX", b"Exif", b"http://ns.adobe.com/x", b"ICC_PROFILE", b"MPF")
 MP_ENTRY = 0xB002
 MP_THUMBNAILS = 1
-MIN_TRAILER_BYTES = 64
+MIN_DATA_BYTES = 64  # fewer are padding, or a program's mark
 # What XMP says of data that lies outside it: motion photos, gain maps and extended XMP.
 CLAIM = rb"(?:G?Camera:(?:MicroVideo|MotionPhoto)\w*|xmpNote:HasExtendedXMP|hdrgm:\w+"
 CLAIM += rb"|G?Container\w*:Directory)"
@@ -51,11 +58,13 @@ count_pixels = partial(photos.count_pixels, JpegImageFile)
 
 def open_sections(location: Location, request: Request) -> list[Picture]:
     data = read_bytes(location)
+    _require_8_bits(data)
     image, pixels, metadata = photos.decode(JpegImageFile, data, request)
     end = _end_of_picture(data)
     omitted = _trailer_names(data[end:], image.info.get("mp"))
     if any(payload.startswith(EXTENDED_XMP) for _, payload in image.applist):
         omitted += ("extended XMP data, such as a depth map",)
+    omitted += _segment_names(image.applist)
     tables = tuple(tuple(table) for _, table in sorted(image.quantization.items()))
     coding = tables, get_sampling(image), "progressive" in image.info
     metadata = replace(
@@ -68,6 +77,31 @@ def open_sections(location: Location, request: Request) -> list[Picture]:
         omitted=omitted,
     )
     return photos.as_sections(pixels, photos.with_comment(metadata, image.info.get("comment")))
+
+
+def _segment_names(segments: Sequence[tuple[str, bytes]]) -> tuple[str, ...]:
+    """Those that are not read, such as a thermal camera's measurements, in a user's words."""
+    names = {
+        name
+        for name, payload in segments
+        if name not in ("APP13", "COM")
+        and not payload.startswith(KNOWN_SEGMENTS)
+        and len(payload.strip(b"\0")) > MIN_DATA_BYTES
+    }
+    return (f"maker's data ({', '.join(sorted(names))})",) if names else ()
+
+
+def _require_8_bits(data: bytes) -> None:
+    """Pillow would take the other kinds for broken files."""
+    position = len(START)
+    while data.startswith(b"\xff", position) and position + SEGMENT.size <= len(data):
+        marker, length, bits = SEGMENT.unpack_from(data, position)
+        if marker == JPEG_LS or (marker in FRAME_HEADERS and bits != 8):
+            kind = "JPEG-LS" if marker == JPEG_LS else f"JPEG of {bits} bits"
+            raise InputError(f"{kind} is not read; convert the file to PNG or TIFF")
+        if marker in FRAME_HEADERS:
+            return
+        position += 2 + length
 
 
 def _states_dpi(image: Any) -> bool:
@@ -99,7 +133,7 @@ def _trailer_names(trailer: bytes, index: bytes | None) -> tuple[str, ...]:
             images = struct.iter_unpack(layout, entries[MP_ENTRY])
             kinds = [(attributes >> 16) & 255 for (attributes,) in images]
             return ("second view or gain map",) if {*kinds[1:]} - {MP_THUMBNAILS} else ()
-    is_data = len(trailer.strip(b"\0\xff")) > MIN_TRAILER_BYTES
+    is_data = len(trailer.strip(b"\0\xff")) > MIN_DATA_BYTES
     return ("data after the picture, such as a video or a preview",) if is_data else ()
 
 

@@ -58,6 +58,11 @@ def open_sections(location: Location, request: Request) -> list[Picture]:
     channels = picture.shape[2] if picture.pixels.ndim > 2 else 1
     definitions = header_boxes.get(b"cdef", b"")
     roles = _roles(definitions, channels)
+    depths = j2k.depths_of(stream)
+    for channel, (depth, (kind, _)) in enumerate(zip(depths, roles, strict=False)):
+        if kind in (OPACITY, PREMULTIPLIED) and depth < max(depths):  # such as GDAL's of one bit
+            stretch = (2 ** max(depths) - 1) / (2**depth - 1)
+            picture.pixels[..., channel] = (picture.pixels[..., channel] * stretch).round()
     is_plain = _is_plain(colours, roles)
     if is_plain and roles != sorted(roles):  # such as blue first, or alpha
         if not needs_file:

@@ -13,18 +13,19 @@ from imgpca import limits
 from imgpca.errors import InputError
 from imgpca.image.picture import EXIF_PREFIX, Metadata, Picture
 from imgpca.image.source import Source
-from imgpca.io.capabilities import Capabilities
+from imgpca.io.capabilities import EMBEDDED, PROFILE_SPACE, Capabilities, cannot_hold
 from imgpca.io.exif import orientation_of, turned_source, with_orientation_reset
-from imgpca.io.formats import photos
+from imgpca.io.formats import jpegxl_profile, photos
 from imgpca.io.formats.boxes import box, read_boxes
 from imgpca.io.formats.heif import colour_space, colour_space_block
+from imgpca.io.formats.jpegxl_profile import bits_in, bits_of
 from imgpca.io.opening import Request
 from imgpca.locations import Location, read_bytes
 from imgpca.notes import Note
 from imgpca.runtime.threads import allowed_threads
 
 CAPABILITIES = Capabilities(
-    None, ("exif", "xmp", "max_value"), ("cICP",), white_in_bits=True, has_quality=True
+    None, (*EMBEDDED, "max_value"), ("cICP",), white_in_bits=True, has_quality=True
 )
 OPENING = box(b"JXL ", b"\r\n\x87\n") + box(b"ftyp", b"jxl \0\0\0\0jxl ")
 RATIOS = ((1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1))
@@ -45,6 +46,7 @@ SRGB = bytes([1, 13])
 PRIMARIES = {1: 1, 9: 9, 11: 12}  # JPEG XL's numbers, and their code points
 TRANSFERS = (1, 8, 13, 16, 17, 18)
 HEADER_BYTES = 2**16
+CLOSING_BITS = 3  # of a plain header, between its colour space and any profile
 EFFORTS = {"fast": 3, "normal": 7, "best": 9}
 
 
@@ -195,7 +197,11 @@ def open_sections(location: Location, request: Request) -> list[Picture]:
             "JPEG XL with both loss and an ICC profile is not read; convert it to PNG with djxl"
         )
     pixels = imagecodecs.jpegxl_decode(boxes[b"jxlc"], numthreads=allowed_threads())
-    profile = _profile_of_jpeg(data) if header.space is None and b"jbrd" in boxes else None
+    profile = None
+    if header.space is None and b"jbrd" in boxes:
+        profile = _profile_of_jpeg(data)
+    elif header.has_profile:
+        profile = jpegxl_profile.decoded(boxes[b"jxlc"], header.position + CLOSING_BITS)
     omitted = {"colour profile": header.space is None and not profile, "gain map": b"jhgm" in boxes}
     metadata = Metadata(
         format="JPEG XL",
@@ -246,6 +252,8 @@ def write(
         source = turned_source(source, with_orientation_reset(source.metadata))
     metadata = source.metadata
     pixels = source.whole().to_block()[0]
+    if pixels.dtype.name == "float16" and np.isnan(pixels).any():  # libjxl makes it infinite
+        raise InputError("JPEG XL cannot hold NaN in float16 values; write a TIFF")
     space = colour_space(metadata) or SRGB
     white = metadata.max_value
     is_plain = pixels.dtype == np.uint8 and space == SRGB and white is None
@@ -261,14 +269,8 @@ def write(
         numthreads=allowed_threads(),
     )
     boxes = _contents(bytes(encoded))
-    notes = []
-    stream = boxes[b"jxlc"]
-    if space[0] not in PRIMARIES.values() or space[1] not in TRANSFERS:
-        notes.append(
-            Note("metadata-lost", "JPEG XL cannot hold this colour space, which is left out")
-        )
-    elif level == 100:
-        stream = _relabelled(stream, space, source.spec.nyxc[3] == 1)
+    notes: list[Note] = []
+    stream = _label_colours(boxes[b"jxlc"], source, level == 100, notes)
     if quality not in (None, level):
         message = "only 8-bit sRGB is written as JPEG XL with loss, so the quality has no effect"
         notes.append(Note("quality-ignored", message))
@@ -283,10 +285,31 @@ def write(
     return notes
 
 
-def _relabelled(stream: bytes, space: bytes, is_gray: bool) -> bytes:
-    """An exact codestream in another colour space. The header is edited as a string of bits."""
-    header = _ImageHeader(stream)
-    primaries, transfer = space
+def _label_colours(stream: bytes, source: Source, is_exact: bool, notes: list[Note]) -> bytes:
+    """The codestream with the source's colour space or profile. Coded with loss, it stays sRGB."""
+    is_gray = source.spec.nyxc[3] == 1
+    space = colour_space(source.metadata)
+    profile = source.metadata.icc_profile
+    if profile and is_exact and not space and _is_profile_for(profile, is_gray):
+        colours = "01" + _enum_bits(GRAY if is_gray else RGB)  # not the default, but a profile
+        return _relabelled(stream, colours, jpegxl_profile.encoded(profile))
+    if profile:
+        notes.append(cannot_hold("JPEG XL", "colour profile"))
+    primaries, transfer = space or SRGB
+    if primaries not in PRIMARIES.values() or transfer not in TRANSFERS:
+        notes.append(
+            Note("metadata-lost", "JPEG XL cannot hold this colour space, which is left out")
+        )
+        return stream
+    return _relabelled(stream, _space_bits(primaries, transfer, is_gray)) if is_exact else stream
+
+
+def _is_profile_for(profile: bytes, is_gray: bool) -> bool:
+    has_tags = len(profile) > jpegxl_profile.HEADER_BYTES
+    return has_tags and profile[PROFILE_SPACE] == (b"GRAY" if is_gray else b"RGB ")
+
+
+def _space_bits(primaries: int, transfer: int, is_gray: bool) -> str:
     colours = "00"  # not the default, and no profile
     colours += _enum_bits(GRAY if is_gray else RGB)
     colours += _enum_bits(D65)
@@ -295,13 +318,16 @@ def _relabelled(stream: bytes, space: bytes, is_gray: bool) -> bytes:
         colours += _enum_bits(number)
     colours += "0"  # no gamma
     colours += _enum_bits(transfer)
-    colours += _enum_bits(RELATIVE_INTENT)
+    return colours + _enum_bits(RELATIVE_INTENT)
 
-    # Three more bits end the header, which is padded to whole bytes.
-    end = header.position + 3
-    header_bytes = -(-end // 8)
-    old = "".join(_bits_of(byte, 8) for byte in stream[:header_bytes])
-    new = old[: header.space_start] + colours + old[header.position : end]
+
+def _relabelled(stream: bytes, colours: str, profile: str = "") -> bytes:
+    """An exact codestream with other colours. The header is edited as a string of bits."""
+    header = _ImageHeader(stream)
+    end = header.position + CLOSING_BITS
+    header_bytes = -(-end // 8)  # it is padded to whole bytes
+    old = bits_in(stream[:header_bytes])
+    new = old[: header.space_start] + colours + old[header.position : end] + profile
     return int(new[::-1], 2).to_bytes(-(-len(new) // 8), "little") + stream[header_bytes:]
 
 
@@ -309,9 +335,4 @@ def _enum_bits(value: int) -> str:
     """The inverse of reading a number with the choices of `ENUM`."""
     choice = max(choice for choice, (offset, _) in enumerate(ENUM) if offset <= value)
     offset, count = ENUM[choice]
-    return _bits_of(choice, 2) + _bits_of(value - offset, count)
-
-
-def _bits_of(value: int, count: int) -> str:
-    """The lowest first, as the codestream has them."""
-    return "".join(str((value >> place) & 1) for place in range(count))
+    return bits_of(choice, 2) + bits_of(value - offset, count)

@@ -14,9 +14,9 @@ from PIL import Image
 from PIL.PngImagePlugin import PngImageFile, putchunk
 
 from imgpca.arrays import Array
-from imgpca.image.picture import Picture
+from imgpca.image.picture import Metadata, Picture
 from imgpca.image.source import Source
-from imgpca.io.capabilities import DEEP_MODES, EMBEDDED, MODES_WITH_ALPHA, Capabilities
+from imgpca.io.capabilities import BLOCK_NAMES, DEEP_MODES, EMBEDDED, MODES_WITH_ALPHA, Capabilities
 from imgpca.io.exif import APPEARANCE_BLOCKS, POSTER
 from imgpca.io.formats import photos
 from imgpca.io.opening import Request
@@ -33,10 +33,18 @@ DELAY = struct.Struct(">2H")  # a fraction of seconds
 DELAY_START = 20  # in the chunk that controls a frame
 XMP_KEY = b"XML:com.adobe.xmp"
 BLOCKS = (*APPEARANCE_BLOCKS, *TEXTS)
+PIXEL_TYPE = slice(DEPTH_BYTE, DEPTH_BYTE + 2)  # the depth and the colour type
+OF_PIXEL_TYPE = ("sBIT", "bKGD")  # in a block, such a chunk follows the type that it is for
+# The blocks for a chunk that is unknown here, which must stay on its side of the pixels.
+EARLY_CHUNK = "chunk"
+LATE_CHUNK = "late chunk"
+READ_BY_PILLOW = ("IHDR", "PLTE", "IDAT", "IEND", "tRNS", "eXIf", "acTL", "fcTL", "fdAT")
+OF_OLD_CODING = ("hIST", "sPLT", "tIME", "iDOT")
+END_BYTES = 12  # of the last chunk
 CAPABILITIES = Capabilities(
     ("1", "LA", *MODES_WITH_ALPHA, *DEEP_MODES),
     (*EMBEDDED, "dpi", "durations", "plays"),
-    BLOCKS,
+    (*BLOCKS, *OF_PIXEL_TYPE, EARLY_CHUNK, LATE_CHUNK),
     animates_stacks=False,
 )
 
@@ -69,14 +77,35 @@ def open_sections(location: Location, request: Request) -> list[Picture]:
             metadata = replace(metadata, xmp=text_of(name, content))
         elif name in BLOCKS and (name != "pHYs" or content.endswith(b"\0")):  # else it is the dpi
             blocks.append((name, content))
-        elif name == "sBIT":
-            metadata = replace(metadata, omitted=("count of significant bits",))
+    further_blocks, omitted = _further_chunks(data)
+    blocks += further_blocks
     if image.default_image and len(pixels) > 1:
         blocks.append((POSTER, b""))
     exact = _exact_pixels(data, image)
     if exact is not None:
         pixels = exact
-    return photos.as_sections(pixels, replace(metadata, blocks=tuple(blocks)))
+    return photos.as_sections(pixels, replace(metadata, blocks=tuple(blocks), omitted=omitted))
+
+
+def _further_chunks(data: bytes) -> tuple[list[tuple[str, bytes]], tuple[str, ...]]:
+    """Blocks for the chunks that mean nothing here, and what of them cannot be carried."""
+    blocks = []
+    unsafe = set()
+    kind = EARLY_CHUNK
+    for name, start, end in _chunks(data):
+        if name == "IDAT":
+            kind = LATE_CHUNK
+        is_known = name in (*BLOCKS, "iCCP", *READ_BY_PILLOW, *OF_OLD_CODING)
+        if is_known or not (name.isascii() and name.isalpha()):
+            continue
+        if name in OF_PIXEL_TYPE:
+            blocks.append((name, data[PIXEL_TYPE] + data[start:end]))
+        elif name[0].islower() and name[3].islower():  # it says that it is safe to copy
+            blocks.append((kind, name.encode() + data[start:end]))
+        else:
+            unsafe.add(name)
+    omitted = f"chunks that hold only for the old file ({', '.join(sorted(unsafe))})"
+    return blocks, (omitted,) if unsafe else ()
 
 
 def _chunks(data: bytes) -> Iterator[tuple[str, int, int]]:
@@ -105,7 +134,8 @@ def _exact_pixels(data: bytes, image: Image.Image) -> Array | None:
 def write(file: BinaryIO, sources: Sequence[Source]) -> list[Note]:
     frames, settings = photos.frames_and_settings(sources[0])
     metadata = sources[0].metadata
-    chunks = [(name.encode(), content) for name, content in metadata.blocks if name != POSTER]
+    plain_blocks = [block for block in metadata.blocks if block[0] in BLOCKS]
+    chunks = [(name.encode(), content) for name, content in plain_blocks if name != POSTER]
     if metadata.xmp:
         chunks.append((b"iTXt", XMP_KEY + bytes(5) + metadata.xmp))
     if metadata.dpi:  # for which Pillow writes this chunk
@@ -126,12 +156,27 @@ def write(file: BinaryIO, sources: Sequence[Source]) -> list[Note]:
         first_data = next(start for name, start, _ in _chunks(encoded) if name == "IDAT")
         between = encoded[HEADER_END : first_data - CHUNK_START.size]
         encoded = bytes(imagecodecs.png_encode(np.ascontiguousarray(frames[0])))
+    notes = []
+    for kind, content in metadata.blocks:
+        if kind in OF_PIXEL_TYPE and content.startswith(encoded[PIXEL_TYPE]):
+            chunks.append((kind.encode(), content.removeprefix(encoded[PIXEL_TYPE])))
+        elif kind in OF_PIXEL_TYPE:
+            template = "the {} is for another type of pixel than that written, and is left out"
+            notes.append(Note("metadata-lost", template, BLOCK_NAMES[kind]))
+    chunks += _unknown_chunks(metadata, EARLY_CHUNK)
     file.write(encoded[:HEADER_END])
     for name, content in chunks:  # Pillow would write only those that it knows
         if name != b"sRGB" or not metadata.icc_profile:
             putchunk(file, name, content)
-    file.writelines([between, memoryview(encoded)[HEADER_END:]])
-    return []
+    file.writelines([between, memoryview(encoded)[HEADER_END:-END_BYTES]])
+    for name, content in _unknown_chunks(metadata, LATE_CHUNK):
+        putchunk(file, name, content)
+    file.write(encoded[-END_BYTES:])
+    return notes
+
+
+def _unknown_chunks(metadata: Metadata, kind: str) -> list[tuple[bytes, bytes]]:
+    return [(content[:4], content[4:]) for name, content in metadata.blocks if name == kind]
 
 
 def _timed(data: bytes, durations: Sequence[float]) -> bytes:

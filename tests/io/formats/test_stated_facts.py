@@ -1,16 +1,21 @@
-"""What a TIFF, FITS, JPEG 2000 or JPEG XL file says of its values holds in its outputs."""
+"""What a file says of its values holds in its outputs."""
 
+import bz2
+import gzip
 import io
 import struct
+from functools import partial
 from pathlib import Path
 
 import imagecodecs
 import numpy as np
 import pytest
+import rasterio
 import tifffile
+import zarr
 from astropy.io import fits
 from file_builders import PROFILE
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 import imgpca
 from imgpca import Metadata, Picture
@@ -191,3 +196,103 @@ def test_an_ome_pyramid_is_made_anew(rng, axes):
             full.tolist(),
             small.tolist(),
         ]
+
+
+@pytest.mark.parametrize("unit", ["min", "hours", "µs"])
+def test_a_unit_of_time_reaches_zarr_and_comes_back(frames, unit):
+    imgpca.write("a.zarr", Picture(frames, "TYX", metadata=Metadata(spacing=(("T", 5, unit),))))
+    (pyramid,) = zarr.open_group("a.zarr").attrs["ome"]["multiscales"]
+    names = {"min": "minute", "hours": "hour", "µs": "microsecond"}
+    assert pyramid["axes"][0]["unit"] == names[unit]
+    assert imgpca.open("a.zarr").spacing == {"T": 5}
+
+
+@pytest.mark.parametrize("name", ["a.zarr", "a.mrc", "a.nii"])
+def test_a_spacing_in_an_unknown_unit_is_not_lost_in_silence(frames, name):
+    picture = Picture(frames, "ZYX", metadata=Metadata(spacing=(("Z", 5, "league"),)))
+    with pytest.warns(imgpca.LossWarning, match="spacing in league"):
+        imgpca.write(name, picture)
+
+
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+@pytest.mark.parametrize("reversible", ["YES", "NO"])
+def test_a_jp2_with_alpha_of_one_bit_reads_as_in_gdal(frames, reversible):
+    bands = frames[:4].copy()
+    bands[3] = 255 * (np.arange(32) > 9)
+    settings = {"ALPHA": "YES", "1BIT_ALPHA": "YES", "REVERSIBLE": reversible, "QUALITY": 100}
+    with rasterio.open("a.jp2", "w", "JP2OpenJPEG", 32, 24, 4, dtype="uint8", **settings) as file:
+        file.write(bands)
+    with rasterio.open("a.jp2") as file:
+        assert np.array_equal(imgpca.read("a.jp2").pixels, np.dstack(file.read()))
+
+
+@pytest.mark.parametrize(("kind", "channels"), [("adobergb", 3), ("gray", 1)])
+def test_exact_jpeg_xl_holds_a_profile(rng, kind, channels):
+    profile = imagecodecs.cms_profile(kind, gamma=1.8 if kind == "gray" else None)
+    pixels = rng.integers(0, 2**16, (24, 32, channels), np.uint16).squeeze()
+    report = imgpca.compress(Picture(pixels, metadata=Metadata(icc_profile=profile)), out="a.jxl")
+    assert not any("profile" in note for note in report.notes)
+    assert np.array_equal(imagecodecs.jpegxl_decode(Path("a.jxl").read_bytes()), pixels)
+    assert imgpca.read("a.jxl").metadata.icc_profile == profile
+
+
+def test_jpeg_xl_does_not_turn_nan_into_infinity():
+    with pytest.raises(imgpca.InputError, match="NaN in float16"):
+        imgpca.write("a.jxl", np.full((8, 8), np.nan, np.float16))
+
+
+def test_a_png_keeps_the_chunks_that_are_safe_to_copy(frames):
+    chunks = PngImagePlugin.PngInfo()
+    for name, content in {b"sBIT": b"\6", b"bKGD": b"\0\7", b"prVt": b"a", b"prVT": b"b"}.items():
+        chunks.add(name, content)
+    chunks.add(b"laTe", b"c", after_idat=True)
+    Image.fromarray(frames[0]).save("a.png", pnginfo=chunks)
+    assert any("(prVT)" in note for note in imgpca.compress("a.png", out="a.ipca").notes)
+    imgpca.decompress("a.ipca", out="b.png")
+    with Image.open("b.png") as result:
+        result.load()
+        assert result.private_chunks == [(b"prVt", b"a"), (b"laTe", b"c", True)]
+    assert b"sBIT\6" in Path("b.png").read_bytes()
+    assert b"bKGD\0\7" in Path("b.png").read_bytes()
+    imgpca.write("c.png", imgpca.read("b.png"), strip_metadata=True)
+    assert b"prVt" not in Path("c.png").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("segment", "trailer", "loss"),
+    [
+        (b"\xff\xe4\0\x66" + b"heat" * 25, b"", r"maker's data \(APP4\)"),
+        (b"", b"\0\0\0\x18ftypmp42" + bytes(99), "video"),
+    ],
+)
+def test_lossless_keeps_a_jpeg_that_holds_more_than_its_picture(frames, segment, trailer, loss):
+    Image.fromarray(frames[0]).save("a.jpg", extra=segment)
+    content = Path("a.jpg").read_bytes() + trailer
+    Path("a.jpg").write_bytes(content)
+    imgpca.compress("a.jpg", out="a.ipca", max_error=0)
+    imgpca.decompress("a.ipca", out="b.jpg")
+    assert Path("b.jpg").read_bytes() == content
+    with pytest.warns(imgpca.LossWarning, match=loss):
+        imgpca.write("b.png", imgpca.read("a.jpg"))
+
+
+@pytest.mark.parametrize(
+    ("encode", "cause"),
+    [
+        (partial(imagecodecs.jpeg8_encode, bitspersample=12), "JPEG of 12 bits is not read"),
+        (imagecodecs.jpegls_encode, "JPEG-LS is not read"),
+        (imagecodecs.jpegxr_encode, "JPEG XR is not read"),
+        (bz2.compress, "packed with bzip2"),
+        (gzip.compress, "packed with gzip"),
+    ],
+)
+def test_a_sound_file_is_refused_as_what_it_is(frames, encode, cause):
+    with pytest.raises(imgpca.InputError, match=cause):
+        imgpca.read(io.BytesIO(encode(frames[0].astype(np.uint16))))
+
+
+def test_hdf5_is_found_after_a_long_user_block(frames):
+    h5py = pytest.importorskip("h5py")  # which lags behind new Pythons
+    with h5py.File("a.h5", "w", userblock_size=2**14) as file:
+        file["a"] = frames[0]
+    assert np.array_equal(imgpca.read("a.h5").pixels, frames[0])
