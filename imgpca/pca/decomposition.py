@@ -6,12 +6,14 @@ eigenvectors as rows.
 
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.linalg
+from numpy.typing import DTypeLike
 
 from imgpca.arrays import Array, Floats, Mask
+from imgpca.pca.krylov import leading_pairs
 from imgpca.pca.moments import Moments
 from imgpca.runtime.blas import single_threaded_blas
 
@@ -64,24 +66,66 @@ def decompose_samples(
     seed: int | None = 0,
 ) -> Decomposition:
     """Find the first `count` components, or all, with the svd, gram or randomized solver."""
-    mean = samples.mean(axis=0, dtype=np.float64)
-    centred = np.subtract(samples, mean, dtype=np.float64)
-    remainder = centred.mean(axis=0)  # the mean's rounding error would pass for variance
-    centred -= remainder
-    sums = np.einsum("ij,ij->j", centred, centred)
-    scale, varying = _feature_scales(sums, mean, len(samples), standardize)
-    weights = varying / scale
-    if (weights != 1).any():
-        centred *= weights
+    centred = _Centred.of(samples, standardize, np.float64)
     count = _solved_count(count, *samples.shape)
     if solver == "randomized":
-        pairs = solve_randomized(centred, count, seed)
+        pairs = solve_randomized(centred.values, count, seed)
     elif solver == "gram":
-        pairs = solve_gram(centred, count)
+        pairs = solve_gram(centred.values, count)
     else:
-        pairs = solve_svd(centred, count)
-    total = float(sums @ weights**2)
-    return _assemble(pairs, len(samples), mean + remainder, scale, varying, total)
+        pairs = solve_svd(centred.values, count)
+    return centred.assemble(pairs)
+
+
+def decompose_leading(
+    samples: Array, count: int, standardize: bool = False, seed: int | None = 0
+) -> Decomposition | None:
+    """Find a few components by iteration, in float32 for such samples; None if that fails."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        centred = _Centred.of(samples, standardize, float_type(samples))
+    rows, columns = samples.shape
+    is_wide = rows < columns
+    pairs = leading_pairs(centred.values.T if is_wide else centred.values, max(count, 1), seed)
+    if pairs is None:
+        return None
+    values, vectors = pairs
+    if is_wide:
+        vectors = _through_samples(values, vectors, centred.values)
+    return centred.assemble((values, vectors))
+
+
+def float_type(samples: Array) -> type[np.float32 | np.float64]:
+    """As in scikit-learn, float32 stays, and all else becomes float64."""
+    return np.float32 if samples.dtype == np.float32 else np.float64
+
+
+class _Centred(NamedTuple):
+    """The `values` are `(samples - mean) / scale`, and 0 in the features that do not vary."""
+
+    values: Array
+    mean: Floats
+    scale: Floats
+    varying: Mask
+    total_scatter: float
+
+    @classmethod
+    def of(cls, samples: Array, standardize: bool, dtype: DTypeLike) -> Self:
+        origin = samples.mean(axis=0, dtype=np.float64).astype(dtype)
+        values = np.subtract(samples, origin, dtype=dtype)
+        # The mean's rounding error would pass for variance.
+        remainder = values.mean(axis=0, dtype=np.float64)
+        values -= remainder.astype(dtype)
+        mean = origin + remainder
+        sums = np.einsum("ij,ij->j", values, values, dtype=np.float64)
+        scale, varying = _feature_scales(sums, mean, len(samples), standardize)
+        weights = varying / scale
+        if (weights != 1).any():
+            values *= weights.astype(dtype)
+        return cls(values, mean, scale, varying, float(sums @ weights**2))
+
+    def assemble(self, pairs: Eigenpairs) -> Decomposition:
+        count = len(self.values)
+        return _assemble(pairs, count, self.mean, self.scale, self.varying, self.total_scatter)
 
 
 def _solved_count(count: int | None, n_samples: int, n_features: int) -> int:
@@ -154,11 +198,16 @@ def solve_svd(centred: Floats, count: int) -> Eigenpairs:
 def solve_gram(centred: Floats, count: int) -> Eigenpairs:
     """Through the samples x samples matrix, as for eigenfaces (Turk and Pentland, 1991)."""
     values, sample_vectors = solve_symmetric(centred @ centred.T, count)
-    vectors = np.ascontiguousarray(sample_vectors) @ centred
-    if values[-1] > 1e-6 * values[0]:
-        return values, vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    return values, _through_samples(values, sample_vectors, centred)
+
+
+def _through_samples(values: Floats, sample_vectors: Floats, centred: Array) -> Floats:
+    """The components, from the eigenvectors of the samples x samples matrix."""
+    vectors = np.asarray(np.ascontiguousarray(sample_vectors, centred.dtype) @ centred, np.float64)
+    if values[-1] > 1e-6 * values[0] and centred.dtype == np.float64:
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
     # Weak directions come out as rounding error; QR makes them orthonormal all the same.
-    return values, np.linalg.qr(vectors.T).Q.T
+    return np.linalg.qr(vectors.T).Q.T
 
 
 def solve_randomized(centred: Floats, count: int, seed: int | None) -> Eigenpairs:

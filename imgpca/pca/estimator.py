@@ -9,13 +9,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from imgpca.arrays import Array, Floats
-from imgpca.errors import ImgpcaError, OptionError
+from imgpca.errors import OptionError
 from imgpca.pca.decomposition import (
     Decomposition,
     choose_solver,
+    decompose_leading,
     decompose_moments,
     decompose_samples,
+    float_type,
 )
+from imgpca.pca.krylov import is_worthwhile
 from imgpca.pca.moments import Moments
 from imgpca.pca.rank import count_for_share, find_noise_floor, numerical_rank
 from imgpca.pca.samples import (
@@ -28,17 +31,13 @@ from imgpca.pca.samples import (
     map_rows,
     require_finite,
 )
+from imgpca.pca.transformer import NotFittedError, Transformer, column_names, numbered_names
 
 SOLVERS = ("auto", "covariance", "svd", "gram", "randomized")
 FEW_FEATURES = 64  # their moments cost little, and let partial_fit follow any solver
-PARAMETERS = ("n_components", "standardize", "whiten", "solver", "random_state")
 
 
-class NotFittedError(ImgpcaError, AttributeError):
-    """An AttributeError too, so that `hasattr(pca, "components_")` tells whether it is fitted."""
-
-
-class PCA:
+class PCA(Transformer):
     """Principal component analysis of a matrix with one sample a row.
 
     It is a scikit-learn transformer, though it does not need scikit-learn. A Dask array is fitted
@@ -53,8 +52,9 @@ class PCA:
     whiten : scale the scores to unit variance.
     solver : "covariance" suits tall data and "gram" wide data. "svd" is slower, and resolves
         variances under 1e-16 of the largest. "randomized" approximates a few components of a
-        large matrix. "auto" chooses by shape.
-    random_state : the seed of the randomized solver.
+        large matrix. "auto" chooses by shape, and first tries Lanczos iteration for a few
+        components of a large matrix.
+    random_state : the seed of the randomized solver, and of the iteration's start.
 
     Examples
     --------
@@ -90,21 +90,10 @@ class PCA:
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Find the components of `X`, forgetting any earlier fit. `y` is ignored."""
         if is_chunked(X):
-            return self._fit_chunked(X)
-        samples = as_matrix(X)
-        rows, columns = samples.shape
-        count = self._checked_count(min(rows, columns))
-        solver = choose_solver(rows, columns, count) if self.solver == "auto" else self.solver
-        moments = None
-        if solver == "covariance" or columns <= FEW_FEATURES:
-            moments = finite_moments(samples)
-        if moments and solver == "covariance":
-            fit = decompose_moments(moments, count, self.standardize)
+            self._fit_chunked(X)
         else:
-            require_finite(samples)
-            fit = decompose_samples(samples, solver, count, self.standardize, self.random_state)
-        self._decomposition = self._keep_top(fit)
-        self._moments = moments
+            self._fit_held(as_matrix(X))
+        self._feature_names = column_names(X)
         return self
 
     def partial_fit(self, X: ArrayLike, y: object = None) -> Self:
@@ -117,29 +106,32 @@ class PCA:
                 "this fit kept no moments to add to; fit with solver='covariance', or use "
                 "partial_fit from the first batch"
             )
+        self._require_fitted_columns(X)
         samples = checked_samples(X, len(self._moments.mean) if self._moments else None)
         self._checked_count(samples.shape[1])
         moments = chunked_moments(samples) if is_chunked(X) else finite_moments(samples)
+        if self._moments is None:
+            self._feature_names = column_names(X)
         self._moments = self._moments.merge(moments) if self._moments else moments
         self._decomposition = None
         return self
 
-    def transform(self, X: ArrayLike, k: int | None = None) -> Floats:
-        """The scores of `X`: its coordinates along the first `k` components, or all kept."""
-        fit = self._fit
-        samples = checked_samples(X, len(fit.mean))
-        k = self._checked_k(k)
-        if is_chunked(X):  # a copy, since this estimator may be refitted before it is computed
-            return map_rows(partial(copy(self).transform, k=k), samples, k)
-        require_finite(samples)
-        scores: Floats = (samples - fit.mean) @ (fit.components[:k] / fit.scale).T
-        return scores / self._score_scales(k)
+    def transform(self, X: ArrayLike, k: int | None = None) -> Array:
+        """The scores of `X`: its coordinates along the first `k` components, or all kept.
 
-    def fit_transform(self, X: ArrayLike, y: object = None) -> Floats:
+        They are float32 for float32 samples, and otherwise float64.
+        """
+        scores = self._scores(X, k)
+        if is_chunked(X):
+            return scores
+        output: Array = self._as_output(scores, numbered_names("pca", scores.shape[1]), X)
+        return output
+
+    def fit_transform(self, X: ArrayLike, y: object = None) -> Array:
         """Fit to `X` and return its scores."""
         return self.fit(X).transform(X)
 
-    def inverse_transform(self, X: ArrayLike) -> Floats:
+    def inverse_transform(self, X: ArrayLike) -> Array:
         """Samples from scores. Fewer columns than components stand for the first ones."""
         fit = self._fit
         scores = checked_samples(X, least_columns=0)
@@ -147,35 +139,23 @@ class PCA:
         if is_chunked(X):
             return map_rows(copy(self).inverse_transform, scores, len(fit.mean))
         require_finite(scores)
-        samples: Floats = (scores * self._score_scales(k)) @ (fit.components[:k] * fit.scale)
-        return samples + fit.mean
+        dtype = float_type(scores)
+        synthesis = self._score_scales(k)[:, None] * fit.components[:k] * fit.scale
+        samples: Array = scores @ synthesis.astype(dtype)
+        samples += fit.mean.astype(dtype)
+        return samples
 
-    def reconstruct(self, X: ArrayLike, k: int | None = None) -> Floats:
+    def reconstruct(self, X: ArrayLike, k: int | None = None) -> Array:
         """`X` rebuilt from the first `k` components, without refitting."""
-        return self.inverse_transform(self.transform(X, k))
+        return self.inverse_transform(self._scores(X, k))
 
-    def get_feature_names_out(self, input_features: object = None) -> Array:
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
         """Names for the columns of the scores, as scikit-learn's PCA gives them."""
-        return np.array([f"pca{index}" for index in range(self.n_components_)], object)
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in PARAMETERS}
-
-    def set_params(self, **params: Any) -> Self:
-        """Change parameters for the next `fit`."""
-        unknown = params.keys() - set(PARAMETERS)
-        if unknown:
-            raise OptionError(f"{min(unknown)!r} is no parameter; use {', '.join(PARAMETERS)}")
-        vars(self).update(params)
-        return self
+        self._input_names(input_features, self.n_features_in_)
+        return numbered_names("pca", self.n_components_)
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._decomposition is not None or self._moments is not None
-
-    def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import Tags, TargetTags, TransformerTags
-
-        return Tags(None, TargetTags(required=False), TransformerTags())
 
     @property
     def components_(self) -> Floats:
@@ -239,12 +219,52 @@ class PCA:
             self._decomposition = self._keep_top(fit)
         return self._decomposition
 
-    def _fit_chunked(self, samples: Any) -> Self:
+    def _scores(self, X: ArrayLike, k: int | None) -> Array:
+        fit = self._fit
+        self._require_fitted_columns(X)
+        samples = checked_samples(X, len(fit.mean))
+        k = self._checked_k(k)
+        if is_chunked(X):  # a copy, since this estimator may be refitted before it is computed
+            return map_rows(partial(copy(self)._scores, k=k), samples, k)
+        require_finite(samples)
+        dtype = float_type(samples)
+        analysis = (fit.components[:k] / fit.scale).T / self._score_scales(k)
+        # Bright samples are centred before the product, and what float32 drops of the mean after.
+        origin = fit.mean.astype(dtype)
+        scores: Array = (samples - origin) @ analysis.astype(dtype)
+        scores -= ((fit.mean - origin) @ analysis).astype(dtype)
+        return scores
+
+    def _fit_held(self, samples: Array) -> None:
+        rows, columns = samples.shape
+        count = self._checked_count(min(rows, columns))
+        fit = moments = None
+        if self.solver == "auto" and count is not None and is_worthwhile(min(rows, columns), count):
+            fit = decompose_leading(samples, count, self.standardize, self.random_state)
+        if fit is None:
+            fit, moments = self._solve(samples, count)
+        self._decomposition = self._keep_top(fit)
+        self._moments = moments
+
+    def _solve(self, samples: Array, count: int | None) -> tuple[Decomposition, Moments | None]:
+        rows, columns = samples.shape
+        solver = choose_solver(rows, columns, count) if self.solver == "auto" else self.solver
+        moments = None
+        if solver == "covariance" or columns <= FEW_FEATURES:
+            moments = finite_moments(samples)
+        if moments and solver == "covariance":
+            return decompose_moments(moments, count, self.standardize), moments
+        require_finite(samples)
+        fit = decompose_samples(samples, solver, count, self.standardize, self.random_state)
+        return fit, moments
+
+    def _fit_chunked(self, samples: Any) -> None:
         check_layout(samples)
         rows, columns = samples.shape
         self._checked_count(columns)
         if self.solver == "auto" and rows < columns:  # smaller than its own moments
-            return self.fit(samples.compute())
+            self._fit_held(as_matrix(samples.compute()))
+            return
         if self.solver not in ("auto", "covariance"):
             raise OptionError(
                 f"solver={self.solver!r} needs all samples in memory; leave it out, or pass "
@@ -254,7 +274,6 @@ class PCA:
         count = self._checked_count(min(moments.count, columns))
         self._decomposition = self._keep_top(decompose_moments(moments, count, self.standardize))
         self._moments = moments
-        return self
 
     def _checked_count(self, most: int) -> int | None:
         """Validate the parameters; return k where it is known before the spectrum is."""

@@ -12,8 +12,9 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from imgpca.arrays import Array, Floats
+from imgpca.arrays import Array
 from imgpca.errors import InputError
+from imgpca.pca.decomposition import float_type
 from imgpca.pca.moments import Moments
 from imgpca.runtime.threads import thread_budget
 
@@ -117,15 +118,16 @@ def chunked_moments(samples: Any) -> Moments:
     return moments
 
 
-def map_rows(function: Callable[[Array], Floats], samples: Any, columns: int) -> Floats:
+def map_rows(function: Callable[[Array], Array], samples: Any, columns: int) -> Array:
     """The lazy array of `function`, which turns each row into one of `columns` values."""
+    dtype = float_type(samples)
 
-    def of_chunk(chunk: Array) -> Floats:
-        return function(chunk) if len(chunk) else np.empty((0, columns))
+    def of_chunk(chunk: Array) -> Array:
+        return function(chunk) if len(chunk) else np.empty((0, columns), dtype)
 
     samples = _whole_rows(samples)
-    lazy: Floats = samples.map_blocks(
-        of_chunk, chunks=(samples.chunks[0], (columns,)), meta=np.empty((0, 0))
+    lazy: Array = samples.map_blocks(
+        of_chunk, chunks=(samples.chunks[0], (columns,)), meta=np.empty((0, 0), dtype)
     )
     return lazy
 

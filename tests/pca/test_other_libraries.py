@@ -12,10 +12,10 @@ from sklearn.decomposition import PCA as ReferencePCA
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.utils.estimator_checks import check_estimator
+from sklearn.utils import estimator_checks
 
 import imgpca
-from imgpca import PCA
+from imgpca import PCA, Denoiser
 
 
 @pytest.fixture
@@ -24,11 +24,39 @@ def samples(rng):
 
 
 @pytest.mark.filterwarnings("ignore:.*does not inherit from", "ignore:Skipping check")
-@pytest.mark.parametrize("pca", [PCA(), PCA(0.9, standardize=True, whiten=True, solver="svd")])
-def test_scikit_learns_estimator_checks_pass(pca):
-    results = check_estimator(pca, on_fail=None)
+@pytest.mark.parametrize(
+    "estimator", [PCA(), PCA(0.9, standardize=True, whiten=True, solver="svd"), Denoiser()]
+)
+def test_scikit_learns_estimator_checks_pass(estimator):
+    results = estimator_checks.check_estimator(estimator, on_fail=None)
     assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
     assert sum(result["status"] == "passed" for result in results) > 40
+
+
+@pytest.mark.parametrize("estimator", [PCA(), Denoiser()])
+@pytest.mark.parametrize(
+    "check",
+    [
+        estimator_checks.check_dataframe_column_names_consistency,
+        estimator_checks.check_transformer_get_feature_names_out,
+        estimator_checks.check_transformer_get_feature_names_out_pandas,
+        estimator_checks.check_set_output_transform,
+        estimator_checks.check_set_output_transform_pandas,
+        estimator_checks.check_global_output_transform_pandas,
+        estimator_checks.check_set_output_transform_polars,
+    ],
+)
+def test_scikit_learns_checks_of_names_and_data_frames_pass(estimator, check):
+    check(type(estimator).__name__, estimator)
+
+
+def test_float32_samples_get_float32_scores_as_exact_as_that_allows(samples):
+    narrow = samples.astype(np.float32)
+    pca = PCA(4, whiten=True).fit(narrow)
+    wanted = ReferencePCA(4, whiten=True, svd_solver="full").fit_transform(narrow.astype(float))
+    for given in (narrow, dask.array.from_array(narrow, (50, 12))):
+        assert pca.transform(given).dtype == pca.reconstruct(given).dtype == np.float32
+        assert_allclose(np.asarray(pca.transform(given)), wanted, atol=1e-5)
 
 
 def test_a_grid_search_scores_as_with_scikit_learns_pca(samples):
