@@ -16,6 +16,7 @@ from imgpca.options import DenoiseOptions
 ROOT = Path(__file__).parents[1]
 PINNED = (ROOT / "tests" / "interface.txt").read_text().splitlines()
 
+BUILT_BY_USERS = ("Archive", "Denoiser", "NoiseModel", "PCA", "Picture")
 RUNS = [
     "denoise in --add-noise 9 --effort fast --report denoise.json",
     "fit in -k 3 --report fit.json",
@@ -50,7 +51,7 @@ def python_names():
     public["zarr.Codec"] = imgpca.zarr.Codec
     for name, thing in public.items():
         yield name
-        if inspect.isfunction(thing) or name in ("PCA", "Picture", "NoiseModel"):
+        if inspect.isfunction(thing) or name in BUILT_BY_USERS:
             yield from parameters(name, thing)
         if name == "zarr.Codec":
             yield from (f"{name}({word}) keyword" for word in imgpca.zarr.SETTINGS)
@@ -59,7 +60,9 @@ def python_names():
         if issubclass(thing, Exception):
             yield f"{name} is a {thing.__base__.__name__}"
         fields = thing.__dataclass_fields__ if dataclasses.is_dataclass(thing) else ()
-        for member in {*vars(thing), *fields, *inspect.get_annotations(thing)}:
+        own_classes = [base for base in thing.__mro__ if base.__module__.startswith("imgpca")]
+        members = [member for base in own_classes for member in vars(base)]
+        for member in {*members, *fields, *inspect.get_annotations(thing)}:
             if not member.startswith("_"):
                 yield f"{name}.{member}"
                 if callable(method := getattr(thing, member, None)):

@@ -8,6 +8,7 @@ Files that are there already stay as they are: every later release must open the
 import hashlib
 import io
 import json
+import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -27,7 +28,9 @@ GOLDEN = ROOT / "tests" / "golden"
 PATCHED = GOLDEN / "patched.zarr"
 
 
-def digest(pixels: np.ndarray) -> str:
+def digest(pixels: np.ndarray | list[np.ndarray]) -> str:
+    if isinstance(pixels, list):
+        return "; ".join(map(digest, pixels))
     little = pixels.astype(pixels.dtype.newbyteorder("<"))
     return f"{pixels.dtype.name} {pixels.shape} {hashlib.sha256(little.tobytes()).hexdigest()[:16]}"
 
@@ -154,6 +157,12 @@ def _later_files(
     quiet_patches = np.random.default_rng(1).normal(ramp, sigmas).astype("u2")
     options = {"noise_error": 3, "mode": "adaptive", "axes": "NYXC", "alpha": False}
     yield "listed-cells", packed(quiet_patches, **options)
+
+    pair = imgpca.read(ROOT / "sample_images" / "clean" / "digits.tif").pixels[:2]
+    with tempfile.TemporaryDirectory() as folder:
+        for name, image in zip("abcd", (*pair, np.rot90(pair[0][:20]), pair[1]), strict=True):
+            imgpca.write(Path(folder, f"{name}.png"), image)
+        yield "several-sizes", imgpca.compress(folder, psnr=30).data
 
 
 def patched_values() -> np.ndarray:

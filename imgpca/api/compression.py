@@ -10,8 +10,9 @@ from imgpca.api.files import one_or_list, opened, output_for, warn_of_losses
 from imgpca.arrays import Array
 from imgpca.codec.format.decoder import Info
 from imgpca.errors import FormatError
+from imgpca.image.source import members_by_file
 from imgpca.io.guards import require_inputs_outside
-from imgpca.io.load import ImageLike, load, paths_of
+from imgpca.io.load import ImageLike, load_any_sizes, paths_of
 from imgpca.io.opening import LazyImage, Request, open_images
 from imgpca.io.registry import FITS, PACKED, suffix_of
 from imgpca.jobs import compress as job
@@ -65,7 +66,7 @@ def compress(
     Parameters
     ----------
     image : image
-        Anything that `denoise` takes.
+        Anything that `denoise` takes. The images of a list or a folder may differ in size.
     out : path or buffer, optional
         Write the file there. With a path, a large image is never held whole. A path that ends in
         `.zarr` gets an OME-Zarr whose chunks are such files. One that ends in `.tif`, `.fits.fz` or
@@ -94,7 +95,8 @@ def compress(
         "auto" takes "adaptive" for photos and sets and "spectral" for cubes, or "pixel" where
         coding the values directly is smaller. The last three are the textbook ways.
     effort : {"fast", "normal", "best"}
-        More time gives a smaller file. Lossless, "fast" keeps up with an instrument.
+        More time gives a smaller file. Lossless, "fast" keeps up with an instrument. With "best",
+        many images of a set share a part, so that one of them is slower to read.
     k, keep_variance : optional
         Store the top components, as `denoise` chooses them, quantised at a cost of under 0.1 dB.
     model : Model, optional
@@ -122,7 +124,7 @@ def compress(
     """
     options = CompressOptions.of(locals())
     require_inputs_outside(out, paths_of(image))
-    sources = load(image, options.input)
+    sources = load_any_sizes(image, options.input)
     target: Any = io.BytesIO() if out is None else out
     if is_path(target):
         format = COMPRESSED_FORMATS.get(suffix_of(Path(target)))
@@ -142,8 +144,7 @@ def compress(
         else:  # files that are kept as they are have no new pixels
             pairs = zip(done.results, done.before, strict=True)
             decoded = one_or_list([(own.decoded or given).to_array() for own, given in pairs])
-    files = zip(*(source.members for source in sources), strict=True)
-    notes = [note for members in files for note in done.member_notes(members)]
+    notes = [note for members in members_by_file(sources) for note in done.member_notes(members)]
     return replace(
         done.report, image=decoded, notes=tuple(dict.fromkeys((*notes, *done.report.notes)))
     )
@@ -214,7 +215,7 @@ def decompress(
     -------
     array or LazyImage
         The array that was compressed. With `out`, the new file as `imgpca.open` gives it.
-        For pages of unequal size it is a list of those.
+        For pages or images of unequal size it is a list, with one for each run of one size.
 
     Raises
     ------

@@ -1,6 +1,6 @@
 """The records and the figure of `compress`, for a file or a set of files."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,9 +11,9 @@ from imgpca.batch.showing import draw_figure, records_by_member
 from imgpca.batch.tasks import Task, load_inputs
 from imgpca.codec.format.decoder import open_packed
 from imgpca.errors import OptionError
-from imgpca.image.source import Source
+from imgpca.image.source import Source, are_pages, members_by_file
 from imgpca.io.registry import PACKED, ZARR, suffix_of
-from imgpca.jobs.compress import compress
+from imgpca.jobs.compress import CompressedInput, compress
 from imgpca.jobs.outputs import COMPRESSED_FORMATS, Output, largest
 from imgpca.options import CompressOptions, SaveOptions
 
@@ -55,7 +55,7 @@ class CompressJob:
 
     def _compress(self, task: Task, path: Path) -> list[Record]:
         options = self.options
-        sources = load_inputs(task, options.input)
+        sources = load_inputs(task, options.input, may_differ=True)
         format = COMPRESSED_FORMATS[suffix_of(path)]
         done = compress(sources, options, Output(path, format, self.saving, task.replaceable[0]))
         report = done.report
@@ -66,20 +66,36 @@ class CompressJob:
 
         by_member: list[Record] = [{}]
         if task.figure or task.preview_sides or len(task.group) > 1:
+            afters = _decoded(done, path, options)
             main = largest(sources)
             before = done.before[main]
-            after = done.results[main].decoded or _decoded(path, main, options)
-            members = before.members
-            shared["figure"] = draw_figure(task, members, before, after, shared, report.variances)
-            by_member = records_by_member(
-                task, members, before, after, before, report.peak, "max_error"
+            variances = report.variances
+            shared["figure"] = draw_figure(
+                task, before.members, before, afters[main], shared, variances
             )
-        files = zip(*(source.members for source in sources), strict=True)
+            shown = [main] if are_pages(sources) else range(len(sources))
+            by_member = _records_by_file(task, done, afters, shown)
         return [
             shared | own | {"notes": list(dict.fromkeys((*done.member_notes(file), *report.notes)))}
-            for own, file in zip(by_member, files, strict=True)
+            for own, file in zip(by_member, members_by_file(sources), strict=True)
         ]
 
 
-def _decoded(path: Path, section: int, options: CompressOptions) -> Source:
-    return open_packed(path, options.model, clips=False)[section].to_source(None)
+def _decoded(done: CompressedInput, path: Path, options: CompressOptions) -> list[Source]:
+    held = [result.decoded for result in done.results if result.decoded]
+    return held or [own.to_source(None) for own in open_packed(path, options.model, clips=False)]
+
+
+def _records_by_file(
+    task: Task, done: CompressedInput, afters: Sequence[Source], sections: Iterable[int]
+) -> list[Record]:
+    records: list[Record] = []
+    for number in sections:
+        before = done.before[number]
+        after = afters[number]
+        peak = done.results[number].quality.peak
+        sides = task.preview_sides[len(records) :]
+        own = task._replace(preview_sides=sides[: len(before.members)])
+        records += records_by_member(own, before.members, before, after, before, peak, "max_error")
+        before.release()
+    return records

@@ -41,8 +41,8 @@ def records_by_member(
     *more: str,
 ) -> list[Record]:
     """Each file's preview, and in a set its own errors against `clean`."""
-    records: list[Record] = [{} for _ in task.group]
-    if clean is not None and len(records) > 1:
+    records: list[Record] = [{} for _ in members]
+    if clean is not None and len(task.group) > 1:
         with spreading(None):  # each file would be a round trip
             parts = zip(records, clean.split(members), after.split(members), strict=True)
             for record, old, new in parts:

@@ -9,7 +9,7 @@ from imgpca.batch.inputs import InputFile, find_reference
 from imgpca.batch.records import Advance, Record, failed, with_notes_as_text
 from imgpca.errors import InputError
 from imgpca.image.source import Source
-from imgpca.io.load import load, load_set
+from imgpca.io.load import load, load_runs
 from imgpca.io.references import load_references
 from imgpca.notes import Option, Sentence
 from imgpca.options import InputOptions
@@ -76,17 +76,17 @@ def carry_out(job: Job, task: Task, threads: int | None, advance: Advance | None
     return Done(results, time.perf_counter() - start)
 
 
-def load_inputs(task: Task, options: InputOptions) -> list[Source]:
-    """The sections of one file, or the one section of a set."""
+def load_inputs(task: Task, options: InputOptions, may_differ: bool = False) -> list[Source]:
+    """The sections of one file or of a set, which has several only if its sizes `may_differ`."""
     if len(task.group) == 1:
         return load(task.group[0].path, options)
     names = [file.mirrored.as_posix() for file in task.group]
-    source = load_set([file.path for file in task.group], options, names)
-    if len(source.members) != len(names):
+    sources = load_runs([file.path for file in task.group], options, names, may_differ=may_differ)
+    if sum(len(source.members) for source in sources) != len(names):
         raise InputError(
             Sentence("with {} the files are no frames; leave it out", Option("axes", options.axes))
         )
-    return [source]
+    return sources
 
 
 def references_of(

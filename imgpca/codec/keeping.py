@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections.abc import Sequence
+from itertools import islice
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -42,26 +43,42 @@ class Originals(NamedTuple):
         return 0 < self.size <= size
 
 
-def needs_own_files(section: Section, options: CompressOptions) -> bool:
+def needs_own_files(sections: Sequence[Section], options: CompressOptions) -> bool:
     """Whether no loss is wanted of photos with more than is read of them, such as a gain map."""
-    stated = [member.metadata for member in section.source.members]
+    stated = [member.metadata for section in sections for member in section.source.members]
     is_lossless = options.max_error == 0 and options.mode == CompressOptions.mode
     are_photos = all(metadata.format in FORMATS for metadata in stated)
     return is_lossless and are_photos and any(metadata.omitted for metadata in stated)
 
 
 def keep_files(
-    section: Section, originals: Originals, parts: BinaryIO, reason: Note
+    sections: Sequence[Section], originals: Originals, parts: BinaryIO, reason: Note
+) -> list[Written] | None:
+    """The sections as their files are, if each of those decodes to just one frame."""
+    counts = [section.source.spec.nyxc[0] for section in sections]
+    if not originals.may_be_kept or len(originals.files) != sum(counts):
+        return None
+    files = iter(originals.files)
+    written = []
+    for section, count in zip(sections, counts, strict=True):
+        kept = _keep_section(section, list(islice(files, count)), parts, reason)
+        if kept is None:
+            return None
+        written.append(kept)
+        section.source.release()
+    return written
+
+
+def _keep_section(
+    section: Section, files: Sequence[Location], parts: BinaryIO, reason: Note
 ) -> Written | None:
-    """The section as its files are, if each of them decodes to just one frame of it."""
     source = section.source
     spec = source.spec
     frames, height, width, _ = spec.nyxc
-    if not originals.may_be_kept or len(originals.files) != frames:
-        return None
+    is_in_set = frames > 1 or bool(section.members[0].name)
     grid = Grid.cut(spec.nyxc, (1, height, width))
     spans = []
-    for chunk, location in zip(grid, originals.files, strict=True):
+    for chunk, location in zip(grid, files, strict=True):
         content = read_bytes(location)
         wanted = source.block(chunk.core)
         try:
@@ -72,11 +89,11 @@ def keep_files(
             return None
         data = part_of(content).to_bytes()
         spans.append(Span(parts.tell(), parts.write(data), zlib.crc32(data)))
-    members = members_payload(section, grid) if frames > 1 else b""
+    members = members_payload(section, grid) if is_in_set else b""
     about = header_chunks(spec, KEPT_FILES, grid, rmse=0)
     draft = Draft(about, members, [1] * frames, spans, False, parts)
     result = Compressed(
-        size=draft.size(indexed=frames > 1),
+        size=draft.size(indexed=is_in_set),
         mode=KEPT_FILES,
         spectrum=None,
         quality=Comparison(math.inf, ssim=1.0, rmse=0.0, mse=0.0, max_error=0.0, peak=255.0),

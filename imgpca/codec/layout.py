@@ -1,5 +1,6 @@
 """Which windows a section is coded in, and how it is cut into chunks and parts."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 from imgpca import limits
 from imgpca.arrays import Array, block_means
 from imgpca.codec.blocks.adaptive_decoder import MAX_CHANNELS
-from imgpca.codec.format.tiles import MIN_PART_FRAMES, SIDE_UNIT, Tiling, cut_into_parts
+from imgpca.codec.format.tiles import MIN_PART_FRAMES, SIDE_UNIT, FrameKind, Tiling, cut_into_parts
 from imgpca.codec.lossless.pixel_encoder import PIXEL
 from imgpca.errors import InputError
 from imgpca.image.source import Source
@@ -27,9 +28,11 @@ from imgpca.pipeline.grid import Grid, GridChunk, excerpt_region
 from imgpca.pipeline.run import map_chunks
 
 SAMPLES_PER_FEATURE = 16  # at least, in a part that stores its basis again
-STILLNESS_VALUES = 2**16  # of each frame that is looked at
-STILLNESS_FRAMES = 4
-MAX_STILL_CHANGE = 0.02  # in time over that in space; a drift of one pixel a frame gives 0.06
+COMPARED_VALUES = 2**16  # of each frame that is looked at; of small ones, together
+COMPARED_FRAMES = 4  # at least
+# Of the change in time over that in space, as `python -m tools.tune_parts` prints it.
+MAX_STILL_CHANGE = 0.027
+MIN_SET_CHANGE = 0.5
 FITTING_SHARE = 0.2  # of the time that is left
 
 
@@ -47,24 +50,40 @@ class SectionLayout(NamedTuple):
         chunks = _chunk_grid(source, windows, options)
         if windows is not None:
             return cls(options, windows, chunks, parts=chunks)
-        is_still = not keeps_noise and _is_still(source)
-        parts = cut_into_parts(chunks, source.spec.nyxc, is_still)
-        return cls(options, windows, chunks, parts)
+        kind = _frame_kind(source, options.effort, keeps_noise)
+        return cls(options, windows, chunks, cut_into_parts(chunks, source.spec.nyxc, kind))
 
 
-def _is_still(source: Source) -> bool:
-    """Whether, but for noise, the middle frames differ far less in time than in space."""
+def _frame_kind(source: Source, effort: str, keeps_noise: bool) -> FrameKind:
+    """Frames along N are a set unless they look alike. Effort "best" puts the bytes first."""
+    spec = source.spec
+    frames = spec.nyxc[0]
+    may_be_set = frames > 1 and spec.frame_axes == "N" and effort != "best"
+    may_be_still = frames >= 2 * MIN_PART_FRAMES and not keeps_noise
+    if may_be_set or may_be_still:
+        change = change_between_frames(source)
+        if may_be_still and change < MAX_STILL_CHANGE:
+            return FrameKind.STILL
+        if may_be_set and change > MIN_SET_CHANGE:
+            return FrameKind.SET
+    return FrameKind.SEQUENCE
+
+
+def change_between_frames(source: Source) -> float:
+    """How much the middle frames differ in time over that in space, but for noise.
+
+    It is infinite where they show nothing to compare with, as blank or tiny ones do.
+    """
     frames, height, width, channels = source.spec.nyxc
-    if frames < 2 * MIN_PART_FRAMES:
-        return False
-    middle = excerpt_region((1, height, width, channels), STILLNESS_VALUES)
-    middle = middle._replace(frames=slice(frames // 2, frames // 2 + STILLNESS_FRAMES))
-    pixels = source.read(middle).filled
+    middle = excerpt_region((1, height, width, channels), COMPARED_VALUES)
+    count = min(frames, max(COMPARED_FRAMES, COMPARED_VALUES // (height * width * channels)))
+    first = (frames - count) // 2
+    pixels = source.read(middle._replace(frames=slice(first, first + count))).filled
     with np.errstate(over="ignore", invalid="ignore"):
         means = block_means(pixels, (1, 4, 4))
-        change_in_time = np.square(np.diff(means, axis=0)).sum()
-        change_in_space = np.square(np.diff(means, axis=2)).sum()
-    return bool(change_in_time < MAX_STILL_CHANGE * change_in_space)
+        change_in_time = np.square(np.diff(means, axis=0)).sum() / (count - 1)
+        change_in_space = np.square(np.diff(means, axis=2)).sum() / count
+        return float(change_in_time / change_in_space) if change_in_space else math.inf
 
 
 def _resolve_mode(spec: Spec, options: CompressOptions) -> tuple[CompressOptions, Windows | None]:

@@ -48,7 +48,7 @@ class Compressed:
     spectrum: Spectrum | None
     quality: Comparison
     mean_shift: float
-    gauge: NoiseGauge
+    gauge: NoiseGauge | None
     decoded: Source | None
     remarks: Sequence[Note]
     minds_noise: bool
@@ -67,11 +67,17 @@ class Compressed:
 
     def notes(self) -> list[Note]:
         notes = list(self.remarks)
+        if self.gauge is None:
+            return notes
         if self.mean_shift and abs(self.mean_shift) > LARGE_SHIFT * self.gauge.signal():
             notes.append(SHIFTED)
         if self.minds_noise and self.gauge.at_usual_level > LARGE_NOISE_ERROR:
             notes.append(OVER_NOISE)
         return notes
+
+    def without_gauge(self) -> "Compressed":
+        """With the same notes, and without the megabytes of values that they come from."""
+        return replace(self, remarks=self.notes(), gauge=None)
 
 
 def gauge_of(section: Section, target: Target, picks: Floats, is_lossy: bool) -> NoiseGauge:

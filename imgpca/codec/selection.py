@@ -30,31 +30,18 @@ class Selection(NamedTuple):
 
     source: Source
     grid: Grid
-    notes: list[Note]
     kept_file: Callable[[int], bytes | None]  # for each frame
 
     @classmethod
     def of(
-        cls,
-        packed: Packed,
-        options: DecompressOptions,
-        error: type[ImgpcaError] = InputError,
-        skips_lost: bool = False,
+        cls, packed: Packed, is_wanted: Mask, options: DecompressOptions, error: type[ImgpcaError]
     ) -> Self:
-        """With `skips_lost`, a member of which nothing can be rescued is left out."""
+        """`is_wanted` has an entry for each frame."""
         max_pixels = options.input.max_pixels
         whole = packed.to_source(max_pixels, error)
         batches = packed.batches(max_pixels)
-        if not (options.rescue or options.selects):
-            packed.require_sound()
-        damage = packed.damage() if options.rescue else []
-        notes = [_rescued(damage)] if damage else []
-        everything = cls(whole, batches, notes, packed.kept_file)
-        if not (damage or options.selects):
-            return everything
-        is_wanted = _wanted_frames(packed, options, skips_lost=bool(damage) and skips_lost)
         if is_wanted.all() and options.region is None:
-            return everything
+            return cls(whole, batches, packed.kept_file)
 
         frames = np.flatnonzero(is_wanted)
         rows, columns = _area(packed.spec, options.region)
@@ -68,7 +55,7 @@ class Selection(NamedTuple):
         def kept_file(frame: int) -> bytes | None:
             return None if is_cropped else packed.kept_file(int(frames[frame]))
 
-        return cls(source, Grid.cut(array.spec.nyxc, batch_size), notes, kept_file)
+        return cls(source, Grid.cut(array.spec.nyxc, batch_size), kept_file)
 
     def original(self, member: int) -> bytes | None:
         """The file that a member was, if that was kept and all of it is wanted."""
@@ -76,6 +63,33 @@ class Selection(NamedTuple):
 
     def decoded(self, scratch: Path | None) -> Source:
         return stored(self.source, self.grid, scratch).with_members(self.source.members)
+
+
+def select(
+    sections: Sequence[Packed],
+    options: DecompressOptions,
+    error: type[ImgpcaError] = InputError,
+    skips_lost: bool = False,
+) -> tuple[list[Selection], list[Note]]:
+    """Frames and names count through all sections of an archive, but anew in each page.
+
+    With `skips_lost`, a member of which nothing can be rescued is left out.
+    """
+    for packed in sections:
+        packed.to_source(options.input.max_pixels, error)  # which checks its size
+        if not (options.rescue or options.selects):
+            packed.require_sound()
+    damage = [found for packed in sections for found in packed.damage()] if options.rescue else []
+    is_archive = any(packed.is_archive for packed in sections)
+    skips_lost = skips_lost and is_archive and bool(damage)
+    selections = []
+    for group in [sections] if is_archive else [[packed] for packed in sections]:
+        for packed, is_wanted in zip(
+            group, _wanted_frames(group, options, skips_lost), strict=True
+        ):
+            if is_wanted.any():
+                selections.append(Selection.of(packed, is_wanted, options, error))
+    return selections, [_rescued(list(dict.fromkeys(damage)))] if damage else []
 
 
 class _Excerpt(FrameArray):
@@ -108,15 +122,20 @@ def _rescued(damage: Sequence[str]) -> Note:
     return Note("rescued", template, ", and ".join(damage))
 
 
-def _wanted_frames(packed: Packed, options: DecompressOptions, skips_lost: bool) -> Mask:
-    members = packed.members
-    owners = np.repeat(range(len(members)), [member.frames for member in members])
-    is_wanted: Mask = _numbered(len(owners), options) & _named(members, options)[owners]
+def _wanted_frames(
+    sections: Sequence[Packed], options: DecompressOptions, skips_lost: bool
+) -> list[Mask]:
+    names = [name for packed in sections for name in packed.names]
+    counts = np.concatenate([np.diff(packed.starts) for packed in sections])
+    owners = np.repeat(range(len(counts)), counts)
+    is_wanted: Mask = _numbered(len(owners), options) & _named(names, options)[owners]
     if skips_lost:
-        is_wanted &= np.isin(owners, owners[_has_pixels(packed)])
+        has_pixels = np.concatenate([_has_pixels(packed) for packed in sections])
+        is_wanted &= np.isin(owners, owners[has_pixels])
     if not is_wanted.any():
         raise InputError("nothing that was asked for is left in the file; choose other frames")
-    return is_wanted
+    ends = np.cumsum([packed.spec.nyxc[0] for packed in sections])
+    return np.split(is_wanted, ends[:-1])
 
 
 def _numbered(count: int, options: DecompressOptions) -> Mask:
@@ -130,8 +149,7 @@ def _numbered(count: int, options: DecompressOptions) -> Mask:
     return is_wanted
 
 
-def _named(members: Sequence[Member], options: DecompressOptions) -> Mask:
-    names = [member.name for member in members]
+def _named(names: Sequence[str], options: DecompressOptions) -> Mask:
     is_named = np.full(len(names), options.names is None)
     for pattern in options.names or ():
         # A name with brackets in it stands for itself.

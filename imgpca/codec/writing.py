@@ -1,8 +1,9 @@
 """Run each section's plan over its chunks until the target is met, and write the file."""
 
+import threading
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from imgpca import limits
 from imgpca.codec.budget import Budget
 from imgpca.codec.format.header import header_chunks
 from imgpca.codec.format.index import Draft, Span, write_file
@@ -20,7 +22,8 @@ from imgpca.codec.outcome import Compressed, Written, gauge_of, minds_noise, sta
 from imgpca.codec.plan import CodedChunk, Plan, plan_encoding
 from imgpca.codec.section import Section, members_payload
 from imgpca.codec.targets import Exact, Target, allowed_bytes, choose_target, without_size
-from imgpca.image.source import Sink, Source
+from imgpca.image.source import Sink, Source, are_pages
+from imgpca.limits import count_pixels
 from imgpca.locations import scratch_file
 from imgpca.models.fitting import Spectrum
 from imgpca.notes import Note, Option
@@ -28,9 +31,11 @@ from imgpca.options import CompressOptions
 from imgpca.pipeline.grid import Grid
 from imgpca.pipeline.metrics import Errors
 from imgpca.pipeline.run import map_chunks
-from imgpca.runtime.progress import portion
+from imgpca.runtime.progress import counted, portion
+from imgpca.runtime.threads import ordered_map
 
 PASS_SHARE = 0.95  # of the time that is left
+MAX_GAUGES = 16  # the sections, spread over a set, that stand for its error in sigmas
 WORTHWHILE_SIZE = 0.9  # of a JPEG; to save less, a second loss is too high a price
 WOULD_GROW = Note(
     "would-grow",
@@ -54,77 +59,112 @@ def compress_sections(
     originals: Originals | None = None,
 ) -> list[Compressed]:
     """Write a file. By default it never both loses and outgrows the `originals`."""
+    is_set = len(sections) > 1 and not are_pages([section.source for section in sections])
     with ExitStack() as scratch_files:
 
-        def write(targets: Sequence[Target]) -> list[Written]:
+        def write(targets: Iterable[Target]) -> list[Written]:
             writers = [
                 _SectionWriter.of(section, target, scratch, keeps_pixels)
-                for section, target in zip(sections, targets, strict=True)
+                for section, target in zip(_in_turn(sections), targets, strict=True)
             ]
-            return _write_sections(writers, options, scratch_files)
+            return _write_sections(_FileWriter(writers, is_set, scratch_files), options)
 
-        def keep(reason: Note) -> Written | None:
-            if originals is None or len(sections) > 1:
+        def keep(reason: Note) -> list[Written] | None:
+            if originals is None:
                 return None
             parts = scratch_files.enter_context(scratch_file(scratch, originals.size))
-            return keep_files(sections[0], originals, parts, reason)
+            return keep_files(sections, originals, parts, reason)
 
-        targets = [choose_target(section, options) for section in sections]
-        kept = keep(KEPT_WHOLE) if needs_own_files(sections[0], options) else None
-        written = [kept] if kept else write(targets)
+        targets = [choose_target(section, options) for section in _in_turn(sections)]
+        kept = keep(KEPT_WHOLE) if needs_own_files(sections, options) else None
+        written = kept or write(targets)
 
         size = _total_size(written)
         must_shrink = any(target.must_shrink for target in targets)
         if must_shrink and originals and originals.are_no_larger_than(size / WORTHWHILE_SIZE):
             is_lossy = any(result.is_lossy for _, result in written)
             kept = keep(KEPT_AS_IT_IS)
-            if kept and (is_lossy or kept.result.size < size):
-                written = [kept]
+            if kept and (is_lossy or _total_size(kept) < size):
+                written = kept
             elif is_lossy and originals.are_no_larger_than(size):
                 written = write([Exact(options, (WOULD_GROW,))] * len(sections))
 
         drafts = [draft for draft, _ in written]
-        write_file(file, drafts, indexed=any(len(draft.parts) > 1 for draft in drafts))
+        write_file(file, drafts, indexed=is_set or any(len(draft.parts) > 1 for draft in drafts))
     return [result for _, result in written]
 
 
-def _write_sections(
-    writers: Sequence["_SectionWriter"], options: CompressOptions, scratch_files: ExitStack
-) -> list[Written]:
+def _in_turn(sections: Sequence[Section]) -> Iterator[Section]:
+    """Of several, each lets go of its pixels before the next is read."""
+    for section in sections:
+        yield section
+        if len(sections) > 1:
+            section.source.release()
+
+
+class _FileWriter:
+    """Writes the sections of a file. Of a set's thousands, it keeps little in memory."""
+
+    def __init__(
+        self, writers: Sequence["_SectionWriter"], is_set: bool, scratch_files: ExitStack
+    ) -> None:
+        self.writers = writers
+        self.raw_size = sum(writer.raw_size for writer in writers)
+        self._indexed = is_set or any(len(writer.layout.parts) > 1 for writer in writers)
+        self._parts = scratch_files.enter_context(scratch_file(writers[0].scratch, self.raw_size))
+        self._gauged = range(0, len(writers), -(-len(writers) // MAX_GAUGES))
+        self._lock = threading.Lock()
+
+    def write(self, number: int, room: int | None = None, target: Target | None = None) -> Written:
+        writer = self.writers[number]
+        writer = replace(writer, target=target or writer.target)
+        if len(self.writers) == 1:
+            return writer.write(self._parts, self._indexed, room)
+        with scratch_file(writer.scratch, writer.raw_size) as parts:
+            draft, result = writer.write(parts, self._indexed, room)
+            with self._lock:
+                draft = draft.moved_to(self._parts)
+        writer.section.source.release()
+        return Written(draft, result if number in self._gauged else result.without_gauge())
+
+    @property
+    def has_only_small_sections(self) -> bool:
+        shapes = [writer.section.source.spec.nyxc for writer in self.writers]
+        return len(shapes) > 1 and max(map(count_pixels, shapes)) <= limits.SMALL_FILE_PIXELS
+
+
+def _write_sections(file: _FileWriter, options: CompressOptions) -> list[Written]:
     """The sections share a size target. Those that cannot get smaller leave the rest to others."""
-    raw_size = sum(writer.raw_size for writer in writers)
+    writers = file.writers
+    raw_size = file.raw_size
     room = allowed_bytes(options, raw_size)
+    if room is None and file.has_only_small_sections:  # one of them would not fill the threads
+        return list(counted(ordered_map(file.write, range(len(writers))), len(writers)))
     smallest: dict[int, Written] = {}
     while len(smallest) < len(writers):
-        written, smallest = _share_out(writers, options, smallest, scratch_files)
+        written, smallest = _share_out(file, options, smallest)
         if room is None or _total_size(written) <= room:
             return written
     written = [smallest[number] for number in range(len(writers))]
     has_codes = any(result.has_codes for _, result in written)
+    size = _total_size(written)
     for writer in writers:
-        writer.target.check_size(_total_size(written), room, raw_size, has_codes)
+        writer.target.check_size(size, room, raw_size, has_codes)
     return written
 
 
 def _share_out(
-    writers: Sequence["_SectionWriter"],
-    options: CompressOptions,
-    settled: Mapping[int, Written],
-    scratch_files: ExitStack,
+    file: _FileWriter, options: CompressOptions, settled: Mapping[int, Written]
 ) -> tuple[list[Written], dict[int, Written]]:
     """All sections, with those that are not `settled` written in the bytes that these leave.
 
     The second result adds to the `settled` ones each section that cannot get any smaller.
     """
-    indexed = any(len(writer.layout.parts) > 1 for writer in writers)
-    raw_size = sum(writer.raw_size for writer in writers)
-    room = allowed_bytes(options, raw_size)
+    writers = file.writers
+    room = allowed_bytes(options, file.raw_size)
     written = dict(settled)
     smallest = dict(settled)
-
-    def write(writer: _SectionWriter, share: int | None) -> Written:
-        parts = scratch_files.enter_context(scratch_file(writer.scratch, writer.raw_size))
-        return writer.write(parts, indexed, share)
+    used = _total_size(settled.values())
 
     # Small ones go first, as they may exceed their share.
     waiting = [number for number in range(len(writers)) if number not in settled]
@@ -134,16 +174,17 @@ def _share_out(
         writer = writers[number]
         share = None
         if room is not None and writer.target.is_lossy:
-            share = (room - _total_size(written.values())) * writer.raw_size // raw_left
-        with portion(writer.raw_size / raw_size):
-            written[number] = write(writer, share)
+            share = (room - used) * writer.raw_size // raw_left
+        with portion(writer.raw_size / file.raw_size):
+            written[number] = file.write(number, share)
             overruns = share is not None and written[number].result.size > share
             if overruns or not writer.target.is_lossy:
                 smallest[number] = written[number]
             if overruns and not settled and number != waiting[-1]:
                 # Rather than spoil a small section, see whether the larger ones can make up for it.
                 unbounded = choose_target(writer.section, without_size(options))
-                written[number] = write(replace(writer, target=unbounded), None)
+                written[number] = file.write(number, target=unbounded)
+        used += written[number].result.size
         raw_left -= writer.raw_size
     return [written[number] for number in range(len(writers))], smallest
 

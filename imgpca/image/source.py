@@ -174,6 +174,11 @@ class Source:
         """Refuse a source that is too large to be held whole."""
         limits.check_pixels(limits.count_pixels(self.spec.nyxc), self.max_pixels)
 
+    def release(self) -> None:
+        """Drop what was read and kept. It is read again if it is needed."""
+        vars(self).pop("_held", None)
+        vars(self).pop("_whole", None)
+
     @cached_property
     def _held(self) -> Array:
         whole: Array = np.asanyarray(self.array[tuple(slice(0, n) for n in self.spec.shape)])
@@ -183,6 +188,16 @@ class Source:
     def _whole(self) -> Stack:
         """Kept, so that a job's passes find the gaps and fill them only once."""
         return Stack.of(self.block(Region.whole(self.spec.nyxc)), self.spec)
+
+
+def are_pages(sections: Sequence[Source]) -> bool:
+    """Whether there are several, which belong to one file and not to a set of named files."""
+    return len(sections) > 1 and not sections[0].members[0].name
+
+
+def members_by_file(sections: Sequence[Source]) -> list[list[Member]]:
+    members = [member for section in sections for member in section.members]
+    return [members] if are_pages(sections) else [[member] for member in members]
 
 
 class Sink(Source):
@@ -261,10 +276,10 @@ class ImageSet(FrameArray):
     ) -> None:
         first = specs[0]
         for name, spec in zip(names, specs, strict=True):
-            if _kind(spec) != _kind(first):
+            if kind_of(spec) != kind_of(first):
                 raise InputError(
-                    f"a set needs images of one size and type, but {names[0]} is {_kind(first)} "
-                    f"and {name} is {_kind(spec)}; make them equal, or process them one by one"
+                    f"a set needs images of one size and type, but {names[0]} is {kind_of(first)} "
+                    f"and {name} is {kind_of(spec)}; make them equal, or process them one by one"
                 )
         self.starts = np.cumsum([0, *(spec.nyxc[0] for spec in specs)])
         self._open_member = open_member
@@ -287,7 +302,8 @@ class ImageSet(FrameArray):
         return concatenate(blocks)
 
 
-def _kind(spec: Spec) -> str:
+def kind_of(spec: Spec) -> str:
+    """In words, what images must share to be frames of one array."""
     _, height, width, channels = spec.nyxc
     alpha = " and alpha" if spec.alpha else ""
     nodata = "" if spec.nodata is None else f", nodata {spec.nodata}"

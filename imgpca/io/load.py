@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -16,7 +17,7 @@ from imgpca.arrays import Array
 from imgpca.errors import ImgpcaError, InputError
 from imgpca.image.mosaic import shared_sensor
 from imgpca.image.picture import Metadata, Picture, from_pillow
-from imgpca.image.source import ImageSet, Member, Source
+from imgpca.image.source import ImageSet, Member, Source, kind_of
 from imgpca.image.spec import Spec
 from imgpca.io.opening import (
     LazyImage,
@@ -51,6 +52,14 @@ def load(image: ImageLike, options: InputOptions) -> list[Source]:
         return [_source_of(picture, options, location) for picture in pictures]
     file = location_of(image) if isinstance(image, LazyImage) and is_whole_file(image) else None
     return [_source_of(as_picture(image, options), options, file)]
+
+
+def load_any_sizes(image: ImageLike, options: InputOptions) -> list[Source]:
+    """As `load`, but the images of a list or a folder may differ in size and type."""
+    images = images_of_set(image)
+    if images is None:
+        return load(image, options)
+    return load_runs(images, options, _names_in_set(image, images))
 
 
 def load_one(image: ImageLike, options: InputOptions) -> Source:
@@ -184,7 +193,19 @@ def load_set(
     names: Sequence[str] | None = None,
     prepare: Callable[[int, Picture], Picture] | None = None,
 ) -> Source:
-    """Images of one size and type as one source. `prepare` may change each before it joins.
+    """Images of one size and type as one source. `prepare` may change each before it joins."""
+    (source,) = load_runs(images, options, names, prepare, may_differ=False)
+    return source
+
+
+def load_runs(
+    images: Sequence[Any],
+    options: InputOptions,
+    names: Sequence[str] | None = None,
+    prepare: Callable[[int, Picture], Picture] | None = None,
+    may_differ: bool = True,
+) -> list[Source]:
+    """A source for each run of images of one size and type.
 
     The axes of the options may describe each image, or the set with the list as its first axis.
     """
@@ -202,13 +223,23 @@ def load_set(
         picture = as_picture(images[number], for_each)
         return prepare(number, picture) if prepare else picture
 
-    joined = _joined(images, open_picture, names or [""] * len(images), for_each)
+    may_differ &= for_each is options  # bands have one size
+    runs = _joined(images, open_picture, names or [""] * len(images), for_each, may_differ)
+    if len(runs) > 1:
+        return [run if len(run.members) > 1 else _only_member(run) for run in runs]
+    (joined,) = runs
     is_of_set = options.axes and len(options.axes) == len(joined.spec.shape)
     axes = options.axes if is_of_set else None
     channel_axis = options.channel_axis if are_planes else None
     source = Source.of(joined.to_picture(), replace(options, axes=axes, channel_axis=channel_axis))
     are_frames = len(images) > 1 and source.spec.nyxc == joined.spec.nyxc
-    return source.with_members(joined.members) if are_frames else source
+    return [source.with_members(joined.members) if are_frames else source]
+
+
+def _only_member(run: Source) -> Source:
+    """In its own axes, without that of the set."""
+    (member,) = run.members
+    return run.frames(0, member.spec, member.metadata).with_members([member])
 
 
 def _joined(
@@ -216,7 +247,8 @@ def _joined(
     open_picture: Callable[[int], Picture],
     names: Sequence[str],
     options: InputOptions,
-) -> Source:
+    may_differ: bool,
+) -> list[Source]:
     """Each image is opened once to check it, and in a large set again when it is needed."""
     labels = [str(image) if is_path(image) else f"image {n}" for n, image in enumerate(images)]
 
@@ -241,11 +273,19 @@ def _joined(
         if room < 0:
             held.clear()
     reopen = lru_cache(1)(lambda number: open_member(number)[1])
-    specs = [member.spec for member in members]
-    array = ImageSet(specs, labels, held.__getitem__ if held else reopen)
-    source = Source(array, array.spec, _shared_metadata(members, array.spec), options.max_pixels)
-    source.members = members
-    return source
+    source_at = held.__getitem__ if held else reopen
+
+    def joined(numbers: Sequence[int]) -> Source:
+        own = [members[number] for number in numbers]
+        specs = [member.spec for member in own]
+        own_labels = [labels[number] for number in numbers]
+        array = ImageSet(specs, own_labels, lambda place: source_at(numbers[place]))
+        source = Source(array, array.spec, _shared_metadata(own, array.spec), options.max_pixels)
+        source.members = own
+        return source
+
+    runs = groupby(range(len(members)), lambda number: may_differ and kind_of(members[number].spec))
+    return [joined(list(numbers)) for _, numbers in runs]
 
 
 def member_source(picture: Picture, options: InputOptions) -> Source:

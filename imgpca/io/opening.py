@@ -84,7 +84,7 @@ class LazyImage:
         self.masked = getattr(self._array, "masked", False)
         # Whether another machine does better to read regions itself than to be sent them.
         self.is_shared = isinstance(location, Path) and not isinstance(self._array, np.ndarray)
-        self._version = self._file_version()
+        self._version = file_version(location)
         self._is_only_section = sections == 1
 
     def __repr__(self) -> str:
@@ -108,17 +108,9 @@ class LazyImage:
         block = self._gather(wanted) if all(shape) else np.empty(shape, self.dtype)
         return block[within]
 
-    def _file_version(self) -> tuple[int, int] | None:
-        # The time of a series' folder changes with any output that is put there.
-        if not isinstance(self._location, Path) or is_folder_of_files(self._location):
-            return None
-        status = self._location.stat()
-        return status.st_size, status.st_mtime_ns
-
     def _read(self, box: tuple[slice, ...]) -> Array:
-        # The old header would give wrong pixels.
-        if self.is_shared and self._file_version() != self._version:
-            raise InputError("the file has changed since it was opened; open it again")
+        if self.is_shared:
+            require_unchanged(self._location, self._version)
         with explained(*READ_FAILURE):
             block = np.asanyarray(self._array[box])
         return block.copy() if isinstance(self._array, np.ndarray) else block
@@ -129,7 +121,10 @@ class LazyImage:
         size = math.prod(run.stop - run.start for run in box)
         if size == math.prod(map(len, wanted)):
             return self._read(box)
-        if size <= limits.CHUNK_VALUES:
+        # The images of a set lie apart, and those between the wanted ones need no decoding.
+        skips_images = (self.axes or "").startswith("N") and (np.diff(wanted[0]) > 1).any()
+        is_costly = skips_images and getattr(self._array, "reads_regions", False)
+        if size <= limits.CHUNK_VALUES and not is_costly:
             return self._read(box)[np.ix_(*(places - places[0] for places in wanted))]
         axis = next(axis for axis, places in enumerate(wanted) if len(places) > 1)
         halves = [
@@ -137,6 +132,20 @@ class LazyImage:
             for half in np.array_split(wanted[axis], 2)
         ]
         return concatenate(halves, axis)
+
+
+def file_version(location: Location) -> tuple[int, int] | None:
+    # The time of a series' folder changes with any output that is put there.
+    if not isinstance(location, Path) or is_folder_of_files(location):
+        return None
+    status = location.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def require_unchanged(location: Location, version: tuple[int, int] | None) -> None:
+    """The old header would give wrong pixels."""
+    if file_version(location) != version:
+        raise InputError("the file has changed since it was opened; open it again")
 
 
 def _is_box(index: Any, shape: tuple[int, ...]) -> bool:
@@ -169,7 +178,7 @@ def _as_outer_index(index: Any, shape: tuple[int, ...]) -> tuple[list[Array], tu
             touched += map(np.arange, shape[axis : axis + unnamed_axes])
             within.append(...)
         else:
-            places = np.arange(shape[axis])[item]
+            places = _places(item, shape[axis])
             touched.append(np.unique(places))
             if isinstance(item, slice):
                 within.append(slice(None, None, -1 if (item.step or 1) < 0 else 1))
@@ -177,6 +186,16 @@ def _as_outer_index(index: Any, shape: tuple[int, ...]) -> tuple[list[Array], tu
                 within.append(np.searchsorted(touched[axis], places))
     touched += map(np.arange, shape[len(touched) :])
     return touched, tuple(within)
+
+
+def _places(item: Any, length: int) -> Array:
+    """`np.arange(length)[item]`, in a time that does not grow with the length."""
+    if isinstance(item, slice):
+        return np.arange(*item.indices(length))
+    places = np.asarray(item)
+    if places.size:
+        np.broadcast_to(0, length)[places]  # for numpy's errors
+    return places.astype(np.intp) % length
 
 
 def _index_items(index: Any, shape: tuple[int, ...]) -> list[Any]:
@@ -240,7 +259,7 @@ def location_of(image: LazyImage) -> Location:
 def is_whole_file(image: LazyImage) -> bool:
     """Whether its file has no other section, and is still as it was opened."""
     try:
-        return image._is_only_section and image._file_version() == image._version
+        return image._is_only_section and file_version(image._location) == image._version
     except OSError:  # a file that was decoded at once may be gone
         return False
 

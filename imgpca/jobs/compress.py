@@ -12,7 +12,7 @@ from imgpca.arrays import Floats
 from imgpca.codec.format.header import KEPT_FILES
 from imgpca.errors import InputError
 from imgpca.image.picture import detached
-from imgpca.image.source import Member, Source
+from imgpca.image.source import Member, Source, are_pages
 from imgpca.io.capabilities import omission_notes
 from imgpca.io.exif import orientation_of, upright
 from imgpca.io.opening import READ_FAILURE, explained
@@ -143,11 +143,12 @@ def compress(
     from imgpca.jobs.standard_output import compress_to_standard, require_standard
     from imgpca.jobs.zarr_output import compress_to_zarr
 
-    files = _files_of(sources[0])
+    files = _files_of(sources[:1] if are_pages(sources) else sources)
     source_size = sum(map(_size_of, files))
     known_size = source_size or _size_as_jpeg(sources[0])
     originals = Originals(files, known_size, may_be_kept=not output.saving.strip_metadata)
     scratch = scratch_folder(output.target)
+    _check_names([member.name for source in sources for member in source.members])
     prepared = [_prepared(source, output) for source in sources]
     is_standard = output.format not in (PACKED, ZARR)
     if is_standard:
@@ -190,8 +191,7 @@ def _prepared(source: Source, output: Output) -> Source:
     """With the metadata that is to be stored, and none that needs the input to stay open."""
     with explained(*READ_FAILURE):
         members = [own._replace(metadata=detached(own.metadata)) for own in source.members]
-    if len(members) > 1:
-        _check_names([member.name for member in members])
+    if len(members) > 1 or members[0].name:
         if output.saving.strip_metadata:  # turned upright, the images of a set could differ in size
             members = [own._replace(metadata=stripped_metadata(own.metadata)) for own in members]
         return source.with_members(members)
@@ -230,10 +230,11 @@ def _denoised(
     return sections, [DENOISED, *done.report.notes]
 
 
-def _files_of(source: Source) -> list[Location]:
-    """Those that together hold just this source; none if any of it came from elsewhere."""
-    files = [member.file for member in source.members if member.file is not None]
-    return files if len(files) == len(source.members) else []
+def _files_of(sources: Sequence[Source]) -> list[Location]:
+    """Those that together hold just these sources; none if any of them came from elsewhere."""
+    members = [member for source in sources for member in source.members]
+    files = [member.file for member in members if member.file is not None]
+    return files if len(files) == len(members) else []
 
 
 def _size_as_jpeg(source: Source) -> int:
@@ -267,6 +268,6 @@ def _report(
         max_error=quality.max_error,
         peak=quality.peak,
         mean_shift=max((result.mean_shift for result in results), key=abs),
-        _gauges=[result.gauge for result in results],
+        _gauges=[result.gauge for result in results if result.gauge],
         **results[largest(sources)].components(),
     )

@@ -5,11 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from imgpca.codec.format.container import damaged
 from imgpca.codec.format.decoder import Info, open_packed
-from imgpca.codec.selection import Selection
+from imgpca.codec.selection import Selection, select
 from imgpca.errors import ImgpcaError, InputError
-from imgpca.image.source import Member, Source
+from imgpca.image.source import Member, Source, are_pages, members_by_file
 from imgpca.io.tiff_pages import in_own_axes
 from imgpca.jobs.outputs import Output, Saved, by_file
 from imgpca.locations import Location, scratch_folder
@@ -22,6 +21,7 @@ class Unpacking(NamedTuple):
 
     mode: str
     selections: list[Selection]
+    notes: list[Note]
 
     @classmethod
     def of(
@@ -37,11 +37,7 @@ class Unpacking(NamedTuple):
         Where the files are written `by_member`, one of which nothing is left is not written.
         """
         sections = open_packed(location, options.input.model, to_files, options.rescue)
-        if len(sections) > 1 and any(packed.is_archive for packed in sections):
-            raise damaged("an archive has several sections")
-        skips_lost = by_member and sections[0].is_archive
-        selections = [Selection.of(packed, options, error, skips_lost) for packed in sections]
-        return cls(sections[0].mode, selections)
+        return cls(sections[0].mode, *select(sections, options, error, skips_lost=by_member))
 
     @property
     def sources(self) -> list[Source]:
@@ -49,11 +45,8 @@ class Unpacking(NamedTuple):
 
     @property
     def members(self) -> Sequence[Member]:
-        return self.sources[0].members
-
-    @property
-    def notes(self) -> list[Note]:
-        return [note for selection in self.selections for note in selection.notes]
+        """One for each file that went in."""
+        return [members[0] for members in members_by_file(self.sources)]
 
     def decoded(self, scratch: Path | None = None) -> list[Source]:
         return [selection.decoded(scratch) for selection in self.selections]
@@ -63,21 +56,27 @@ class Unpacking(NamedTuple):
         wanted = [output for output in outputs if output]
         if len(outputs) == 1:
             wanted[0].require_savable(list(map(in_own_axes, self.sources)))
-        files = by_file(self.decoded(scratch_folder(wanted[0].target)), len(outputs))
-        is_by_member = len(outputs) == len(self.members)
+        scratch = scratch_folder(wanted[0].target)
+        if len(outputs) < len(self.members) or are_pages(self.sources):
+            return [wanted[0].save(list(map(in_own_axes, self.decoded(scratch))))]
         saved = []
-        for number, (output, sections) in enumerate(zip(outputs, files, strict=True)):
-            if output:
-                original = self.selections[0].original(number) if is_by_member else None
-                saved.append(output.save(list(map(in_own_axes, sections)), original))
+        waiting = iter(outputs)
+        for selection in self.selections:  # in turn, so that an archive is never held whole
+            count = len(selection.source.members)
+            for number, (file,) in enumerate(by_file([selection.decoded(scratch)], count)):
+                output = next(waiting)
+                if output:
+                    saved.append(output.save([in_own_axes(file)], selection.original(number)))
+            selection.source.release()
         return saved
 
 
 def describe(location: Location, options: InputOptions, verify: bool) -> tuple[Info, int]:
-    """A file by its largest section but with the ratio of the whole, and the count of sections."""
+    """A file by its largest section with the ratio and names of all, and the count of sections."""
     sections = open_packed(location, options.model, clips=False, rescues=True)
     for section in sections:
         section.require_sound(options.max_pixels if verify else None)
     raw_bytes = sum(section.spec.nbytes for section in sections)
     info = max(sections, key=lambda section: section.spec.nbytes).info()
-    return replace(info, ratio=raw_bytes / info.bytes), len(sections)
+    names = tuple(name for section in sections for name in section.names if name)
+    return replace(info, ratio=raw_bytes / info.bytes, names=names), len(sections)

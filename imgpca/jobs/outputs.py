@@ -56,9 +56,11 @@ def by_file(sections: Sequence[Source], count: int) -> list[list[Source]]:
     """The sections of each of `count` files: one file takes them all, and several a member each."""
     if count == 1:
         return [list(sections)]
-    (whole,) = sections
-    parts = zip(whole.split(whole.members), whole.members, strict=True)
-    return [[part.with_members([member])] for part, member in parts]
+    return [
+        [part.with_members([member])]
+        for whole in sections
+        for part, member in zip(whole.split(whole.members), whole.members, strict=True)
+    ]
 
 
 def largest(sources: Sequence[Source]) -> int:

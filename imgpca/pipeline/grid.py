@@ -3,9 +3,11 @@
 import bisect
 import itertools
 import math
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, cast
 
@@ -124,14 +126,20 @@ class Grid:
 class ChunkCache:
     """Reads regions from a store whose chunks can only be decoded whole.
 
-    Those that are read in part are kept. If it is `parallel`, they are decoded side by side.
+    Those that are read in part are kept. If it is `parallel`, they are decoded side by side,
+    also for several threads that read at once.
     """
 
     def __init__(self, parallel: bool = False) -> None:
         self._recent: OrderedDict[Hashable, Array] = OrderedDict()
         self._nbytes = 0
-        self._lock = threading.RLock()
+        self._locks: dict[int, Any] = {}
         self._parallel = parallel
+
+    @property
+    def _lock(self) -> Any:
+        """One for each process, since a child may be forked while a thread holds its parent's."""
+        return self._locks.setdefault(os.getpid(), threading.RLock())
 
     def read(
         self, grid: Grid, region: Region, decode: Callable[[GridChunk], Array], key: Hashable = None
@@ -144,10 +152,9 @@ class ChunkCache:
 
         block: Array | None = None
         chunks = list(grid.touching(region))
-        if chunks[0].core == region:
-            with self._lock:
+        with nullcontext() if self._parallel else self._lock:
+            if chunks[0].core == region:
                 return decode(chunks[0])
-        with self._lock:
             fetched = ordered_map(fetch, chunks) if self._parallel else map(fetch, chunks)
             for chunk, values in zip(chunks, fetched, strict=True):
                 if block is None:
@@ -156,7 +163,8 @@ class ChunkCache:
                 overlap = values[region.within(chunk.core)]
                 block[chunk.core.within(region)] = overlap
                 if overlap.size < values.size:
-                    self._keep((key, chunk.number), values)
+                    with self._lock:
+                        self._keep((key, chunk.number), values)
         assert block is not None
         return block
 

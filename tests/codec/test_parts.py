@@ -102,7 +102,8 @@ def test_damage_costs_only_its_part(archive, film, harm, lost):
     assert_array_equal(rescued, wanted)
 
 
-def test_members_by_name_and_what_is_left_of_them(cli, film):
+def test_members_by_name_and_what_is_left_of_them(cli, film, monkeypatch):
+    monkeypatch.setattr(limits, "SET_PART_VALUES", film[:32].size)
     Path("set").mkdir()
     for number, frame in enumerate(film):
         imgpca.write(f"set/{number:02}[a].png", frame)

@@ -49,8 +49,19 @@ def chunks_of(data):
 
 
 def decode(data, model=None):
-    """`model` holds the arrays of a model file."""
-    fields, parts = Fields(chunks_of(data)), []
+    """The array, or a list with one for each section. `model` holds the arrays of a model file."""
+    chunks = chunks_of(data)
+    fields, starts = Fields(chunks), []
+    while tag := fields.read(4):
+        if tag == b"HEAD":
+            starts.append(fields.tell() - 4)
+        fields.sized()
+    arrays = [decode_section(chunks[a:b], model) for a, b in itertools.pairwise([*starts, None])]
+    return arrays if len(arrays) > 1 else arrays[0]
+
+
+def decode_section(chunks, model):
+    fields, parts = Fields(chunks), []
     assert fields.read(4) == b"HEAD"
     head = Fields(fields.sized())
     _, kind, axes, flags, frames, *frame = (head.number() for _ in range(8))

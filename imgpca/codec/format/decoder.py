@@ -1,7 +1,9 @@
 """From a file to its pixels, a part at a time."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -89,13 +91,15 @@ class Packed(FrameArray):
         model: "Model | None",
         clips: bool,
         rescues: bool,
+        cache: ChunkCache | None = None,
     ) -> None:
         self._arguments = location, index, number, model, clips, rescues
         self._location = location
         self._index = index
         self._model = model
         self._rescues = rescues
-        self._cache = ChunkCache(parallel=True)
+        self._number = number
+        self._cache = cache or ChunkCache(parallel=True)
         self.is_shared = not isinstance(location, bytes)
 
         listing = index.sections[number]
@@ -115,6 +119,7 @@ class Packed(FrameArray):
         self._within_alpha = False
         if payload:
             self._listed, self._within_alpha = metadata.read_members(payload, self.spec)
+        self.starts = [0, *accumulate(member.frames for member in self._listed)]  # their frames
         has_white = any(member.metadata.max_value for member in self._listed)
         self._clips = clips and (self._within_alpha or has_white)
 
@@ -123,12 +128,16 @@ class Packed(FrameArray):
 
     @property
     def is_archive(self) -> bool:
-        return len(self._listed) > 1
+        return bool(self._listed[0].name)
+
+    @property
+    def names(self) -> list[str]:
+        return [member.name for member in self._listed]
 
     @cached_property
     def members(self) -> list[Member]:
         """One kept file has its metadata in itself, and is decoded for that."""
-        if self.mode == header.KEPT_FILES and self.spec.nyxc[0] == 1:
+        if self.mode == header.KEPT_FILES and self.spec.nyxc[0] == 1 and not self.is_archive:
             chunk = next(iter(self.grid))
             return [Member("", self.spec, self._open_kept(self._part(chunk), chunk).metadata)]
         return [
@@ -177,7 +186,7 @@ class Packed(FrameArray):
             nodata=spec.nodata,
             bytes=size,
             ratio=spec.nbytes / size,
-            names=tuple(member.name for member in self._listed if member.name),
+            names=tuple(filter(None, self.names)),
             parts=len(self._parts),
         )
 
@@ -217,7 +226,7 @@ class Packed(FrameArray):
             list(counted(sizes, len(chunks)))
 
     def read(self, region: Region, channels: slice) -> Array:
-        return self._cache.read(self.grid, region, self._decode)[..., channels]
+        return self._cache.read(self.grid, region, self._decode, self._number)[..., channels]
 
     def _with_loss(self, about: Metadata) -> Metadata:
         return replace(about, history=about.history + self._loss) if self._loss else about
@@ -267,14 +276,13 @@ class Packed(FrameArray):
 
     def _clip(self, stack: Stack, first_frame: int) -> None:
         """Keep each member's frames of a part to its white and to their alpha, in place."""
-        start = -first_frame
-        for member in self._listed:
-            frames = slice(max(start, 0), max(start + member.frames, 0))
-            start += member.frames
+        first = bisect_right(self.starts, first_frame) - 1
+        end = bisect_left(self.starts, first_frame + len(stack.pixels))
+        for number in range(first, end):
+            start = max(self.starts[number] - first_frame, 0)
+            frames = slice(start, self.starts[number + 1] - first_frame)
             pixels = stack.pixels[frames]
-            if not pixels.size:
-                continue
-            white = member.metadata.max_value
+            white = self._listed[number].metadata.max_value
             pixels[:] = Stack(pixels, nodata=self.spec.nodata).clipped(white).pixels
             if self._within_alpha and stack.alpha is not None:
                 np.minimum(pixels, stack.alpha[frames], out=pixels)
@@ -296,13 +304,14 @@ def open_packed(
     with reading(location) as file:
         index = read_index(file)
     numbers = range(len(index.sections))
-    return [Packed(location, index, number, model, clips, rescues) for number in numbers]
+    cache = ChunkCache(parallel=True)
+    return [Packed(location, index, number, model, clips, rescues, cache) for number in numbers]
 
 
 def only_section(sections: Sequence[Packed]) -> Packed:
     if len(sections) > 1:
         raise FormatError(
-            "the .ipca file holds pages of unequal size; open it with imgpca.read_sections, "
+            "the .ipca file holds images of unequal size; open it with imgpca.Archive, "
             "or use the command imgpca decompress"
         )
     return sections[0]

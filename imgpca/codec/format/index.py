@@ -1,6 +1,6 @@
 """The outside of a file: where its parts lie, and the checksums that guard them.
 
-Version 1 is a run of chunks under one checksum, and serves files with one part to a section.
+Version 1 is a run of chunks under one checksum, and serves one image with a part to a section.
 Version 2 has a checksum for each part, and an index at both ends.
 """
 
@@ -248,6 +248,16 @@ class Draft(NamedTuple):
         )
         chunks.append(Chunk(PART_LIST, varint(self.masked) + links))
         return joined(chunks)
+
+    def moved_to(self, scratch: BinaryIO) -> "Draft":
+        """With its parts appended to another scratch file."""
+        position = scratch.seek(0, io.SEEK_END)
+        scratch.writelines(self.pieces(b""))
+        parts = []
+        for span in self.parts:
+            parts.append(span._replace(start=position))
+            position += span.length
+        return self._replace(parts=parts, scratch=scratch)
 
     def pieces(self, opening: bytes) -> Iterator[bytes]:
         yield opening

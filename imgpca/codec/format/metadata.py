@@ -235,15 +235,18 @@ def read_members(payload: bytes, spec: Spec) -> tuple[list[Member], bool]:
     listed: dict[str, tuple[int, Metadata]] = {}
     values = dict(DEFAULTS)
     frames_left = spec.nyxc[0]
+    about = Metadata()
     while not reader.finished:
-        values |= _read_changes(reader)
+        changes = _read_changes(reader)
+        values |= changes
         if values["name"] in listed:
             raise damaged("two of its files have one name")
         frames_left -= values["frames"]
         if frames_left < 0 or not values["frames"]:
             break
-        about = {name: value for name, value in values.items() if name not in OWN_DEFAULTS}
-        listed[values["name"]] = values["frames"], Metadata(**about)
+        if changes.keys() - OWN_DEFAULTS.keys():  # in a data set, mostly the name alone changes
+            about = Metadata(**{name: values[name] for name in values.keys() - OWN_DEFAULTS.keys()})
+        listed[values["name"]] = values["frames"], about
     if frames_left or not reader.finished:
         raise damaged("its files do not add up to its frames")
     specs = member_specs(spec, [frames for frames, _ in listed.values()])

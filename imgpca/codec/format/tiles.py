@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from enum import Enum, auto
 from typing import NamedTuple
 
 from imgpca import limits
@@ -18,6 +19,14 @@ MIN_PART_VALUES = 2**18
 MIN_PART_FRAMES = 16  # since the first has no other to be predicted from
 
 Tile = tuple[slice, slice, slice]
+
+
+class FrameKind(Enum):
+    """How the frames of a stack relate, which decides how many share a part."""
+
+    SET = auto()  # unrelated images, which are read in any order: few
+    SEQUENCE = auto()  # each is predicted from the one before: many
+    STILL = auto()  # most bytes go to a part's first frame: the most
 
 
 class Tiling(NamedTuple):
@@ -50,19 +59,12 @@ class Tiling(NamedTuple):
         return varint(*self.size)
 
 
-def cut_into_parts(chunks: Grid, shape: tuple[int, ...], is_still: bool) -> Grid:
-    """The chunks cut finer, so that little has to be decoded to get at a region or a frame.
-
-    In a scene that `is_still`, most bytes go to each part's first frame, so its parts are long.
-    """
+def cut_into_parts(chunks: Grid, shape: tuple[int, ...], kind: FrameKind) -> Grid:
+    """The chunks cut finer, so that little has to be decoded to get at a region or a frame."""
     channels = shape[3]
     chunk_frames, chunk_height, chunk_width = chunks.largest
     height, width = _sides((chunk_frames, chunk_height, chunk_width, channels), PART_VALUES)
-    frame_values = height * width * channels
-    least_values = limits.TILE_VALUES if is_still else MIN_PART_VALUES
-    values = max(math.prod(shape) // WANTED_PARTS, least_values)
-    frames = max(values // frame_values, MIN_PART_FRAMES)
-    frames = max(min(frames, limits.TILE_VALUES // frame_values), 1)
+    frames = _frames_in_a_part(math.prod(shape), height * width * channels, kind)
     runs = chunk_frames // frames or 1  # rather longer than shorter
     frames = -(-chunk_frames // runs)
 
@@ -73,6 +75,15 @@ def cut_into_parts(chunks: Grid, shape: tuple[int, ...], is_still: bool) -> Grid
         _finer_edges(column_edges, _padded(width), SIDE_UNIT),
     )
     return Grid(edges)
+
+
+def _frames_in_a_part(all_values: int, frame_values: int, kind: FrameKind) -> int:
+    if kind is FrameKind.SET:
+        return max(limits.SET_PART_VALUES // frame_values, 1)
+    least_values = limits.TILE_VALUES if kind is FrameKind.STILL else MIN_PART_VALUES
+    values = max(all_values // WANTED_PARTS, least_values)
+    frames = max(values // frame_values, MIN_PART_FRAMES)
+    return max(min(frames, limits.TILE_VALUES // frame_values), 1)
 
 
 def _finer_edges(edges: Sequence[int], most: int, unit: int) -> list[int]:
