@@ -13,6 +13,7 @@ import numpy as np
 from numba import types
 from numba.core.compiler_lock import global_compiler_lock
 
+from imgpca.runtime.compiling import LeanCompiler
 from imgpca.runtime.kernel_cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -37,7 +38,7 @@ def kernel(function: Function) -> Function:
 
 def lean_kernel(function: Function) -> Function:
     """A kernel that allocates nothing, so threads need not count references to shared arrays."""
-    return _compile(function, _nrt=False)
+    return _compile(function, _nrt=False, pipeline_class=LeanCompiler)
 
 
 def subroutine(function: Function) -> Function:
@@ -71,7 +72,7 @@ def _compile(function: Function, **options: Any) -> Function:
 
 
 def _compile_part(function: Function, **options: Any) -> Function:
-    options |= {"_nrt": False, "no_cpython_wrapper": True}
+    options |= {"_nrt": False, "no_cpython_wrapper": True, "pipeline_class": LeanCompiler}
     compiled: Any = numba.njit(**_OPTIONS, **options)(function)
     if compiled is not function:
         # Left alone, numba compiles another copy for each constant and each integer width.
