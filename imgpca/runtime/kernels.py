@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
@@ -19,6 +19,7 @@ from imgpca.runtime.kernel_cache import KernelCache
 Function = TypeVar("Function", bound=Callable[..., Any])
 Struct: TypeAlias = Any  # a numpy record: kernels get one pointer, and know its shapes in advance
 
+CACHE_LINE = 64
 ROOT = Path(__file__).parents[2]
 OWN_IMPORT = re.compile(r"^from (imgpca[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 
@@ -51,13 +52,26 @@ def inlined(function: Function) -> Function:
     return _compile_part(function, forceinline=True)
 
 
-def spliced(function: Function) -> Function:
-    """A subroutine with one caller. Alone, it would compile all that it calls once more."""
-    return _compile_part(function, inline="always")
+def struct_type(fields: Sequence[tuple[Any, ...]]) -> np.dtype[np.void]:
+    """Each array starts a cache line, and leaves one free so that all do not compete for a set."""
+    packed = np.dtype(list(fields))
+    kinds = [packed[number] for number in range(len(fields))]
+    offsets = []
+    end = 0
+    for kind in kinds:
+        is_long = kind.itemsize >= CACHE_LINE
+        end += -end % (CACHE_LINE if is_long else kind.alignment)
+        offsets.append(end)
+        end += kind.itemsize + is_long * CACHE_LINE
+    layout: Any = {"names": packed.names, "formats": kinds, "offsets": offsets}
+    return np.dtype(layout | {"itemsize": end + -end % CACHE_LINE}, align=True)
 
 
 def new_struct(fields: np.dtype[np.void]) -> Struct:
-    return np.zeros(1, fields).view(np.recarray)[0]
+    """Zeros, which start a cache line."""
+    memory = np.zeros(fields.itemsize + CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE
+    return memory[start : start + fields.itemsize].view(fields).view(np.recarray)[0]
 
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}

@@ -176,7 +176,7 @@ def settings():
     return dict(os.environ), {k: v for k, v in vars(numba.config).items() if k.isupper()}
 
 before = settings()
-import imgpca.runtime.simd.float32, imgpca.runtime.simd.int64
+import imgpca.runtime.simd.float32, imgpca.runtime.simd.integers
 import imgpca.runtime.kernels
 assert settings() == before
 

@@ -41,7 +41,7 @@ from imgpca.codec.blocks.workspace import (
 )
 from imgpca.codec.format.range_coder import MIN_PROB, PROB_ONE, UNTRAINED
 from imgpca.runtime.kernels import Struct, new_struct
-from imgpca.runtime.simd.int64 import bit_length
+from imgpca.runtime.simd.integers import bit_length
 from tools.train_tables.crops import CodedCrop
 
 EPOCHS = 4

@@ -23,7 +23,7 @@ from imgpca.codec.blocks.tables import (
 )
 from imgpca.codec.blocks.workspace import BLOCK, LEVEL, select_plane
 from imgpca.runtime.kernels import Struct, new_struct
-from imgpca.runtime.simd.int64 import LANES
+from imgpca.runtime.simd.integers import LANES
 from imgpca.runtime.threads import ordered_map
 from tools.train_tables.crops import SIDE, CodedCrop
 

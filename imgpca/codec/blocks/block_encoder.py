@@ -31,7 +31,7 @@ from imgpca.codec.blocks.transform import GAIN_BITS, NEXT_STATE, forward_dct, la
 from imgpca.codec.blocks.weighting import WEIGHT_BITS
 from imgpca.codec.format.range_coder import half_octave
 from imgpca.runtime.kernels import Struct, inlined, subroutine
-from imgpca.runtime.simd.int64 import LANES, item, load, splat, store, total, widen
+from imgpca.runtime.simd.integers import LANES, item, load, splat, store, total, widen
 
 MAX_GAIN_DELTA = (1 << GAIN_DELTA_BITS) - 1
 STATES = len(NEXT_STATE)

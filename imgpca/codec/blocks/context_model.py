@@ -2,6 +2,7 @@
 
 Each feature of the decoded data selects a trained embedding, and their sum is the hidden layer.
 The three outputs are for a score's MAGNITUDE, the END of a block, and an EMPTY block.
+The tables keep every sum within 32 bits.
 """
 
 from imgpca.arrays import Array
@@ -20,12 +21,22 @@ from imgpca.codec.blocks.tables import (
     STEP,
     STEP_BITS,
 )
-from imgpca.codec.blocks.transform import forward_dct, load_block
+from imgpca.codec.blocks.transform import forward_dct, lane_mask32, load_block
 from imgpca.codec.blocks.weighting import INVERSE_BITS
-from imgpca.codec.blocks.workspace import ENERGY, MAP_FIELDS, NONE, ORIGIN, UNIT_BITS
+from imgpca.codec.blocks.workspace import ENERGY, MAP_FIELDS, MAX_SPECTRA, NONE, ORIGIN, UNIT_BITS
 from imgpca.codec.format.range_coder import ROW, half_octave
 from imgpca.runtime.kernels import Struct, inlined, subroutine
-from imgpca.runtime.simd.int64 import LANES, clamp, item, load, splat, store, total
+from imgpca.runtime.simd.integers import (
+    LANES,
+    clamp,
+    item,
+    load,
+    load32,
+    splat,
+    splat32,
+    store,
+    total,
+)
 
 READOUT_BITS = 16
 MAX_STEPS = 1 << 20
@@ -57,10 +68,10 @@ def set_block_features(block: Struct, tables: Struct, maps: Array) -> None:
     )
     klass = item(FIRST_CLASS, block.level) + block.klass
     block.rows[BLOCK_FEATURES] = CLASS_EMBEDDINGS + klass
-    sums = load(tables.embeddings, (CLASS_EMBEDDINGS + klass) * HIDDEN)
+    sums = load32(tables.embeddings, (CLASS_EMBEDDINGS + klass) * HIDDEN)
     for feature in range(BLOCK_FEATURES):
         block.rows[feature] = _row(feature, features[feature])
-        sums += load(tables.embeddings, block.rows[feature] * HIDDEN)
+        sums += load32(tables.embeddings, block.rows[feature] * HIDDEN)
     store(block.block_sums, 0, sums)
     store(block.hidden, 0, sums)
     block.first_score = klass * MAX_SCORES
@@ -75,10 +86,11 @@ def measure_spectra(block: Struct, tables: Struct, planes: Array) -> None:
     side = 4 << block.level
     kept = min(side, LANES)
     raw = block.raw_spectrum
+    inside = lane_mask32(kept)
     for number in range(block.spectra_used):
         plane = block.refs[number - 1] if number else block.plane if y or x else NONE
         for row in range(kept + 1):
-            store(raw, ORIGIN + row * CTU, splat(0))
+            store(raw, ORIGIN + row * CTU, splat32(0))
         for source in range(0 if plane == NONE else 1 if number else 2):
             top = y
             left = x
@@ -88,17 +100,18 @@ def measure_spectra(block: Struct, tables: Struct, planes: Array) -> None:
             forward_dct(block, tables, block.samples, kept)
             block.dct[0] = max(abs(block.dct[1]), abs(block.dct[CTU]))
             for offset in range(0, kept * CTU, CTU):
-                values: Array = abs(load(block.dct, offset))
                 if block.scale_plane:  # to the steps that the block's scores are in
-                    values = values * load(block.inverse_weights[block.level], offset)
-                    values = values * splat(STEP**2 // block.scale) >> INVERSE_BITS + STEP_BITS
-                    values = clamp(values, 0, MAX_STEPS << STEP_BITS)
-                store(raw, ORIGIN + offset, load(raw, ORIGIN + offset) + (values >> STEP_BITS - 2))
+                    wide: Array = abs(load(block.dct, offset))
+                    wide = wide * load(block.inverse_weights[block.level], offset)
+                    wide = wide * splat(STEP**2 // block.scale) >> INVERSE_BITS + STEP_BITS
+                    store(block.dct, offset, clamp(wide, 0, MAX_STEPS << STEP_BITS))
+                values: Array = abs(load32(block.dct, offset)) >> STEP_BITS - 2
+                store(raw, ORIGIN + offset, load32(raw, ORIGIN + offset) + values * inside)
         for offset in range(0, kept * CTU, CTU):
             cell = ORIGIN + offset
-            beside: Array = load(raw, cell - 1) + load(raw, cell + 1)
-            beside += load(raw, cell - CTU) + load(raw, cell + CTU)
-            smoothed: Array = load(raw, cell) * splat(4 if number else 2) + beside
+            beside: Array = load32(raw, cell - 1) + load32(raw, cell + 1)
+            beside += load32(raw, cell - CTU) + load32(raw, cell + CTU)
+            smoothed: Array = load32(raw, cell) * splat32(4 if number else 2) + beside
             store(block.spectra, number * SPECTRUM + offset, smoothed >> 2)
 
 
@@ -112,23 +125,24 @@ def set_score_features(block: Struct, tables: Struct, index: int) -> None:
     corners += item(history, cell + CTU - 1) + item(history, cell + CTU + 1)
     position = POSITION_EMBEDDINGS + block.level * FEATURE_RANGE + half_octave(index)
     block.rows[-1] = position
-    sums = load(block.block_sums, 0) + load(tables.embeddings, position * HIDDEN)
+    sums = load32(block.block_sums, 0) + load32(tables.embeddings, position * HIDDEN)
     sums += _embedding(block, tables, 0, item(tables.strengths, block.first_score + index))
     sums += _embedding(block, tables, 1, half_octave(_beside(history, cell, 1)))
     sums += _embedding(block, tables, 2, half_octave(_beside(history, cell, 2) + corners))
     sums += _embedding(block, tables, 3, half_octave(block.fast_mean >> 5))
     sums += _embedding(block, tables, 4, half_octave(block.slow_mean >> 3))
-    for number in range(block.spectra_used):
-        level = half_octave(item(block.spectra, number * SPECTRUM + home))
-        sums += _embedding(block, tables, 5 + number, level)
+    for number in range(MAX_SPECTRA):  # a fixed count, so that the loop is unrolled
+        if number < block.spectra_used:
+            level = half_octave(item(block.spectra, number * SPECTRUM + home))
+            sums += _embedding(block, tables, 5 + number, level)
     store(block.hidden, 0, sums)
 
 
 @inlined
 def predict_context(block: Struct, tables: Struct, output: int) -> int:
     """The network's `output`, rounded down to the index of a context."""
-    active = clamp(load(block.hidden, 0), 0, 1 << 20)
-    value = total(active * load(tables.readouts, output * HIDDEN)) + item(tables.biases, output)
+    active = clamp(load32(block.hidden, 0), 0, 1 << 20)
+    value = total(active * load32(tables.readouts, output * HIDDEN)) + item(tables.biases, output)
     contexts = MAGNITUDE_LEVELS if output == MAGNITUDE else ROW
     return max(0, min(value >> READOUT_BITS, contexts - 1))
 
@@ -147,14 +161,14 @@ def clear_history(block: Struct) -> None:
     kept = min(4 << block.level, MAX_FREQUENCIES)
     for row in range(kept):
         for column in range(0, kept, LANES):
-            store(block.history, ORIGIN + row * CTU + column, splat(0))
+            store(block.history, ORIGIN + row * CTU + column, splat32(0))
 
 
 @inlined
 def _embedding(block: Struct, tables: Struct, feature: int, value: int) -> Array:
     row = _row(BLOCK_FEATURES + feature, value)
     block.rows[FIRST_SCORE_ROW + feature] = row
-    return load(tables.embeddings, row * HIDDEN)
+    return load32(tables.embeddings, row * HIDDEN)
 
 
 @inlined

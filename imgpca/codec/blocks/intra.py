@@ -6,11 +6,27 @@ from the corner on, then the two columns on the left. The nearer of the two come
 
 from imgpca.arrays import Array
 from imgpca.codec.blocks.tables import BOUNDARY, CTU, STEP_BITS
-from imgpca.codec.blocks.transform import GAIN_BITS, lane_mask, load_block
+from imgpca.codec.blocks.transform import (
+    GAIN_BITS,
+    lane_mask,
+    lane_mask32,
+    load_block,
+    scaled_by_gain,
+)
 from imgpca.codec.blocks.weighting import load_scale
 from imgpca.codec.format.range_coder import half_octave
 from imgpca.runtime.kernels import Struct, inlined, subroutine
-from imgpca.runtime.simd.int64 import LANES, bit_length, item, load, splat, store, total
+from imgpca.runtime.simd.integers import (
+    LANES,
+    bit_length,
+    item,
+    load,
+    load32,
+    splat,
+    splat32,
+    store,
+    total,
+)
 
 MAX_GAIN = 2 << GAIN_BITS
 GAIN_DELTA_BITS = 8
@@ -89,8 +105,8 @@ def apply_gain(block: Struct, gain_delta: int) -> None:
     block.gain_delta = gain_delta
     block.gain = max(-MAX_GAIN, min(block.gain + gain_delta * block.gain_step, MAX_GAIN))
     for index in range(0, BOUNDARY[block.level], LANES):
-        predicted = splat(block.gain) * load(block.ref_boundary, index) >> GAIN_BITS
-        store(block.inputs, index, load(block.inputs, index) - predicted)
+        predicted = scaled_by_gain(load32(block.ref_boundary, index), block.gain)
+        store(block.inputs, index, load32(block.inputs, index) - predicted)
 
 
 @subroutine
@@ -108,24 +124,29 @@ def _gather_boundary(block: Struct, planes: Array, plane: int, boundary: Array) 
     last_x = min(x + (reach if right_is_done else side), block.width) - 1
     last_y = min(y + (reach if below_is_done else side), block.height) - 1
     filler = item(samples, max(y - 1, 0) * stride + max(x - 1, 0)) if y or x else 0
-    summed = 0
     for depth in range(2):
-        above = boundary[depth * (reach + 2) :]
-        left = boundary[2 * (reach + 2) + depth * reach :]
+        above = depth * (reach + 2)
         row = (y - 1 - depth) * stride
-        column = x - 1 - depth
-        for index in range(reach + 2):
-            value = item(samples, row + max(0, min(x - 2 + index, last_x))) if y else filler
-            above[index] = value
-            summed += value
-        for index in range(reach):
-            value = item(samples, min(y + index, last_y) * stride + column) if x else filler
-            left[index] = value
-            summed += value
+        # What the vectors write too much is written over.
+        plain = min(reach, last_x + 1 - x) + 2 if y and x else 0
+        for index in range(0, plain, LANES):
+            store(boundary, above + index, load32(samples, row + x - 2 + index))
+        for index in range(plain, reach + 2):
+            place = row + max(0, min(x - 2 + index, last_x))
+            boundary[above + index] = item(samples, place) if y else filler
+    left = 2 * (reach + 2)
+    for index in range(reach):
+        place = min(y + index, last_y) * stride + x
+        boundary[left + index] = item(samples, place - 1) if x else filler
+        boundary[left + reach + index] = item(samples, place - 2) if x else filler
+    summed = 0
+    for index in range(item(BOUNDARY, block.level)):
+        summed += item(boundary, index)
     count = item(BOUNDARY, block.level)
     mean = (summed + count // 2) // count
     for index in range(0, count, LANES):
-        store(boundary, index, (load(boundary, index) - splat(mean)) * lane_mask(count - index))
+        centred = load32(boundary, index) - splat32(mean)
+        store(boundary, index, centred * lane_mask32(count - index))
     return mean
 
 

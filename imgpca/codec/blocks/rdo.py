@@ -32,7 +32,7 @@ from imgpca.codec.blocks.tables import (
 from imgpca.codec.blocks.transform import reconstruct
 from imgpca.codec.blocks.workspace import NONE, UNIT_BITS, unit_position
 from imgpca.codec.format.range_coder import half_octave
-from imgpca.runtime.kernels import Struct, lean_kernel, spliced, subroutine
+from imgpca.runtime.kernels import Struct, lean_kernel, subroutine
 from imgpca.runtime.simd.float32 import LANES, load, splat, store
 
 RDO = np.dtype(
@@ -111,7 +111,7 @@ def optimise_plane(
             first_unit += CTU_UNITS
 
 
-@spliced
+@subroutine
 def _try_candidates(
     block: Struct,
     rdo: Struct,

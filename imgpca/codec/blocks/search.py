@@ -11,7 +11,7 @@ from imgpca.codec.blocks.costs import LAMBDA, Kit, matrices_of
 from imgpca.codec.blocks.tables import BOUNDARY, CLASS_BITS, LEVELS, LOW, SCORES
 from imgpca.codec.blocks.workspace import NONE, UNIT_BITS
 from imgpca.runtime.kernels import Struct, lean_kernel, subroutine
-from imgpca.runtime.simd.int64 import widen
+from imgpca.runtime.simd.integers import widen
 
 BATCH_VALUES = 2**17
 REF_SHIFT = 8  # a candidate is ref << REF_SHIFT | class

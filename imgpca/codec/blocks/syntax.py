@@ -43,9 +43,17 @@ from imgpca.codec.blocks.workspace import (
     UNIT_BITS,
     unit_position,
 )
-from imgpca.codec.format.range_coder import code_bit, code_bypass, code_flag, code_number, overrun
-from imgpca.runtime.kernels import Struct, inlined, lean_kernel, spliced, subroutine
-from imgpca.runtime.simd.int64 import bit_length, widen
+from imgpca.codec.format.range_coder import (
+    code_bit,
+    code_bypass,
+    code_flag,
+    code_gamma,
+    code_number,
+    code_sign,
+    overrun,
+)
+from imgpca.runtime.kernels import Struct, inlined, lean_kernel, subroutine
+from imgpca.runtime.simd.integers import bit_length, item, widen
 
 CTU_UNITS = (CTU >> UNIT_BITS) ** 2
 MAGNITUDE_BITS = 22
@@ -143,7 +151,7 @@ def class_row(block: Struct) -> int:
     return CLASS_ROWS + (2 * block.level + block.later_channel) * ORIENTATIONS + block.orientation
 
 
-@spliced
+@subroutine
 def _code_header(
     coder: Struct, data: Array, contexts: Array, block: Struct, planes: Array, maps: Array
 ) -> None:
@@ -181,7 +189,7 @@ def _code_header(
     block.count = chosen[COUNT]
 
 
-@spliced
+@subroutine
 def _code_scores(
     coder: Struct, data: Array, contexts: Array, block: Struct, tables: Struct, planes: Array
 ) -> None:
@@ -192,15 +200,15 @@ def _code_scores(
         return
     measure_spectra(block, tables, planes)
     state = count = 0
-    while count < SCORES[block.level]:
+    while count < item(SCORES, block.level):
         set_score_features(block, tables, count)
         row = MAGNITUDE_ROWS + 2 * predict_context(block, tables, MAGNITUDE) + (state & 1)
-        score = block.scores[count]
-        magnitude = code_number(coder, data, contexts, row, MAGNITUDE_BITS, abs(score))
-        negative = magnitude and code_bypass(coder, data, 1, int(score < 0))
+        score = item(block.scores, count)
+        magnitude = code_gamma(coder, data, contexts, row, MAGNITUDE_BITS, abs(score))
+        negative = magnitude and code_sign(coder, data, score)
         block.scores[count] = -magnitude if negative else magnitude
         update_history(block, tables, count, dequantise(magnitude, state))
-        state = NEXT_STATE[state, magnitude & 1]
+        state = item(NEXT_STATE, 2 * state + (magnitude & 1))
         count += 1
         if magnitude:
             row = END_ROWS + (magnitude > 1)

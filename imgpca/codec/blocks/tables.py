@@ -11,17 +11,19 @@ from importlib import resources
 import numpy as np
 
 from imgpca.codec.format.range_coder import ROW
-from imgpca.runtime.kernels import Struct, new_struct
+from imgpca.runtime.kernels import Struct, new_struct, struct_type
+from imgpca.runtime.simd import fixed_point
 
 TABLE_SET = 1
 
 LEVELS = 5
-CTU = 64  # the side of a coding tree unit, which is the root of a quadtree
+CTU = fixed_point.STRIDE  # the side of a coding tree unit, which is the root of a quadtree
 STEP_BITS = 6  # planes hold 64ths of a quantiser step
 STEP = 1 << STEP_BITS
 LARGEST_SAMPLE = 1 << 24
-DCT_BITS = 20
+DCT_BITS = fixed_point.FRACTION_BITS
 MIXTURE_BITS = 10
+LARGEST_WEIGHT = 1 << 12  # in the mixture, which lets most sums take 32 bits
 MAX_FREQUENCIES = 32
 MAX_SCORES = MAX_FREQUENCIES**2
 
@@ -59,7 +61,7 @@ POSITION_EMBEDDINGS = CLASS_EMBEDDINGS + CLASSES
 EMBEDDINGS = POSITION_EMBEDDINGS + LEVELS * FEATURE_RANGE
 MAGNITUDE, END, EMPTY = range(3)
 
-TABLES = np.dtype(
+TABLES = struct_type(
     [
         ("cosines", "i4", (LEVELS, CTU * CTU)),
         ("transposed_cosines", "i4", (LEVELS, CTU * CTU)),
@@ -71,8 +73,7 @@ TABLES = np.dtype(
         ("scan", "i2", (LEVELS, MAX_SCORES)),  # as row * CTU + column
         ("homes", "i2", (CLASSES, MAX_SCORES)),  # the DCT position nearest to a score's component
         ("strengths", "i1", (CLASSES, MAX_SCORES)),  # its typical magnitude, on a log scale
-    ],
-    align=True,
+    ]
 )
 
 

@@ -10,7 +10,7 @@ from imgpca.arrays import Array
 from imgpca.codec.blocks.tables import CTU, LEVELS, MAX_FREQUENCIES, STEP
 from imgpca.codec.format.tiles import Tile, cells_of
 from imgpca.runtime.kernels import Struct, inlined
-from imgpca.runtime.simd.int64 import item
+from imgpca.runtime.simd.integers import item
 
 WEIGHT_BITS = 4  # a weight is in 16ths
 INVERSE_BITS = 8

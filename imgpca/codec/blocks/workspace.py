@@ -14,14 +14,15 @@ from imgpca.codec.blocks.tables import (
     SCORE_FEATURES,
 )
 from imgpca.codec.blocks.weighting import Weighting
-from imgpca.runtime.kernels import Struct, inlined
-from imgpca.runtime.simd.int64 import LANES
+from imgpca.runtime.kernels import Struct, inlined, struct_type
+from imgpca.runtime.simd.integers import LANES
 
 NONE = -1
 UNIT_BITS = 2
 # A map has an entry for each plane and unit of 4x4 samples, about the block that covers it.
 LEVEL, CLASS, REF, GAIN_DELTA, COUNT, ENERGY = range(6)
 MAP_FIELDS = 6
+MAX_SPECTRA = 3
 
 # Squares are flat arrays of CTU columns. Spectra start at ORIGIN, so that those near an
 # edge have zeros for neighbours.
@@ -30,7 +31,7 @@ _SQUARE = (CTU * CTU,)
 _SPECTRUM = (ORIGIN + (MAX_FREQUENCIES + 3) * CTU,)
 _MAX_INPUTS = int(BOUNDARY.max() + LOW.max())
 
-BLOCK = np.dtype(
+BLOCK = struct_type(
     [
         ("plane", "i8"),
         ("later_channel", "i8"),  # 1 for all but the first plane of a frame
@@ -69,11 +70,14 @@ BLOCK = np.dtype(
         ("dct", "i4", _SQUARE),
         ("history", "i4", _SPECTRUM),  # the magnitudes coded so far, by DCT position
         ("raw_spectrum", "i4", _SPECTRUM),
-        ("spectra", "i4", (3, MAX_FREQUENCIES * CTU)),  # of the neighbours, and of each ref
+        (
+            "spectra",
+            "i4",
+            (MAX_SPECTRA, MAX_FREQUENCIES * CTU),
+        ),  # of the neighbours, and of each ref
         ("weights", "i4", (LEVELS, MAX_FREQUENCIES * CTU)),  # of the step, by DCT position
         ("inverse_weights", "i4", (LEVELS, MAX_FREQUENCIES * CTU)),
-    ],
-    align=True,
+    ]
 )
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from imgpca.arrays import Array
 from imgpca.codec.format.container import damaged
 from imgpca.runtime.kernels import Struct, inlined, new_struct, subroutine
-from imgpca.runtime.simd.int64 import bit_length, item, widen
+from imgpca.runtime.simd.integers import bit_length, item, widen
 
 ROW = 80
 SECOND_BITS = 40  # where in a row of `code_number` the contexts of the second bit start
@@ -97,8 +97,22 @@ def code_bypass(coder: Struct, data: Array, count: int, number: int) -> int:
     return coded
 
 
+@inlined
+def code_sign(coder: Struct, data: Array, value: int) -> int:
+    """1 if it is negative, at a fixed probability of 1/2."""
+    return code_split(coder, data, coder.range >> 1, int(value < 0))
+
+
 @subroutine
 def code_number(
+    coder: Struct, data: Array, contexts: Array, row: int, max_bits: int, number: int
+) -> int:
+    """`code_gamma`, not inlined."""
+    return code_gamma(coder, data, contexts, row, max_bits, number)
+
+
+@inlined
+def code_gamma(
     coder: Struct, data: Array, contexts: Array, row: int, max_bits: int, number: int
 ) -> int:
     """Code a number under 2**max_bits as Elias gamma: its length in unary, then its lower bits."""
@@ -116,7 +130,7 @@ def code_number(
 @inlined
 def half_octave(value: int) -> int:
     """0, 1, 2, 3, then two steps for each doubling: 4-5, 6-7, 8-11, 12-15 and so on."""
-    rest = max(bit_length(value) - 2, 0)
+    rest = bit_length(value | 2) - 2
     return 2 * rest + (value >> rest)
 
 

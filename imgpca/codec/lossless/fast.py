@@ -15,7 +15,7 @@ from imgpca.codec.format.tiles import Tile, Tiling, extent, read_tiles
 from imgpca.codec.lossless.exact import from_keys, is_sparse, to_keys
 from imgpca.codec.lossless.planes import decode_planes, encode_planes
 from imgpca.runtime.kernels import inlined, lean_kernel
-from imgpca.runtime.simd.int64 import bit_length, item, widen
+from imgpca.runtime.simd.integers import bit_length, item, widen
 from imgpca.runtime.threads import ordered_map
 
 MAX_ITEM_BYTES = 4

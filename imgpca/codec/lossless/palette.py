@@ -17,7 +17,7 @@ from imgpca.codec.format.range_coder import code_split, overrun, read_stream, wr
 from imgpca.codec.lossless import exact
 from imgpca.codec.lossless.prediction import hashed
 from imgpca.runtime.kernels import Struct, inlined, lean_kernel, subroutine
-from imgpca.runtime.simd.int64 import bit_length, item, widen
+from imgpca.runtime.simd.integers import bit_length, item, widen
 
 MAX_COLOURS = 256
 GLANCE_PIXELS = 4096

@@ -16,7 +16,7 @@ from imgpca.codec.format.range_coder import (
 )
 from imgpca.codec.lossless.prediction import code_values
 from imgpca.runtime.kernels import Struct, lean_kernel
-from imgpca.runtime.simd.int64 import bit_length, widen
+from imgpca.runtime.simd.integers import bit_length, widen
 
 MAX_LISTED = 24  # so few values are written plainly
 MIN_REPEATS = 0.15  # the share of repeated values from which the match model pays

@@ -17,7 +17,7 @@ from imgpca.codec.format.range_coder import (
     overrun,
 )
 from imgpca.runtime.kernels import Struct, inlined, lean_kernel, new_struct, subroutine
-from imgpca.runtime.simd.int64 import LANES, bit_length, clamp, load, splat, store, total, widen
+from imgpca.runtime.simd.integers import LANES, bit_length, clamp, load, splat, store, total, widen
 
 VALUE_BITS = 33
 WEIGHT_BITS = 16

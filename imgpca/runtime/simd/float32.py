@@ -14,15 +14,11 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core.codegen import get_host_cpu_features
 
 from imgpca.arrays import Array
 from imgpca.runtime.simd.vector import LANES as LANES
+from imgpca.runtime.simd.vector import REGISTER_LANES as REGISTER_LANES
 from imgpca.runtime.simd.vector import Vector, compiles, first_lane, repeat, shuffle
-
-# Without AVX-512 a vector takes several registers, so kernels hold fewer at once. Only the speed
-# depends on this, never a result.
-REGISTER_LANES = 16 if "+avx512f" in get_host_cpu_features() else 8
 
 _FLOATS = Vector(types.float32)
 _PLACE = types.Array, types.int64, types.int64  # a matrix, a row and a column

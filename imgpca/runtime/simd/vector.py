@@ -7,10 +7,14 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.core.typing.templates import AbstractTemplate, infer, infer_global
 from numba.extending import lower_builtin, models, register_model
 
 LANES = 16
+# Without AVX-512 a vector takes several registers, so kernels hold fewer at once. Only the speed
+# depends on this, never a result.
+REGISTER_LANES = 16 if "+avx512f" in get_host_cpu_features() else 8
 LANE_INDEX = ir.IntType(32)
 
 
@@ -101,6 +105,6 @@ def shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(LANE_INDEX, len(order))(order))
 
 
-def repeat(builder: Any, value: Any) -> Any:
-    vector = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, LANE_INDEX(0))
-    return shuffle(builder, vector, vector, [0] * LANES)
+def repeat(builder: Any, value: Any, lanes: int = LANES) -> Any:
+    vector = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, LANE_INDEX(0))
+    return shuffle(builder, vector, vector, [0] * lanes)
