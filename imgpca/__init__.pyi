@@ -3,7 +3,7 @@ from .api.archive import Archive as Archive
 from .api.compression import compress as compress
 from .api.compression import decompress as decompress
 from .api.compression import info as info
-from .api.denoiser import Denoiser as Denoiser
+from .api.denoiser import PCADenoiser as PCADenoiser
 from .api.denoising import denoise as denoise
 from .api.denoising import denoise_with_report as denoise_with_report
 from .api.denoising import estimate_noise as estimate_noise

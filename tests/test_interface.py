@@ -16,7 +16,7 @@ from imgpca.options import DenoiseOptions
 ROOT = Path(__file__).parents[1]
 PINNED = (ROOT / "tests" / "interface.txt").read_text().splitlines()
 
-BUILT_BY_USERS = ("Archive", "Denoiser", "NoiseModel", "PCA", "Picture")
+BUILT_BY_USERS = ("Archive", "PCADenoiser", "NoiseModel", "PCA", "Picture")
 RUNS = [
     "denoise in --add-noise 9 --effort fast --report denoise.json",
     "fit in -k 3 --report fit.json",

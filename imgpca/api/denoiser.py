@@ -1,4 +1,4 @@
-"""`Denoiser`: a step for scikit-learn's pipelines."""
+"""`PCADenoiser`: a step for scikit-learn's pipelines."""
 
 import math
 from dataclasses import replace
@@ -22,7 +22,7 @@ from imgpca.runtime.threads import ordered_map, thread_budget
 MODES = ("auto", "adaptive", "image")
 
 
-class Denoiser(Transformer):
+class PCADenoiser(Transformer):
     """A scikit-learn transformer that learns the noise in `fit`, and removes it in `transform`.
 
     Samples are rows, or images along the first axis. Each is denoised alone, so nothing passes
@@ -53,7 +53,7 @@ class Denoiser(Transformer):
     --------
     >>> rng = np.random.default_rng(0)
     >>> clean = rng.normal(size=(500, 2)) @ rng.normal(size=(2, 40))
-    >>> denoiser = Denoiser().fit(noisy := rng.normal(clean, 0.5))
+    >>> denoiser = PCADenoiser().fit(noisy := rng.normal(clean, 0.5))
     >>> round(denoiser.sigma_, 1), bool((denoiser.transform(noisy) - clean).std() < 0.15)
     (0.5, True)
     """
@@ -80,7 +80,7 @@ class Denoiser(Transformer):
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in self.get_params().items())
-        return f"Denoiser({settings})"
+        return f"PCADenoiser({settings})"
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Learn the noise of `X`, and in mode "image" its components. `y` is ignored."""
@@ -109,8 +109,8 @@ class Denoiser(Transformer):
         rows, sample_shape = _as_rows(X)
         if rows.shape[1] != self.n_features_in_:
             raise InputError(
-                f"X has {rows.shape[1]} features, but Denoiser is expecting {self.n_features_in_} "
-                "features as input; pass samples like those that were fitted"
+                f"X has {rows.shape[1]} features, but PCADenoiser is expecting "
+                f"{self.n_features_in_} features as input; pass samples like the fitted ones"
             )
         with thread_budget(self.workers):
             denoised = self._method.apply(rows, sample_shape)
@@ -124,7 +124,7 @@ class Denoiser(Transformer):
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
         """Those of the input."""
         if not hasattr(self, "n_features_in_"):
-            raise NotFittedError("this Denoiser is not fitted yet; call fit first")
+            raise NotFittedError("this PCADenoiser is not fitted yet; call fit first")
         return self._input_names(input_features, self.n_features_in_)
 
     def _checked_image_shape(self, sample_shape: tuple[int, ...]) -> tuple[int, ...] | None:

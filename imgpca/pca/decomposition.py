@@ -203,9 +203,11 @@ def solve_gram(centred: Floats, count: int) -> Eigenpairs:
 
 def _through_samples(values: Floats, sample_vectors: Floats, centred: Array) -> Floats:
     """The components, from the eigenvectors of the samples x samples matrix."""
-    vectors = np.asarray(np.ascontiguousarray(sample_vectors, centred.dtype) @ centred, np.float64)
+    vectors: Floats = np.ascontiguousarray(sample_vectors, centred.dtype) @ centred
+    vectors = vectors.astype(np.float64, copy=False)
     if values[-1] > 1e-6 * values[0] and centred.dtype == np.float64:
-        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+        return vectors
     # Weak directions come out as rounding error; QR makes them orthonormal all the same.
     return np.linalg.qr(vectors.T).Q.T
 

@@ -37,7 +37,7 @@ def leading_pairs(matrix: Array, count: int, seed: int | None) -> tuple[Floats, 
     basis = np.empty((most, side))
     images = np.empty((most, side))  # of the basis, under the scatter matrix
     projected = np.zeros((most, most))
-    block = np.random.default_rng(seed).standard_normal((BLOCK, side))
+    block: Floats = np.random.default_rng(seed).standard_normal((BLOCK, side))
     for end in range(BLOCK, most + 1, BLOCK):
         new = slice(end - BLOCK, end)
         basis[new] = _orthonormal(block, basis[: new.start])

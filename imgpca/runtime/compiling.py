@@ -13,8 +13,11 @@ from numba.core import codegen, compiler
 
 ENVIRONMENT = "_ZN08NumbaEnv"  # how the names of the pointers to a function's environment start
 
+_Library: Any = codegen.JITCodeLibrary  # these have no types
+_Compiler: Any = compiler.Compiler
 
-class _KernelLibrary(codegen.JITCodeLibrary):
+
+class _KernelLibrary(_Library):  # type: ignore[misc]
     def _optimize_functions(self, ll_module: Any) -> None:
         ll_module.data_layout = self._codegen._data_layout
 
@@ -39,7 +42,7 @@ class _SubroutineLibrary(_KernelLibrary):
         super()._finalize_final_module()
 
 
-class LeanCompiler(compiler.Compiler):
+class LeanCompiler(_Compiler):  # type: ignore[misc]
     def compile_extra(self, func: Any) -> Any:
         state = self.state
         kind = _SubroutineLibrary if state.flags.no_cpython_wrapper else _KernelLibrary

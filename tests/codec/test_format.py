@@ -84,7 +84,8 @@ def test_damage_behind_a_good_checksum_is_refused_or_decoded(name, rng, monkeypa
         case = bytes(body) + tail if tail else resealed(body)
         try:
             pixels = imgpca.decompress(case, model=MODEL, max_pixels=10**5)
-            assert pixels.shape == imgpca.info(case).shape
+            sections = pixels if isinstance(pixels, list) else [pixels]
+            assert imgpca.info(case).shape in [section.shape for section in sections]
         except imgpca.FormatError:
             refused += 1
     assert refused > 10

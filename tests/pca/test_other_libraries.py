@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
 
 import imgpca
-from imgpca import PCA, Denoiser
+from imgpca import PCA, PCADenoiser
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def samples(rng):
 
 @pytest.mark.filterwarnings("ignore:.*does not inherit from", "ignore:Skipping check")
 @pytest.mark.parametrize(
-    "estimator", [PCA(), PCA(0.9, standardize=True, whiten=True, solver="svd"), Denoiser()]
+    "estimator", [PCA(), PCA(0.9, standardize=True, whiten=True, solver="svd"), PCADenoiser()]
 )
 def test_scikit_learns_estimator_checks_pass(estimator):
     results = estimator_checks.check_estimator(estimator, on_fail=None)
@@ -33,7 +33,7 @@ def test_scikit_learns_estimator_checks_pass(estimator):
     assert sum(result["status"] == "passed" for result in results) > 40
 
 
-@pytest.mark.parametrize("estimator", [PCA(), Denoiser()])
+@pytest.mark.parametrize("estimator", [PCA(), PCADenoiser()])
 @pytest.mark.parametrize(
     "check",
     [
