@@ -39,7 +39,13 @@ def kernel(function: Function) -> Function:
 
 def lean_kernel(function: Function) -> Function:
     """A kernel that allocates nothing, so threads need not count references to shared arrays."""
-    return _compile(function, _nrt=False, pipeline_class=LeanCompiler)
+    compiled: Any = _compile(function, _nrt=False, pipeline_class=LeanCompiler)
+    if compiled is not function:
+        # To other kernels it is a subroutine, which needs no wrapper and no machine code.
+        part: Any = _compile_part(function)
+        compiled.get_call_template = part.get_call_template
+        compiled.get_overload = part.get_overload
+    return cast(Function, compiled)
 
 
 def subroutine(function: Function) -> Function:

@@ -52,3 +52,8 @@ def test_a_model_leaves_only_scores_in_the_file(digits):
     ):
         with pytest.raises(imgpca.FormatError, match=f"model {model.id}, but {cause}"):
             imgpca.decompress(packed.data, model=wrong)
+
+
+def test_a_mean_far_from_the_coded_values_still_fits():
+    fill = np.full((7, 9), 4509715660, np.uint64)
+    assert np.array_equal(imgpca.compress(fill, max_error=1, mode="patch").image, fill)

@@ -44,6 +44,8 @@ class TopKCoder:
         self.windows = windows
         self.fit = fit
         self.k = k
+        # The mean is that of the whole input, so it may lie far from all of these values.
+        spread = max(spread, float(np.abs(fit.mean - source.middle).max()))
         # No score is longer than the diagonal of the cube that holds all windows.
         self.coarsest = 4 * spread * math.sqrt(windows.n_features)
         self.finest = max(self.coarsest / LARGEST_VALUE, 0.01 * source.resolution)

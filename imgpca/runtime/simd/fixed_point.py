@@ -80,16 +80,31 @@ def _transform_columns(
             lower = _load(builder, values, builder.sub(last, index), column, lanes)
             return [builder.add(upper, lower), builder.sub(upper, lower)] * (TILE_ROWS // 2)
 
-        first, second, third, fourth = _sums(builder, cosines, top, half, lanes, operands)
-        upper = shuffle(builder, first, second, list(range(2 * lanes)))
-        lower = shuffle(builder, third, fourth, list(range(2 * lanes)))
-        order = [row * lanes + lane for lane in range(lanes) for row in range(TILE_ROWS)]
-        turned = shuffle(builder, upper, lower, order)
+        turned = _transposed_fours(builder, _sums(builder, cosines, top, half, lanes, operands))
         for lane in range(lanes):
-            own = shuffle(builder, turned, turned, [TILE_ROWS * lane + n for n in range(TILE_ROWS)])
+            four, place = divmod(lane, TILE_ROWS)
+            order = list(range(TILE_ROWS * four, TILE_ROWS * (four + 1)))
+            own = shuffle(builder, turned[place], turned[place], order)
             _store(builder, product, builder.add(column, _WORD(lane)), top, own)
 
     _for_each_tile(builder, rows, columns, tile)
+
+
+def _transposed_fours(builder: Any, rows: list[Any]) -> list[Any]:
+    """Four vectors with each square of 4 x 4 transposed, which takes only the quick shuffles."""
+    lanes = rows[0].type.count
+
+    def mixed(first: Any, second: Any, order: tuple[int, ...]) -> Any:
+        """In each four, the `order` counts through those of the first and then of the second."""
+        places = [place if place < 4 else place - 4 + lanes for place in order]
+        return shuffle(builder, first, second, [n + p for n in range(0, lanes, 4) for p in places])
+
+    turned = []
+    for half in ((0, 4, 1, 5), (2, 6, 3, 7)):
+        upper = mixed(rows[0], rows[1], half)
+        lower = mixed(rows[2], rows[3], half)
+        turned += [mixed(upper, lower, (0, 1, 4, 5)), mixed(upper, lower, (2, 3, 6, 7))]
+    return turned
 
 
 def _for_each_tile(
@@ -110,33 +125,42 @@ def _sums(
     builder: Any, left: Any, top: Any, count: Any, lanes: int, operands: Callable[[Any], list[Any]]
 ) -> list[Any]:
     """For each row of a tile, the rounded sum of left[row, index] * operands(index)[row]."""
-    wide = ir.VectorType(_WORD, lanes)
-    half = wide([1 << FRACTION_BITS - 1] * lanes)
-    sums = [cgutils.alloca_once_value(builder, half) for _ in range(TILE_ROWS)]
+    wide = ir.VectorType(_WORD, lanes // 2)
+    half = wide([1 << FRACTION_BITS - 1] * wide.count)
+    sums = [[cgutils.alloca_once_value(builder, half) for _ in range(2)] for _ in range(TILE_ROWS)]
     with cgutils.for_range(builder, count) as loop:
-        for row, (summed, values) in enumerate(zip(sums, operands(loop.index), strict=True)):
+        for row, values in enumerate(operands(loop.index)):
             place = _place(builder, builder.add(top, _WORD(row)), loop.index)
             factor = builder.load(builder.bitcast(left(place, lanes=1), _HALF_WORD.as_pointer()))
-            product = builder.mul(_repeated_wide(builder, factor, wide), builder.sext(values, wide))
-            builder.store(builder.add(builder.load(summed), product), summed)
-    return [_rounded(builder, builder.load(summed)) for summed in sums]
+            factors, _ = _even_and_odd(builder, repeat(builder, factor, lanes))
+            for summed, own in zip(sums[row], _even_and_odd(builder, values), strict=True):
+                builder.store(builder.add(builder.load(summed), builder.mul(factors, own)), summed)
+    return [_rounded(builder, builder.load(even), builder.load(odd)) for even, odd in sums]
 
 
-def _repeated_wide(builder: Any, value: Any, wide: Any) -> Any:
-    """On x86 a widening product reads the lower half of each lane, so this takes one load."""
-    doubled = builder.bitcast(repeat(builder, value, 2 * wide.count), wide)
+def _even_and_odd(builder: Any, values: Any) -> tuple[Any, Any]:
+    """The lanes as int64, without a move across the register. A pair of them is one word."""
+    wide = ir.VectorType(_WORD, values.type.count // 2)
+    pairs = builder.bitcast(values, wide)
     bits = wide([32] * wide.count)
-    return builder.ashr(builder.shl(doubled, bits), bits)
+    return builder.ashr(builder.shl(pairs, bits), bits), builder.ashr(pairs, bits)
 
 
-def _rounded(builder: Any, sums: Any) -> Any:
-    """As int32. Once they are clamped, the shift need not keep the sign."""
-    lanes = sums.type.count
-    limit = MAX_PRODUCT << FRACTION_BITS
-    sums = pick(builder, "<", sums, sums.type([limit] * lanes))
-    sums = pick(builder, ">", sums, sums.type([-limit] * lanes))
-    shifted = builder.lshr(sums, sums.type([FRACTION_BITS] * lanes))
-    return builder.trunc(shifted, ir.VectorType(_HALF_WORD, lanes))
+def _rounded(builder: Any, even: Any, odd: Any) -> Any:
+    """As one vector of int32. Once they are clamped, the shifts need not keep the sign."""
+    wide = even.type
+
+    def clamped(sums: Any) -> Any:
+        limit = MAX_PRODUCT << FRACTION_BITS
+        lowered = pick(builder, "<", sums, wide([limit] * wide.count))
+        return pick(builder, ">", lowered, wide([-limit] * wide.count))
+
+    lanes = 2 * wide.count
+    narrow = ir.VectorType(_HALF_WORD, lanes)
+    even = builder.lshr(clamped(even), wide([FRACTION_BITS] * wide.count))
+    odd = builder.shl(clamped(odd), wide([32 - FRACTION_BITS] * wide.count))
+    order = [lane + lane % 2 * lanes for lane in range(lanes)]
+    return shuffle(builder, builder.bitcast(even, narrow), builder.bitcast(odd, narrow), order)
 
 
 def _place(builder: Any, row: Any, column: Any) -> Any:
