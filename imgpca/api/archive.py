@@ -13,7 +13,7 @@ from imgpca.image.source import Source
 from imgpca.io.opening import file_version, require_unchanged
 from imgpca.limits import MAX_PIXELS
 from imgpca.locations import FileLike, as_location
-from imgpca.options import InputOptions
+from imgpca.options import DecompressOptions
 from imgpca.runtime.caching import cached_property
 from imgpca.runtime.threads import thread_budget
 
@@ -65,7 +65,7 @@ class Archive:
         max_pixels: int = MAX_PIXELS,
         workers: int | None = 1,
     ) -> None:
-        InputOptions.of(locals())  # which checks them
+        DecompressOptions.of(locals())  # which checks them
         location = as_location(path)
         self._location = location if isinstance(location, bytes) else location.absolute()
         self._keywords = {"model": model, "max_pixels": max_pixels, "workers": workers}

@@ -227,7 +227,11 @@ def compress(
     )
     from imgpca.batch.preparation import Files, prepare_compress
 
-    return output.show(prepare_compress(Files.of(arguments), options, noise), "compress", arguments)
+    batch = prepare_compress(Files.of(arguments), options, noise)
+    from imgpca.batch.warming import compiling_ahead
+
+    with compiling_ahead(options.workers):
+        return output.show(batch, "compress", arguments)
 
 
 @app.command()
@@ -410,6 +414,19 @@ def compare(
     from imgpca.batch.preparation import prepare_compare
 
     return output.show(prepare_compare(reference, images, options), "compare", locals())
+
+
+@app.command()
+def warm_up(workers: flags.Workers = None) -> int:
+    """Compile all kernels now, as for a container image."""
+    DecompressOptions(workers=workers)  # which checks it
+    from imgpca.batch import warming
+
+    cache = warming.warm_up(workers)
+    print(f"The kernels are ready in {cache.folder}.")
+    if cache.dropped:
+        print(f"Removed {cache.dropped} that other versions left.")
+    return 0
 
 
 def _load_model(path: Path | None) -> "Model | None":

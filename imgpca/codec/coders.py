@@ -168,7 +168,7 @@ class Coders:
         mode = "spectral" if self.is_auto else options.mode
         windows = Windows.for_mode(mode, source.pixels.shape, options.patch_size)
         k = chosen_k(self.fit, options) if options.top_k else None
-        return TopKCoder(source, mode, windows, self.fit, k, source.spread)
+        return TopKCoder(source, mode, windows, self.fit, k)
 
     def _with_corrections(
         self, source: EncoderInput, bound: float, task: tuple[Region, Part]

@@ -10,9 +10,11 @@ import logging
 import os
 import pickle
 import sys
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import llvmlite
 import numba
@@ -20,16 +22,20 @@ import numpy as np
 import platformdirs
 from numba.core import caching, compiler, serialize
 
+from imgpca import __version__
 from imgpca.runtime.atomic import DraftSweeper, atomic_file
 
-VERSIONS = sys.version, numba.__version__, llvmlite.__version__, np.__version__
+VERSIONS = __version__, sys.version, numba.__version__, llvmlite.__version__, np.__version__
 CHECKSUM_BYTES = 32
+DAY = 24 * 3600
+KEPT_DAYS = 7  # since an entry of other versions was used, as another install may still need it
 
 
 class KernelCache(caching.NullCache):
     """The cache of one kernel. An entry that cannot be used is compiled again and replaced."""
 
     notice_given = False
+    watchers: ClassVar[list[Callable[[str], None]]] = []  # told of each kernel that is compiled
 
     def __init__(self, name: str, source_digest: str) -> None:
         self.name = name
@@ -40,14 +46,18 @@ class KernelCache(caching.NullCache):
         folder = cache_folder()
         if folder:
             with suppress(Exception):  # unpickling can raise anything
-                stored = (folder / self._file_name(sig, target_context)).read_bytes()
+                path = folder / self._file_name(sig, target_context)
+                stored = path.read_bytes()
                 checksum = stored[:CHECKSUM_BYTES]
                 data = stored[CHECKSUM_BYTES:]
                 if checksum == hashlib.sha256(data).digest():  # damaged machine code would crash
+                    _mark_as_used(path)
                     return compiler.CompileResult._rebuild(target_context, *pickle.loads(data))
         if not KernelCache.notice_given:
             KernelCache.notice_given = True
-            _announce_compiling(is_kept=folder is not None and os.access(folder, os.W_OK))
+            _announce_compiling(is_kept=writable_folder() is not None)
+        for watcher in KernelCache.watchers:
+            watcher(self.name)
         return None
 
     def save_overload(self, sig: Any, cres: Any) -> None:
@@ -58,6 +68,7 @@ class KernelCache(caching.NullCache):
             return
         path = folder / self._file_name(sig, cres.target_context)
         data = serialize.dumps(cres._reduce())
+        drop_other_versions(folder, KEPT_DAYS)
         with suppress(OSError):
             DraftSweeper().sweep(path)
             with atomic_file(path) as file:
@@ -65,8 +76,30 @@ class KernelCache(caching.NullCache):
 
     def _file_name(self, sig: Any, context: Any) -> str:
         target = context.codegen().magic_tuple(), bool(context.enable_boundscheck)
-        key = repr((self.source_digest, VERSIONS, target, sig))
-        return f"{self.name}-{hashlib.sha256(key.encode()).hexdigest()[:20]}"
+        return f"{self.name}-{_hashed(VERSIONS)}-{_hashed((self.source_digest, target, sig))}"
+
+
+def _hashed(key: object) -> str:
+    return hashlib.sha256(repr(key).encode()).hexdigest()[:16]
+
+
+def _mark_as_used(path: Path) -> None:
+    with suppress(OSError):
+        if time.time() - path.stat().st_mtime > DAY:
+            path.touch()
+
+
+def drop_other_versions(folder: Path, kept_days: float) -> int:
+    """Remove what other `VERSIONS` compiled and have not used lately. Returns the count."""
+    own = f"-{_hashed(VERSIONS)}-"
+    dropped = 0
+    for path in folder.glob("imgpca.*-*"):
+        with suppress(OSError):
+            unused_days = max(time.time() - path.stat().st_mtime, 0) / DAY
+            if own not in path.name and unused_days >= kept_days:
+                path.unlink()
+                dropped += 1
+    return dropped
 
 
 def _announce_compiling(is_kept: bool) -> None:
@@ -77,6 +110,11 @@ def _announce_compiling(is_kept: bool) -> None:
     logging.getLogger("imgpca").warning(
         "imgpca: compiling for this machine, which can take half a minute; %s", outlook
     )
+
+
+def writable_folder() -> Path | None:
+    folder = cache_folder()
+    return folder if folder and os.access(folder, os.W_OK) else None
 
 
 def cache_folder() -> Path | None:

@@ -2,6 +2,7 @@ import errno
 import os
 import subprocess
 import sys
+import time
 from types import ModuleType
 
 import numba
@@ -93,6 +94,23 @@ def test_other_versions_do_not_share_code(monkeypatch):
     compiles()
     monkeypatch.setattr(kernel_cache, "VERSIONS", ("other",))
     assert compiles()
+
+
+def test_other_versions_entries_go_once_they_are_no_longer_used(folder, monkeypatch):
+    def as_version(name):
+        monkeypatch.setattr(kernel_cache, "VERSIONS", (name,))
+        return compiles()
+
+    assert as_version("gone") and as_version("in use")
+    (folder / "imgpca.picking.pick-0123456789abcdef0123").touch()
+    (folder / "notes.txt").touch()
+    long_ago = time.time() - 30 * kernel_cache.DAY
+    for path in folder.iterdir():
+        os.utime(path, (long_ago, long_ago))
+    assert not as_version("in use") and as_version("new")
+    assert len(list(folder.iterdir())) == 3 and not as_version("in use")
+    assert kernel_cache.drop_other_versions(folder, kept_days=0) == 1
+    assert (folder / "notes.txt").exists() and not as_version("in use")
 
 
 def test_a_kernel_without_a_source_is_not_cached():

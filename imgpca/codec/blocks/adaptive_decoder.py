@@ -57,7 +57,7 @@ def decode(
             scales = decode_planes(inner.sized(), (frames, count_cells(height), count_cells(width)))
             weighting = Weighting(weights.reshape(k, -1), scales.clip(0, len(SCALES) - 1))
             stream = inner.rest()
-        planes = _decode_planes(stream, tile_shape, tables, weighting)
+        planes = decode_tile_planes(stream, tile_shape, tables, weighting)
         return to_pixels(planes, basis, tile, dtype)
 
     pixels = np.empty(shape, dtype)
@@ -82,7 +82,7 @@ def to_pixels(planes: Array, basis: Basis, tile: Tile, dtype: DTypeLike) -> Arra
     return samples.reshape(frames, height, stride, -1)[:, :, :width]
 
 
-def _decode_planes(
+def decode_tile_planes(
     stream: bytes, shape: tuple[int, ...], tables: Struct, weighting: Weighting | None
 ) -> Array:
     planes, maps = new_tile(shape, weighting)

@@ -37,15 +37,15 @@ class TopKCoder:
         windows: Windows,
         fit: Decomposition,
         k: int | None,
-        spread: float,
     ) -> None:
         self.source = source
         self.mode = mode
         self.windows = windows
         self.fit = fit
         self.k = k
-        # The mean is that of the whole input, so it may lie far from all of these values.
-        spread = max(spread, float(np.abs(fit.mean - source.middle).max()))
+        # The mean is that of a model or of the whole input, so it may lie far from these values.
+        spread = max(source.highest, fit.mean.max()) - min(source.lowest, fit.mean.min())
+        spread = max(float(spread), source.spread)
         # No score is longer than the diagonal of the cube that holds all windows.
         self.coarsest = 4 * spread * math.sqrt(windows.n_features)
         self.finest = max(self.coarsest / LARGEST_VALUE, 0.01 * source.resolution)
@@ -124,9 +124,8 @@ class ModelCoder(TopKCoder):
         self.model = model
         fit = model.decomposition
         windows = model_windows(model, source.pixels.shape)
-        spread = max(source.highest, fit.mean.max()) - min(source.lowest, fit.mean.min())
         k = asked_k(fit, options.k, options.keep_variance)
-        super().__init__(source, model.mode, windows, fit, k, float(spread) or source.spread)
+        super().__init__(source, model.mode, windows, fit, k)
 
     def attempt(self, step: float) -> Attempt:
         factors = self._quantise(step, self.k or self.model.k)
