@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from imgpca.arrays import Array
 from imgpca.codec.format.decoder import Packed, open_packed
+from imgpca.image.picture import Metadata
 from imgpca.image.source import Source
 from imgpca.io.opening import file_version, require_unchanged
 from imgpca.limits import MAX_PIXELS
@@ -69,11 +70,11 @@ class Archive:
         location = as_location(path)
         self._location = location if isinstance(location, bytes) else location.absolute()
         self._keywords = {"model": model, "max_pixels": max_pixels, "workers": workers}
+        self._max_pixels = max_pixels
         self._workers = workers
         self._version = file_version(self._location)
-        sections = open_packed(self._location, model)
-        self._sources = [section.to_source(max_pixels) for section in sections]
-        names = [_image_names(section) for section in sections]
+        self._sections = open_packed(self._location, model)
+        names = [_image_names(section) for section in self._sections]
         self._starts = [0, *accumulate(map(len, names))]
         self.names = tuple(name for own in names for name in own)
 
@@ -95,7 +96,7 @@ class Archive:
             raise IndexError(f"the archive has no image {number}; its {len(self)} count from 0")
         number %= len(self)
         section = bisect_right(self._starts, number) - 1
-        image = _image(self._sources[section], number - self._starts[section])
+        image = _image(self._sections[section], number - self._starts[section], self._max_pixels)
         require_unchanged(self._location, self._version)
         with thread_budget(self._workers):
             return image.to_array()
@@ -111,14 +112,17 @@ def _image_names(section: Packed) -> list[str]:
     return [""] * (section.spec.shape[0] if section.spec.axes[0] == "N" else 1)
 
 
-def _image(section: Source, number: int) -> Source:
-    packed: Packed = section.array
+def _image(section: Packed, number: int, max_pixels: int) -> Source:
     spec = section.spec
-    if packed.is_archive:
-        return section.frames(packed.starts[number], section.members[number].spec, section.metadata)
-    if spec.axes[0] == "N":
+    if section.is_archive:
+        spec = section.listed[number].spec
+    elif spec.axes[0] == "N":
         spec = replace(spec, axes=spec.axes[1:], shape=spec.shape[1:])
-    return section.frames(number * spec.nyxc[0], spec, section.metadata)
+    first_frame = section.starts[number] if section.is_archive else number * spec.nyxc[0]
+    section.require_small_parts(max_pixels)
+    return Source(section, section.spec, Metadata(), max_pixels).frames(
+        first_frame, spec, Metadata()
+    )
 
 
 def _reopen(location: Any, keywords: dict[str, Any], version: tuple[int, int] | None) -> Archive:

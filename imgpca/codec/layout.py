@@ -75,8 +75,9 @@ def change_between_frames(source: Source) -> float:
     It is infinite where they show nothing to compare with, as blank or tiny ones do.
     """
     frames, height, width, channels = source.spec.nyxc
-    middle = excerpt_region((1, height, width, channels), COMPARED_VALUES)
-    count = min(frames, max(COMPARED_FRAMES, COMPARED_VALUES // (height * width * channels)))
+    values = min(COMPARED_VALUES, limits.CHUNK_VALUES // COMPARED_FRAMES)
+    middle = excerpt_region((1, height, width, channels), values)
+    count = min(frames, max(COMPARED_FRAMES, values // (height * width * channels)))
     first = (frames - count) // 2
     pixels = source.read(middle._replace(frames=slice(first, first + count))).filled
     with np.errstate(over="ignore", invalid="ignore"):

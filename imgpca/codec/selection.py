@@ -76,7 +76,7 @@ def select(
     With `skips_lost`, a member of which nothing can be rescued is left out.
     """
     for packed in sections:
-        packed.to_source(options.input.max_pixels, error)  # which checks its size
+        packed.require_small_parts(options.input.max_pixels, error)
         if not (options.rescue or options.selects):
             packed.require_sound()
     damage = [found for packed in sections for found in packed.damage()] if options.rescue else []

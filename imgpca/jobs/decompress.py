@@ -72,11 +72,12 @@ class Unpacking(NamedTuple):
 
 
 def describe(location: Location, options: InputOptions, verify: bool) -> tuple[Info, int]:
-    """A file by its largest section with the ratio and names of all, and the count of sections."""
+    """A file by its largest section with the ratio, names and parts of all, and the count of sections."""
     sections = open_packed(location, options.model, clips=False, rescues=True)
     for section in sections:
         section.require_sound(options.max_pixels if verify else None)
     raw_bytes = sum(section.spec.nbytes for section in sections)
     info = max(sections, key=lambda section: section.spec.nbytes).info()
     names = tuple(name for section in sections for name in section.names if name)
-    return replace(info, ratio=raw_bytes / info.bytes, names=names), len(sections)
+    parts = sum(len(section.grid) for section in sections)
+    return replace(info, ratio=raw_bytes / info.bytes, names=names, parts=parts), len(sections)

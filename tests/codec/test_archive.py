@@ -137,7 +137,7 @@ def test_a_worker_reads_it(packed_digits, digits, tmp_path, method):
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 def test_a_child_does_not_wait_for_a_thread_of_its_parent(packed_digits):
     archive = imgpca.Archive(packed_digits)
-    holder = threading.Thread(target=archive._sources[0].array._cache._lock.acquire)
+    holder = threading.Thread(target=archive._sections[0]._cache._lock.acquire)
     holder.start()
     holder.join()
     child = multiprocessing.get_context("fork").Process(target=archive.__getitem__, args=(5,))

@@ -115,12 +115,12 @@ class Packed(FrameArray):
         self._has_lost_members = payload is None
         if self._has_lost_members and not rescues:
             raise damaged("in its names and metadata", can_rescue=True)
-        self._listed = [Member("", self.spec, Metadata())]
+        self.listed = [Member("", self.spec, Metadata())]
         self._within_alpha = False
         if payload:
-            self._listed, self._within_alpha = metadata.read_members(payload, self.spec)
-        self.starts = [0, *accumulate(member.frames for member in self._listed)]  # their frames
-        has_white = any(member.metadata.max_value for member in self._listed)
+            self.listed, self._within_alpha = metadata.read_members(payload, self.spec)
+        self.starts = [0, *accumulate(member.frames for member in self.listed)]  # their frames
+        has_white = any(member.metadata.max_value for member in self.listed)
         self._clips = clips and (self._within_alpha or has_white)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -128,11 +128,11 @@ class Packed(FrameArray):
 
     @property
     def is_archive(self) -> bool:
-        return bool(self._listed[0].name)
+        return bool(self.listed[0].name)
 
     @property
     def names(self) -> list[str]:
-        return [member.name for member in self._listed]
+        return [member.name for member in self.listed]
 
     @cached_property
     def members(self) -> list[Member]:
@@ -141,7 +141,7 @@ class Packed(FrameArray):
             chunk = next(iter(self.grid))
             return [Member("", self.spec, self._open_kept(self._part(chunk), chunk).metadata)]
         return [
-            member._replace(metadata=self._with_loss(member.metadata)) for member in self._listed
+            member._replace(metadata=self._with_loss(member.metadata)) for member in self.listed
         ]
 
     def kept_file(self, frame: int) -> bytes | None:
@@ -162,10 +162,18 @@ class Packed(FrameArray):
         allowed = max_pixels // count_pixels((1, 1, 1, self.spec.length("C")))
         return self.grid.merged(min(2 * limits.CHUNK_VALUES // self.spec.nyxc[3], allowed))
 
+    def require_small_parts(
+        self, max_pixels: int | None, error: type[ImgpcaError] = InputError
+    ) -> None:
+        check_pixels(self._largest_part, max_pixels, error)
+
+    @cached_property
+    def _largest_part(self) -> int:
+        return count_pixels((*self.grid.largest, self.spec.nyxc[3]))
+
     def to_source(self, max_pixels: int | None, error: type[ImgpcaError] = InputError) -> Source:
         """An archive comes as one stack, whose members have the metadata of the single files."""
-        largest_part = *self.grid.largest, self.spec.nyxc[3]
-        check_pixels(count_pixels(largest_part), max_pixels, error)
+        self.require_small_parts(max_pixels, error)
         source = Source(self, self.spec, self._with_loss(Metadata()), max_pixels)
         return source.with_members(self.members)
 
@@ -220,7 +228,7 @@ class Packed(FrameArray):
         if found:
             raise damaged(", and ".join(found), can_rescue=True)
         if max_pixels:
-            self.to_source(max_pixels, FormatError)
+            self.require_small_parts(max_pixels, FormatError)
             chunks = list(self.grid)
             sizes = ordered_map(lambda chunk: self._decode(chunk).size, chunks)
             list(counted(sizes, len(chunks)))
@@ -282,7 +290,7 @@ class Packed(FrameArray):
             start = max(self.starts[number] - first_frame, 0)
             frames = slice(start, self.starts[number + 1] - first_frame)
             pixels = stack.pixels[frames]
-            white = self._listed[number].metadata.max_value
+            white = self.listed[number].metadata.max_value
             pixels[:] = Stack(pixels, nodata=self.spec.nodata).clipped(white).pixels
             if self._within_alpha and stack.alpha is not None:
                 np.minimum(pixels, stack.alpha[frames], out=pixels)
