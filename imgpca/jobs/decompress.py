@@ -72,7 +72,7 @@ class Unpacking(NamedTuple):
 
 
 def describe(location: Location, options: InputOptions, verify: bool) -> tuple[Info, int]:
-    """A file by its largest section with the ratio, names and parts of all, and the count of sections."""
+    """A file by its largest section, with the ratio, names and parts of all; and their count."""
     sections = open_packed(location, options.model, clips=False, rescues=True)
     for section in sections:
         section.require_sound(options.max_pixels if verify else None)

@@ -230,7 +230,7 @@ class PCA(Transformer):
         dtype = float_type(samples)
         analysis = (fit.components[:k] / fit.scale).T / self._score_scales(k)
         # Bright samples are centred before the product, and what float32 drops of the mean after.
-        origin = fit.mean.astype(dtype)
+        origin: Array = fit.mean.astype(dtype)
         scores: Array = (samples - origin) @ analysis.astype(dtype)
         scores -= ((fit.mean - origin) @ analysis).astype(dtype)
         return scores

@@ -60,7 +60,7 @@ class Curves(NamedTuple):
         coded = np.empty(pixels.shape, np.float32)
         pieces = self.pieces()
         for frame, target in zip(_as_rows(pixels), _as_rows(coded), strict=True):
-            _compress(frame.astype(float), pieces, self.counts, target)
+            _compress(frame.astype(float, order="C"), pieces, self.counts, target)
         return coded
 
     def expand(self, coded: Array, offsets: Array, dtype: DTypeLike) -> tuple[Array, Floats]:
