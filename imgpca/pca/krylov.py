@@ -8,8 +8,8 @@ import numpy as np
 
 from imgpca.arrays import Array, Floats
 
-BLOCK = 16  # vectors that are multiplied at once; fewer would wait for memory
-USUAL_BLOCKS = 6  # that a falling spectrum takes, beside three vectors for each component
+BLOCK = 24  # vectors that are multiplied at once; fewer would wait for memory
+USUAL_BLOCKS = 4  # that a falling spectrum takes, beside three vectors for each component
 # Of each residual over its eigenvalue. The error of a variance is about the square of that.
 TOLERANCES = {np.dtype(np.float32): 1e-4, np.dtype(np.float64): 1e-9}
 
