@@ -62,8 +62,8 @@ def leading_pairs(matrix: Array, count: int, seed: int | None) -> tuple[Floats, 
 
 def _scattered(matrix: Array, rows: Floats) -> Floats:
     with np.errstate(over="ignore", invalid="ignore"):
-        scores = matrix @ rows.T.astype(matrix.dtype)
-        return np.asarray(scores.T @ matrix, np.float64)
+        # With the few rows on the left, BLAS is quick for either layout of the matrix.
+        return np.asarray(rows.astype(matrix.dtype) @ matrix.T @ matrix, np.float64)
 
 
 def _orthonormal(block: Floats, basis: Floats) -> Floats:
