@@ -2,7 +2,7 @@
 
     python -m tools.tune_parts
 
-`SET_PART_VALUES` is the largest size at which one image is read in under six times its time alone.
+At `SET_PART_VALUES` one image takes a few times its time alone; half that size doubles the cost.
 `MIN_SET_CHANGE` lies under the change of every set, and over that of the films that lose most.
 """
 

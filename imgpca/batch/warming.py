@@ -84,8 +84,9 @@ EXERCISES = (
     _code_values_fast,
     _code_few_values,
     _use_one_pca,
+    _measure,
 )
-AFTER_BLOCK_ENCODER = (_decode_blocks, _measure, _code_values)
+AFTER_BLOCK_ENCODER = (_decode_blocks, _code_values)
 
 
 class WarmCache(NamedTuple):

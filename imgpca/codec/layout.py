@@ -30,9 +30,8 @@ from imgpca.pipeline.run import map_chunks
 SAMPLES_PER_FEATURE = 16  # at least, in a part that stores its basis again
 COMPARED_VALUES = 2**16  # of each frame that is looked at; of small ones, together
 COMPARED_FRAMES = 4  # at least
-# Of the change in time over that in space, as `python -m tools.tune_parts` prints it.
-MAX_STILL_CHANGE = 0.027
-MIN_SET_CHANGE = 0.5
+MAX_STILL_CHANGE = 0.027  # in time over that in space; a drift of one pixel a frame gives 0.08
+MIN_SET_CHANGE = 0.5  # likewise; from `python -m tools.tune_parts`
 FITTING_SHARE = 0.2  # of the time that is left
 
 
