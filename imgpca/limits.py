@@ -26,6 +26,7 @@ CODEC_CHUNK_FACTOR = 2  # times CHUNK_VALUES, so that a chunk has tiles for all 
 TILE_AREA = 2**20  # pixels in one frame of a tile
 TILE_VALUES = 2**22  # in all frames and channels of a tile
 SET_PART_VALUES = 2**16  # in a part of a set, all of which is decoded to get at one image
+FAST_SET_PART_VALUES = 2**20  # the same for the fast lossless coder, whose tables take long to make
 MIN_FAST_VALUES = 2**15  # below it, the fast lossless coder's tables cost more than they save
 MAX_ZARR_PATCHES = 64  # in a Zarr chunk; more would make each read and write slow
 DEFERRED_VALUES = 2**22  # up to this many, only the block coder's final attempt is range-coded

@@ -96,7 +96,7 @@ class PCADenoiser(Transformer):
             if self.mode == "image" or image_shape is None:
                 self._method = _Shrinkage(rows, self.sigma, self.strength)
             else:
-                self._method = _EachImage(rows.reshape(-1, *image_shape), options)
+                self._method = _EachImage(rows.reshape(-1, *image_shape), self.sigma, options)
         self._feature_names = column_names(X)
         self.sigma_ = self._method.sigma
         self.n_features_in_ = rows.shape[1]
@@ -147,7 +147,7 @@ def _as_rows(samples: Any) -> tuple[Array, tuple[int, ...]]:
         if len(set(map(np.shape, samples))) > 1:
             raise InputError("the images differ in size; make them equal, or use imgpca.denoise")
         samples = np.ma.stack(samples)
-    shape = getattr(samples, "shape", ())
+    shape: tuple[int, ...] = getattr(samples, "shape", ())
     are_images = len(shape) > 2
     rows = as_matrix(samples.reshape(shape[0], math.prod(shape[1:])) if are_images else samples)
     require_finite(rows)
@@ -175,14 +175,15 @@ class _Shrinkage:
 class _EachImage:
     """Denoises image by image, with the noise of the fitted ones."""
 
-    def __init__(self, images: Array, options: DenoiseOptions) -> None:
+    def __init__(self, images: Array, sigma: float | None, options: DenoiseOptions) -> None:
         self._shape = images.shape[1:]
         self._axes = "YXC"[: len(self._shape)]
         noise: NoiseModel | None = None
-        if options.sigma is None:
+        if sigma is None:
             noise = estimate_noise(images, axes="N" + self._axes, alpha=False)
         self._options = replace(options, noise=noise)
-        self.sigma = float(noise.sigma if noise else options.sigma or 0)
+        self._stated_sigma = sigma
+        self.sigma = float(noise.sigma if noise else sigma or 0)
 
     def apply(self, rows: Array, sample_shape: tuple[int, ...]) -> Array:
         if len(sample_shape) > 1 and sample_shape != self._shape:
@@ -195,7 +196,7 @@ class _EachImage:
         def denoised(image: Array) -> Array:
             return denoise(
                 image,
-                sigma=options.sigma,
+                sigma=self._stated_sigma,
                 noise=options.noise,
                 strength=options.strength,
                 effort=options.effort,

@@ -44,12 +44,16 @@ class SectionLayout(NamedTuple):
     parts: Grid
 
     @classmethod
-    def of(cls, source: Source, options: CompressOptions, keeps_noise: bool) -> "SectionLayout":
+    def of(
+        cls, source: Source, options: CompressOptions, keeps_noise: bool, is_lossy: bool
+    ) -> "SectionLayout":
         options, windows = _resolve_mode(source.spec, options)
         chunks = _chunk_grid(source, windows, options)
         if windows is not None:
             return cls(options, windows, chunks, parts=chunks)
         kind = _frame_kind(source, options.effort, keeps_noise)
+        if kind is FrameKind.SET and options.effort == "fast" and not is_lossy:
+            kind = FrameKind.FAST_SET
         return cls(options, windows, chunks, cut_into_parts(chunks, source.spec.nyxc, kind))
 
 

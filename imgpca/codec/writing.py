@@ -205,7 +205,9 @@ class _SectionWriter:
     def of(
         cls, section: Section, target: Target, scratch: Path | None, keeps_pixels: bool
     ) -> "_SectionWriter":
-        layout = SectionLayout.of(section.source, target.options, target.keeps_noise)
+        layout = SectionLayout.of(
+            section.source, target.options, target.keeps_noise, target.is_lossy
+        )
         return cls(section, target, layout, scratch, keeps_pixels)
 
     @property

@@ -70,7 +70,8 @@ def struct_type(fields: Sequence[tuple[Any, ...]]) -> np.dtype[np.void]:
         offsets.append(end)
         end += kind.itemsize + is_long * CACHE_LINE
     layout: Any = {"names": packed.names, "formats": kinds, "offsets": offsets}
-    return np.dtype(layout | {"itemsize": end + -end % CACHE_LINE}, align=True)
+    spaced: np.dtype[np.void] = np.dtype(layout | {"itemsize": end + -end % CACHE_LINE}, align=True)
+    return spaced
 
 
 def new_struct(fields: np.dtype[np.void]) -> Struct:

@@ -57,14 +57,14 @@ def test_one_image_of_a_set_costs_a_short_part(packed_digits, digits, decoded, t
 
 
 def test_only_unrelated_images_get_short_parts(gray):
-    def parts(frames, axes="NYX", effort="fast"):
+    def parts(frames, axes="NYX", effort="normal"):
         return imgpca.info(
             imgpca.compress(frames, axes=axes, max_error=0, effort=effort).data
         ).parts
 
     unrelated = np.stack([np.rot90(gray[:192, :192], turns) for turns in range(3)])
     film = np.stack([gray[:192, shift : shift + 192] for shift in range(3)])
-    assert parts(unrelated) == 3
+    assert parts(unrelated) == 3 and parts(unrelated, effort="fast") == 1
     assert parts(film) == parts(unrelated, "TYX") == parts(unrelated, effort="best") == 1
 
 

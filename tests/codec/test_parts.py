@@ -103,7 +103,7 @@ def test_damage_costs_only_its_part(archive, film, harm, lost):
 
 
 def test_members_by_name_and_what_is_left_of_them(cli, film, monkeypatch):
-    monkeypatch.setattr(limits, "SET_PART_VALUES", film[:32].size)
+    monkeypatch.setattr(limits, "FAST_SET_PART_VALUES", film[:32].size)
     Path("set").mkdir()
     for number, frame in enumerate(film):
         imgpca.write(f"set/{number:02}[a].png", frame)

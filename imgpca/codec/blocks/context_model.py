@@ -103,7 +103,8 @@ def measure_spectra(block: Struct, tables: Struct, planes: Array) -> None:
                 if block.scale_plane:  # to the steps that the block's scores are in
                     wide: Array = abs(load(block.dct, offset))
                     wide = wide * load(block.inverse_weights[block.level], offset)
-                    wide = wide * splat(STEP**2 // block.scale) >> INVERSE_BITS + STEP_BITS
+                    wide = wide * splat(STEP**2 // block.scale)
+                    wide = wide >> INVERSE_BITS + STEP_BITS
                     store(block.dct, offset, clamp(wide, 0, MAX_STEPS << STEP_BITS))
                 values: Array = abs(load32(block.dct, offset)) >> STEP_BITS - 2
                 store(raw, ORIGIN + offset, load32(raw, ORIGIN + offset) + values * inside)

@@ -17,11 +17,11 @@ from imgpca.runtime.simd import fixed_point
 TABLE_SET = 1
 
 LEVELS = 5
-CTU = fixed_point.STRIDE  # the side of a coding tree unit, which is the root of a quadtree
+CTU: int = fixed_point.STRIDE  # the side of a coding tree unit, which is the root of a quadtree
 STEP_BITS = 6  # planes hold 64ths of a quantiser step
 STEP = 1 << STEP_BITS
 LARGEST_SAMPLE = 1 << 24
-DCT_BITS = fixed_point.FRACTION_BITS
+DCT_BITS: int = fixed_point.FRACTION_BITS
 MIXTURE_BITS = 10
 LARGEST_WEIGHT = 1 << 12  # in the mixture, which lets most sums take 32 bits
 MAX_FREQUENCIES = 32

@@ -25,6 +25,7 @@ class FrameKind(Enum):
     """How the frames of a stack relate, which decides how many share a part."""
 
     SET = auto()  # unrelated images, which are read in any order: few
+    FAST_SET = auto()  # the same, for a coder that is quick but slow to start: some more
     SEQUENCE = auto()  # each is predicted from the one before: many
     STILL = auto()  # most bytes go to a part's first frame: the most
 
@@ -80,6 +81,8 @@ def cut_into_parts(chunks: Grid, shape: tuple[int, ...], kind: FrameKind) -> Gri
 def _frames_in_a_part(all_values: int, frame_values: int, kind: FrameKind) -> int:
     if kind is FrameKind.SET:
         return max(limits.SET_PART_VALUES // frame_values, 1)
+    if kind is FrameKind.FAST_SET:
+        return max(limits.FAST_SET_PART_VALUES // frame_values, 1)
     least_values = limits.TILE_VALUES if kind is FrameKind.STILL else MIN_PART_VALUES
     values = max(all_values // WANTED_PARTS, least_values)
     frames = max(values // frame_values, MIN_PART_FRAMES)
