@@ -116,7 +116,7 @@ def _rounded(section: Section, options: CompressOptions, output: Output) -> Comp
         return _measured(section, Exact(options, (ROUNDED_BEFORE,)), source)
 
     target = target.for_section(section)
-    chunks = SectionLayout.of(source, options, keeps_noise=True).chunks
+    chunks = SectionLayout.of(source, options, keeps_noise=True, is_lossy=False).chunks
     sink = Sink(source, scratch_folder(output.target))
     run(partial(_round_chunk, target), chunks, source, sink, ROUNDING_SHARE)
     result = _measured(section, target, sink)

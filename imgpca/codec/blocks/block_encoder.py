@@ -40,7 +40,7 @@ PREVIOUS_STATE = np.argsort(NEXT_STATE, axis=0)
 MAX_MAGNITUDE = 2.0**22
 DEAD_ZONE = 1.1  # a score under this many steps is expected to become zero
 
-TRELLIS = np.dtype(
+TRELLIS: np.dtype[np.void] = np.dtype(
     [
         ("values", "f4", (int(BOUNDARY.max()) + MAX_SCORES,)),
         ("exact", "f4", (MAX_SCORES,)),  # the scores before quantising, in steps

@@ -10,6 +10,7 @@ from importlib import resources
 
 import numpy as np
 
+from imgpca.arrays import Array
 from imgpca.codec.format.range_coder import ROW
 from imgpca.runtime.kernels import Struct, new_struct, struct_type
 from imgpca.runtime.simd import fixed_point
@@ -19,7 +20,7 @@ TABLE_SET = 1
 LEVELS = 5
 CTU: int = fixed_point.STRIDE  # the side of a coding tree unit, which is the root of a quadtree
 STEP_BITS = 6  # planes hold 64ths of a quantiser step
-STEP = 1 << STEP_BITS
+STEP: int = 1 << STEP_BITS
 LARGEST_SAMPLE = 1 << 24
 DCT_BITS: int = fixed_point.FRACTION_BITS
 MIXTURE_BITS = 10
@@ -29,8 +30,8 @@ MAX_SCORES = MAX_FREQUENCIES**2
 
 SIDES = 4 << np.arange(LEVELS)
 SCORES = np.minimum(SIDES, MAX_FREQUENCIES) ** 2
-BOUNDARY = 6 * SIDES + 4
-LOW = np.array([16, 64, 128, 128, 64])
+BOUNDARY: Array = 6 * SIDES + 4
+LOW: Array = np.array([16, 64, 128, 128, 64])
 CLASS_BITS = np.array([4, 5, 4, 3, 1])
 FIRST_CLASS = np.cumsum([0, *(1 << CLASS_BITS)])
 CLASSES = int(FIRST_CLASS[-1])
