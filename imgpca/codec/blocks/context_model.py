@@ -101,12 +101,12 @@ def measure_spectra(block: Struct, tables: Struct, planes: Array) -> None:
             block.dct[0] = max(abs(block.dct[1]), abs(block.dct[CTU]))
             for offset in range(0, kept * CTU, CTU):
                 if block.scale_plane:  # to the steps that the block's scores are in
-                    magnitudes: Array = abs(load(block.dct, offset))
-                    weighted: Array = magnitudes * load(block.inverse_weights[block.level], offset)
-                    scaled: Array = weighted * splat(STEP**2 // block.scale)
-                    wide = scaled >> INVERSE_BITS + STEP_BITS
+                    wide: Array = abs(load(block.dct, offset))
+                    wide = wide * load(block.inverse_weights[block.level], offset)
+                    wide = wide * splat(STEP**2 // block.scale) >> INVERSE_BITS + STEP_BITS
                     store(block.dct, offset, clamp(wide, 0, MAX_STEPS << STEP_BITS))
-                values: Array = abs(load32(block.dct, offset)) >> STEP_BITS - 2
+                values: Array = abs(load32(block.dct, offset))
+                values = values >> STEP_BITS - 2
                 store(raw, ORIGIN + offset, load32(raw, ORIGIN + offset) + values * inside)
         for offset in range(0, kept * CTU, CTU):
             cell = ORIGIN + offset
