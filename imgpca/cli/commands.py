@@ -9,9 +9,9 @@ from imgpca import __version__
 from imgpca.batch.records import explain
 from imgpca.cli import flags, output
 from imgpca.cli.flags import INPUT, MAIN, MEASURING, METHOD, OUTPUT, flag
+from imgpca.cli.help_page import App, PlainGroup
 from imgpca.errors import ImgpcaError, OptionError
 from imgpca.limits import MAX_PIXELS
-from imgpca.option_checks import TUNES
 from imgpca.options import (
     CompareOptions,
     CompressOptions,
@@ -26,8 +26,10 @@ from imgpca.options import (
 if TYPE_CHECKING:
     from imgpca.models.model import Model
 
-app = typer.Typer(
-    help="Denoise and compress images with principal component analysis.",
+app = App(
+    cls=PlainGroup,
+    help="Denoise and compress images with principal component analysis. "
+    "imgpca COMMAND --help lists the options of a command.",
     add_completion=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -78,10 +80,14 @@ def denoise(
     peak: flags.Peak = None,
     format: flags.Format = None,
     quality: flags.Quality = None,
-    dtype: Annotated[str | None, flag(OUTPUT, "The type of the result, such as float32.")] = None,
+    dtype: Annotated[
+        str | None,
+        flag(OUTPUT, "The pixel type of the result, such as float32.", show_default="as the input"),
+    ] = None,
     figure: flags.Figure = False,
     maps: Annotated[
-        bool, flag(OUTPUT, "Write the removed part and the noise's sigma in OUT-maps.", "--maps")
+        bool,
+        flag(OUTPUT, "Also write what was removed, and the noise level, into OUT-maps/.", "--maps"),
     ] = False,
     strip_metadata: flags.StripMetadata = False,
     overwrite: flags.Overwrite = False,
@@ -92,7 +98,14 @@ def denoise(
     scheduler: flags.Scheduler = None,
     max_pixels: flags.MaxPixels = MAX_PIXELS,
 ) -> int:
-    """Remove noise. It needs no options, and keeps each file's name and format."""
+    """Remove noise from images.
+
+    With no options, imgpca measures the noise and removes it. Each result keeps its file's name
+    and format. For example:
+
+      imgpca denoise photos/
+      imgpca denoise digits.tif -k 60 --reference clean.tif --figure
+    """
     arguments = dict(locals())
     options, sigma_image = _denoise_options(arguments)
     from imgpca.batch.preparation import Files, prepare_denoise
@@ -120,7 +133,7 @@ def validate(
     destripe: flags.Destripe = False,
     patch_size: flags.PatchSize = 8,
     model: flags.Model = None,
-    seed: Annotated[int, flag(MEASURING, "The seed of the features' places.")] = 0,
+    seed: Annotated[int, flag(MEASURING, "The random seed that places the spots.")] = 0,
     together: flags.Together = False,
     axes: flags.Axes = None,
     dataset: flags.Dataset = None,
@@ -133,7 +146,10 @@ def validate(
     scheduler: flags.Scheduler = None,
     max_pixels: flags.MaxPixels = MAX_PIXELS,
 ) -> int:
-    """Add faint spots to your data, denoise it, and show how much of them stays."""
+    """Test how much of a faint spot survives denoising.
+
+    It adds faint spots to a copy of your data, denoises that, and measures what is left of them.
+    """
     arguments = dict(locals())
     options, sigma_image = _denoise_options(arguments)
     from imgpca.batch.preparation import Files, prepare_validate
@@ -168,7 +184,10 @@ def measure_noise(
     workers: flags.Workers = None,
     max_pixels: flags.MaxPixels = MAX_PIXELS,
 ) -> int:
-    """Measure the noise of shots, flats or darks, draw it, and store it for --noise."""
+    """Measure the noise of images, and store it for --noise.
+
+    Give ordinary shots, flat frames or dark frames. It also draws the noise that it found.
+    """
     arguments = dict(locals())
     options = EstimateOptions.of(arguments)
     from imgpca.batch.preparation import Files, prepare_noise
@@ -184,12 +203,28 @@ def compress(
     mode: Annotated[str, flags.mode(CompressOptions.modes)] = "auto",
     k: flags.K = None,
     keep_variance: flags.KeepVariance = None,
-    psnr: Annotated[float | None, flag(MAIN, "The least PSNR, in decibels.")] = None,
-    ratio: Annotated[float | None, flag(MAIN, "The least compression ratio.")] = None,
-    max_bytes: Annotated[str | None, flag(MAIN, "The largest file, such as 200kB.")] = None,
-    max_error: Annotated[float | None, flag(MAIN, "The largest change; 0 is lossless.")] = None,
-    noise_error: Annotated[float | None, flag(MAIN, "The error in sigmas, such as 0.5.")] = None,
-    tune: Annotated[str, flag(METHOD, f"What the bytes are for: {', '.join(TUNES)}.")] = "psnr",
+    psnr: Annotated[
+        float | None, flag(MAIN, "Keep at least this PSNR, such as 40.", metavar="DB")
+    ] = None,
+    ratio: Annotated[
+        float | None, flag(MAIN, "Be at least this many times smaller than the raw pixels.")
+    ] = None,
+    max_bytes: Annotated[
+        str | None, flag(MAIN, "Stay within this file size, such as 200kB.", metavar="SIZE")
+    ] = None,
+    max_error: Annotated[
+        float | None, flag(MAIN, "Change no value by more than this. 0 is lossless.")
+    ] = None,
+    noise_error: Annotated[
+        float | None,
+        flag(MAIN, "Allow an error of this share of the noise, such as 0.5.", metavar="SHARE"),
+    ] = None,
+    tune: Annotated[
+        str,
+        flag(
+            METHOD, "Aim for the least error (psnr) or the best look (perceptual).", metavar="GOAL"
+        ),
+    ] = "psnr",
     denoise: Annotated[bool, flag(METHOD, "Denoise first.", "--denoise")] = False,
     sigma: flags.Sigma = None,
     noise: flags.Noise = None,
@@ -215,7 +250,14 @@ def compress(
     scheduler: flags.Scheduler = None,
     max_pixels: flags.MaxPixels = MAX_PIXELS,
 ) -> int:
-    """Compress images. Photos lose a little by default; other data is stored exactly."""
+    """Compress images.
+
+    By default photos lose a little, and other data is stored exactly. To choose the loss yourself,
+    give one of -k, --psnr, --ratio, --max-bytes, --max-error and --noise-error. For example:
+
+      imgpca compress photos/ --ratio 20
+      imgpca compress cat.png -k 12 --figure
+    """
     arguments = dict(locals())
     size = None if max_bytes is None else flags.parse_size(max_bytes)
     options = CompressOptions.of(
@@ -239,12 +281,18 @@ def decompress(
     inputs: flags.Inputs,
     out: flags.Out = Path("decompressed"),
     region: Annotated[
-        str | None, flag(MAIN, "Only these pixels.", metavar="X,Y,WIDTH,HEIGHT")
+        str | None, flag(MAIN, "Decode only this rectangle.", metavar="X,Y,WIDTH,HEIGHT")
     ] = None,
-    frames: Annotated[str | None, flag(MAIN, "Only these frames, from 0, such as 7,10:20.")] = None,
+    frames: Annotated[
+        str | None, flag(MAIN, "Decode only these frames, such as 7,10:20. The first is 0.")
+    ] = None,
     names: Annotated[
         list[str] | None,
-        flag(MAIN, "Only this file of an archive; * matches any text. Repeatable."),
+        flag(
+            MAIN,
+            "Decode only this file of an archive. A * matches any text. Repeat it for more.",
+            metavar="NAME",
+        ),
     ] = None,
     rescue: Annotated[
         bool, flag(INPUT, "Write what is left of a damaged file.", "--rescue")
@@ -276,14 +324,16 @@ def analyze(
     out: flags.TablesOut = Path("analysis"),
     mode: Annotated[str, flags.mode(FitOptions.modes)] = "auto",
     standardize: Annotated[
-        bool, flag(METHOD, "Analyse the correlation matrix.", "--standardize")
+        bool,
+        flag(METHOD, "Scale each value of a vector to the same variance first.", "--standardize"),
     ] = False,
     k: Annotated[
         list[str] | None,
-        flags.k("Mark this k, and write as many scores.", show_default="suggested"),
+        flags.k("Mark this K in the figures, and write K scores.", show_default="the suggested K"),
     ] = None,
     keep_variance: Annotated[
-        float | None, flag(METHOD, "Take the least k with this share of the variance.")
+        float | None,
+        flag(METHOD, "Use the least K that holds this share of the variance.", metavar="SHARE"),
     ] = None,
     patch_size: flags.PatchSize = 8,
     together: flags.Together = False,
@@ -300,7 +350,10 @@ def analyze(
     scheduler: flags.Scheduler = None,
     max_pixels: flags.MaxPixels = MAX_PIXELS,
 ) -> int:
-    """Draw the variances, loadings, scores and reconstructions of a PCA, and suggest a k."""
+    """Draw the PCA of images, and suggest how many components to keep.
+
+    The figures show the variances, the components, the scores, and images rebuilt at several k.
+    """
     arguments = dict(locals())
     options = FitOptions.of(arguments, k=flags.parse_count(k))
     from imgpca.batch.preparation import Files, prepare_analyze
@@ -314,10 +367,15 @@ def fit(
     out: Annotated[Path, flag(MAIN, "The .npz file to write.", "--out", "-o")] = Path("model.npz"),
     mode: Annotated[str, flags.mode(FitOptions.modes)] = "auto",
     k: Annotated[
-        list[str] | None, flags.k("Keep the top k components.", show_default="all")
+        list[str] | None, flags.k("Keep the top K components.", show_default="all")
     ] = None,
     keep_variance: Annotated[
-        float | None, flag(METHOD, "Keep the fewest components with this share of the variance.")
+        float | None,
+        flag(
+            METHOD,
+            "Keep the fewest components that hold this share of the variance.",
+            metavar="SHARE",
+        ),
     ] = None,
     patch_size: flags.PatchSize = 8,
     axes: flags.Axes = None,
@@ -346,11 +404,13 @@ def sweep(
     out: flags.TablesOut = Path("sweep"),
     k: Annotated[
         list[str] | None,
-        flags.k("The values to try, such as 5,12,60.", "<int,...>", show_default="a ladder"),
+        flags.k("The values to try, such as 5,12,60.", "K,...", show_default="up to six"),
     ] = None,
     strength: Annotated[
         str | None,
-        flag(MAIN, "Denoise at these instead, such as 0.5,1,2.", metavar="<float,...>"),
+        flag(
+            MAIN, "Try these strengths of denoising instead, such as 0.5,1,2.", metavar="FACTOR,..."
+        ),
     ] = None,
     mode: Annotated[str, flags.mode(SweepOptions.modes)] = "auto",
     patch_size: flags.PatchSize = 8,
@@ -370,7 +430,10 @@ def sweep(
     scheduler: flags.Scheduler = None,
     max_pixels: flags.MaxPixels = MAX_PIXELS,
 ) -> int:
-    """Show the bytes and the error at several values of k, or one crop at several strengths."""
+    """Compare several values of k, or several strengths of denoising.
+
+    For each k it shows the file size and the error. For each strength it shows one crop.
+    """
     arguments = dict(locals())
     options = SweepOptions.of(
         arguments, k=flags.parse_counts(k), strength=flags.parse_strengths(strength)
@@ -383,7 +446,9 @@ def sweep(
 @app.command()
 def info(
     inputs: flags.Inputs,
-    verify: Annotated[bool, flag(MAIN, "Decode every part too.", "--verify")] = False,
+    verify: Annotated[
+        bool, flag(MAIN, "Also decode the whole file, to be sure that it opens.", "--verify")
+    ] = False,
     model: flags.Model = None,
     max_pixels: flags.MaxPixels = MAX_PIXELS,
     report: flags.Report = None,
@@ -399,7 +464,9 @@ def info(
 @app.command()
 def compare(
     reference: Annotated[Path, typer.Argument(help="The clean file or folder.")],
-    images: Annotated[Path, typer.Argument(help="The file or folder to measure; may be .ipca.")],
+    images: Annotated[
+        Path, typer.Argument(help="The file or folder to measure. .ipca files work too.")
+    ],
     axes: flags.Axes = None,
     dataset: flags.Dataset = None,
     alpha: flags.Alpha = None,
@@ -409,7 +476,7 @@ def compare(
     report: flags.Report = None,
     json: flags.Json = False,
 ) -> int:
-    """Measure PSNR, SSIM and RMSE against a reference."""
+    """Measure the error of images against a reference: PSNR, SSIM and RMSE."""
     options = CompareOptions.of(locals())
     from imgpca.batch.preparation import prepare_compare
 
