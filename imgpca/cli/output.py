@@ -27,7 +27,7 @@ TEXT_COLUMNS = ("input", "output", "mode", "noise", "feature")
 
 
 class Column(NamedTuple):
-    heading: str
+    heading: str  # of one or two lines
     template: str  # filled from a record; blank where a field is absent or None
 
     def cell(self, record: Record) -> str:
@@ -40,28 +40,32 @@ class Column(NamedTuple):
 
 MODE = Column("mode", "{mode}")
 K = Column("k", "{k:.0f} of {n_components}")
-VARIANCE = Column("variance", "{variance_kept:.1%}")
+VARIANCE = Column("variance\nkept", "{variance_kept:.1%}")
 RATIO = Column("ratio", "{ratio:.1f}")
 BYTES = Column("bytes", "{bytes:,}")
 QUALITY = (Column("PSNR", "{psnr:.2f}"), Column("SSIM", "{ssim:.3f}"), Column("RMSE", "{rmse:.3g}"))
 MODEL = Column("model", "{model}")
-MODEL_BYTES = Column("model bytes", "{model_bytes:,}")
-MAX_ERROR = Column("max error", "{max_error:.4g}")
-PEAK = Column("peak", "{peak:g}")
+MODEL_BYTES = Column("model\nbytes", "{model_bytes:,}")
+MAX_ERROR = Column("largest\nerror", "{max_error:.4g}")
+PEAK = Column("peak for\nPSNR", "{peak:g}")
 
 SIGMA = Column("sigma", "{sigma:.3g}")
 SAMPLES = Column("samples", "{n_samples:,}")
-PSNR_BEFORE = Column("PSNR before", "{input_psnr:.2f}")
+PSNR_BEFORE = Column("PSNR\nbefore", "{input_psnr:.2f}")
 PLAIN_K = Column("k", "{k}")
 NOISE = Column("noise", "{noise}")
-REMOVED = Column("RMS removed", "{removed_rms:.3g}")
-VALUE_RATIO = Column("value ratio", "{value_ratio:.1f}")
-TO_SOURCE = Column("to source", "{source_ratio:.1f}")
-CHOSEN_BY = Column("chosen by", "{chosen_by}")
+REMOVED = Column("RMS\nremoved", "{removed_rms:.3g}")
+VALUE_RATIO = Column("value\nratio", "{value_ratio:.1f}")
+SOURCE_RATIO = Column("ratio to\ninput file", "{source_ratio:.1f}")
+CHOSEN_BY = Column("k chosen\nby", "{chosen_by}")
 OUTLIERS = Column("outliers", "{n_outliers:,}")
 CODING = Column("version", "{version}"), Column("codec", "{codec}")
 ARRAY = Column("shape", "{axes} {shape}"), Column("dtype", "{dtype}")
-LOSSES = MAX_ERROR, Column("over noise", "{noise_error:.2f}"), Column("shift", "{mean_shift:.2g}")
+LOSSES = (
+    MAX_ERROR,
+    Column("error in\nsigmas", "{noise_error:.2f}"),
+    Column("change\nof mean", "{mean_shift:.2g}"),
+)
 STRENGTH = Column("strength", "{strength:g}")
 KEPT = (
     Column("feature", "{feature}"),
@@ -70,13 +74,18 @@ KEPT = (
     Column("+/-", "{kept_error:.0%}"),
 )
 NOISE_LEFT = (
-    Column("noise left", "{noise_left:.0%}"),
-    Column("in an aperture", "{aperture_noise_left:.0%}"),
+    Column("noise left\nin a pixel", "{noise_left:.0%}"),
+    Column("noise left in\nan aperture", "{aperture_noise_left:.0%}"),
 )
 TABLES = {
     "denoise": (MODE, NOISE, SIGMA, K, VARIANCE, VALUE_RATIO, REMOVED, PSNR_BEFORE, *QUALITY),
-    "noise": (NOISE, SIGMA, Column("frames", "{frames}"), Column("repeats", "{repeats}")),
-    "compress": (MODE, K, BYTES, MODEL_BYTES, RATIO, TO_SOURCE, *QUALITY, *LOSSES, PEAK),
+    "noise": (
+        NOISE,
+        SIGMA,
+        Column("frames", "{frames}"),
+        Column("frames repeat\na scene", "{repeats}"),
+    ),
+    "compress": (MODE, K, BYTES, MODEL_BYTES, RATIO, SOURCE_RATIO, *QUALITY, *LOSSES, PEAK),
     "decompress": (Column("output", "{output}"),),
     "fit": (MODE, SAMPLES, PLAIN_K, VARIANCE, MODEL, MODEL_BYTES),
     "analyze": (MODE, SAMPLES, K, CHOSEN_BY, VARIANCE, SIGMA, OUTLIERS),
@@ -223,8 +232,10 @@ def _table(rows: Sequence[Record], columns: Sequence[Column]) -> list[str]:
         cells = [printable(column.cell(row)) for row in rows]
         if any(cells):
             is_text = column.heading in TEXT_COLUMNS
-            padded_columns.append(_padded([column.heading, *cells], align_left=is_text))
-    return ["  ".join(line).rstrip() for line in zip(*padded_columns, strict=True)]
+            upper, _, lower = column.heading.rpartition("\n")
+            padded_columns.append(_padded([upper, lower, *cells], align_left=is_text))
+    lines = ["  ".join(line).rstrip() for line in zip(*padded_columns, strict=True)]
+    return [line for line in lines if line]  # the upper line of the headings may be blank
 
 
 def _padded(cells: Sequence[str], align_left: bool) -> list[str]:
