@@ -1,12 +1,14 @@
 """The page of `--help`: plain text, with the flags under headings and no Python types."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
 from imgpca.cli.flags import HEADINGS, MAIN
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 MAX_FLAG_WIDTH = 24  # the text of a longer flag starts on the next line
 
@@ -36,7 +38,7 @@ class PlainGroup(TyperGroup):
 class App(typer.Typer):
     """Every command that is added to it gets the plain page."""
 
-    def command(self, *arguments: Any, **settings: Any) -> Any:
+    def command(self, *arguments: Any, **settings: Any) -> Callable[[Function], Function]:
         return super().command(*arguments, cls=PlainCommand, **settings)
 
 
