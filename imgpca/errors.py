@@ -2,7 +2,7 @@
 
 
 class ImgpcaError(ValueError):
-    """Base of every error that a user can mend."""
+    """The base of the errors below. Catch it for any problem that a user can fix."""
 
 
 class OptionError(ImgpcaError):
@@ -14,7 +14,7 @@ class InputError(ImgpcaError):
 
 
 class FormatError(ImgpcaError):
-    """Bytes are no `.ipca` or model file, or a damaged one, or one from a newer version."""
+    """An `.ipca` or model file is damaged, is from a newer version, or is something else."""
 
 
 class LossWarning(UserWarning):

@@ -34,8 +34,9 @@ def open(
 ) -> LazyImage:
     """Open a file of any size, to slice it or to pass it to any function as an image.
 
-    TIFF, `.npy`, `.ipca` and the formats of instruments are read only where they are sliced. Those
-    of photos can only be decoded whole, which is done now.
+    Use it for files that may not fit in memory, and `imgpca.read` for the others. TIFF, `.npy`,
+    `.ipca` and most formats of instruments are read only where they are sliced. Formats such as
+    PNG and JPEG are decoded whole, at once.
 
     Parameters
     ----------
@@ -59,8 +60,11 @@ def open(
     Examples
     --------
     >>> import io
-    >>> write(file := io.BytesIO(), np.zeros((2, 5, 30, 40), np.uint16), axes="TZYX", format="tif")
-    >>> image = open(io.BytesIO(file.getvalue()))
+    >>> import numpy as np
+    >>> import imgpca
+    >>> file = io.BytesIO()
+    >>> imgpca.write(file, np.zeros((2, 5, 30, 40), np.uint16), axes="TZYX", format="tif")
+    >>> image = imgpca.open(io.BytesIO(file.getvalue()))
     >>> image.axes, image.shape, image[1, :, :10, -4:].shape
     ('TZYX', (2, 5, 30, 40), (5, 10, 4))
     """
@@ -78,6 +82,9 @@ def read(
     max_pixels: int = MAX_PIXELS,
 ) -> Picture:
     """Load an image, stack, cube, `.npy` or `.ipca` file at its full depth, with its metadata.
+
+    Pass the result on as it is, so that its metadata reaches the file that you write. Its `pixels`
+    are a numpy array. For a file that may not fit in memory, use `imgpca.open`.
 
     Parameters
     ----------
@@ -145,7 +152,10 @@ def write(
     quality: int | None = None,
     strip_metadata: bool = False,
 ) -> None:
-    """Save an image, all or nothing. An `.ipca` file gets the default target of `compress`.
+    """Save an image with its metadata. If that fails, no half-written file is left.
+
+    TIFF holds the most kinds of pixels and metadata. An `.ipca` file gets the default target of
+    `imgpca.compress`, so a photo loses a little.
 
     Parameters
     ----------

@@ -28,15 +28,16 @@ def compare(
     nodata: float | None = None,
     max_pixels: int = MAX_PIXELS,
 ) -> Comparison:
-    """Measure an image against its reference, a chunk at a time.
+    """Measure an image against its reference.
 
-    Alpha, and pixels that are missing on either side, are left out.
+    Use RMSE for an error in the image's own units, and PSNR for the same in decibels. SSIM compares
+    local structure, and is 1 for equal images. Alpha and missing pixels are left out.
 
     Parameters
     ----------
     reference, image : image
-        Anything that `denoise` takes, of one size. A bare array takes the other's axes. Of two
-        files, the reference is turned as their EXIF data says; of their pages, the worst counts.
+        Anything that `denoise` takes, of one size. A bare array takes the other's axes. Two files
+        are matched up by their EXIF orientation. If pages differ in size, the worst is reported.
     peak : float, optional
         The value that PSNR and SSIM are relative to. By default it is 255 for a uint8 reference,
         and otherwise its largest magnitude.
@@ -46,12 +47,19 @@ def compare(
     Returns
     -------
     Comparison
+        With `psnr`, `ssim`, `rmse` and `max_error`.
+
+    References
+    ----------
+    - Wang et al. (2004), "Image quality assessment: from error visibility to structural
+      similarity", <https://doi.org/10.1109/TIP.2003.819861>.
 
     Examples
     --------
     >>> import numpy as np
+    >>> import imgpca
     >>> black = np.zeros((8, 8), np.uint8)
-    >>> result = compare(black, black + 255)
+    >>> result = imgpca.compare(black, black + 255)
     >>> result.mse, result.psnr
     (65025.0, 0.0)
     """
@@ -80,8 +88,8 @@ def sweep(
 ) -> Any:
     """Compress an image with each of several values of k, and measure what comes back.
 
-    Against a clean reference the error is least in between: few components lose the signal, and
-    many keep the noise. One PCA serves all the values.
+    Use it to choose k. Against a clean reference the error is least in between: too few components
+    lose the signal, and too many keep the noise. The PCA is fitted only once.
 
     With `strength`, denoise the image at each of those values instead.
 
@@ -90,11 +98,11 @@ def sweep(
     image : image
         Anything that `denoise` takes.
     k : iterable of int, optional
-        By default, six values around the one that `analyze` suggests.
+        By default, up to six values around the one that `analyze` suggests.
     strength : iterable of float, optional
         As in `denoise`, in place of `k`. Of a large image only the middle is used.
     reference, add_noise, seed, peak
-        As in `denoise_with_report`. With neither of the first two, errors are against `image`.
+        As in `denoise_with_report`. Without `reference`, errors are against `image`.
     mode, patch_size, axes, channel_axis, dataset, alpha, nodata, max_pixels, workers
         As in `fit`.
 
@@ -106,9 +114,10 @@ def sweep(
     Examples
     --------
     >>> import numpy as np
+    >>> import imgpca
     >>> rng = np.random.default_rng(0)
     >>> clean = rng.random((200, 3)) @ rng.random((3, 50))
-    >>> rows = sweep(clean, [1, 3, 30], mode="rows", add_noise=0.1).rows
+    >>> rows = imgpca.sweep(clean, [1, 3, 30], mode="rows", add_noise=0.1).rows
     >>> max(rows, key=lambda row: row.psnr).k, rows[0].bytes < rows[2].bytes
     (3, True)
     """
@@ -128,6 +137,8 @@ def validate(
 ) -> "Validation":
     """Find out how much of a faint feature `denoise` keeps in your own data.
 
+    Run it before you measure brightness in denoised images.
+
     It adds Gaussian spots with a sigma of 1.1 pixels, and to a stack also transients, which are
     such spots in one frame. Then it denoises the image with and without them. A feature's flux is
     its sum within 2.5 pixels, and its SNR is that of this sum in one frame and channel of the
@@ -138,7 +149,7 @@ def validate(
     image : image
         Anything that `denoise` takes.
     seed : int
-        Of the features' places.
+        The random seed that places the features.
     **options
         Any keyword of `denoise` but `out`.
 
@@ -150,8 +161,9 @@ def validate(
     Examples
     --------
     >>> import numpy as np
+    >>> import imgpca
     >>> sky = np.random.default_rng(0).normal(500, 10, (192, 192))
-    >>> kept = {row.snr: row.kept for row in validate(sky).rows}
+    >>> kept = {row.snr: row.kept for row in imgpca.validate(sky).rows}
     >>> kept[3] < 0.9 < kept[10]
     True
     """

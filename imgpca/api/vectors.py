@@ -19,7 +19,17 @@ MAX_OVERLAPPING_BYTES = 2**29
 
 @dataclass(frozen=True)
 class Layout:
-    """How an image became a matrix: all that `from_vectors` needs to undo it."""
+    """How an image became a matrix: all that `from_vectors` needs to undo it.
+
+    Attributes
+    ----------
+    mode : str
+        What one row of the matrix is: "patch", "rows", "image" or "spectral".
+    axes, dtype
+        Those of the image.
+    matrix_shape : (int, int)
+        The number of samples, and of the values in each.
+    """
 
     mode: str
     axes: str
@@ -59,16 +69,19 @@ def to_vectors(
     Returns
     -------
     matrix : array
+        With one row for each sample.
     layout : Layout
         For `from_vectors`.
 
     Examples
     --------
+    >>> import numpy as np
+    >>> import imgpca
     >>> image = np.arange(24).reshape(4, 6)
-    >>> matrix, layout = to_vectors(image, patch_size=2)
+    >>> matrix, layout = imgpca.to_vectors(image, patch_size=2)
     >>> matrix.shape, matrix[0].tolist()
     ((6, 4), [0, 1, 6, 7])
-    >>> bool((from_vectors(matrix, layout) == image).all())
+    >>> bool((imgpca.from_vectors(matrix, layout) == image).all())
     True
     """
     pixels, layout = _lay_out(locals())
@@ -102,6 +115,7 @@ def iter_vectors(
     batches : iterator of array
         Each is made when it is needed.
     layout : Layout
+        For `from_vectors`.
     """
     pixels, layout = _lay_out(locals())
     windows = layout._windows
