@@ -8,8 +8,10 @@ import pytest
 import imgpca
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+TUTORIAL = ROOT / "docs" / "tutorial.md"
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PYTHON_IN_SHELL = re.compile(r"python - <<'EOF'\n(.*)EOF\n", re.DOTALL)
 
 
 def commands(block):
@@ -36,12 +38,41 @@ def small_samples(tmp_path_factory):
 def test_the_examples_run(page, cli, small_samples):
     shutil.copytree(small_samples, "sample_images")
     for language, block in BLOCK.findall(page.read_text(encoding="utf-8")):
-        if language == "python":
+        if page == TUTORIAL and language == "python":
+            continue  # it has a test of its own
+        if script := PYTHON_IN_SHELL.fullmatch(block):
+            exec(compile(script[1], page.name, "exec"), {})
+        elif language == "python":
             exec(compile(block, page.name, "exec"), {})
         else:
             for arguments in commands(block):
                 outcome = cli(*arguments)
                 assert outcome.code == 0, outcome.err
+
+
+def test_the_tutorial_prints_what_its_comments_say(monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    blocks = BLOCK.findall(TUTORIAL.read_text(encoding="utf-8"))
+    program = "".join(block for language, block in blocks if language == "python")
+    exec(compile(program, TUTORIAL.name, "exec"), {})
+    printed = capsys.readouterr().out.splitlines()
+    comments = re.findall(r"^print\(.*  # (.*)", program, re.MULTILINE)
+    for line, comment in zip(printed, comments, strict=True):
+        assert line in comment
+
+
+def test_every_page_is_on_the_site():
+    listed = re.findall(r"[\w/-]+\.md", (ROOT / "mkdocs.yml").read_text(encoding="utf-8"))
+    pages = [page.relative_to(ROOT / "docs").as_posix() for page in (ROOT / "docs").rglob("*.md")]
+    assert set(pages) <= set(listed)
+
+
+def test_every_public_name_is_in_the_reference():
+    pages = (ROOT / "docs" / "reference").glob("*.md")
+    reference = "".join(page.read_text(encoding="utf-8") for page in pages)
+    plots = [f"plot.{name}" for name in imgpca.plot.__all__]
+    public = {*imgpca.__all__, *plots, "open", "zarr.Codec", "pillow"} - {"plot"}
+    assert set(re.findall(r"^::: imgpca\.(.*)", reference, re.MULTILINE)) == public
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
