@@ -55,7 +55,8 @@ is sound, raise the limit with max_pixels
     """
     if max_pixels is not None and count > max_pixels:
         template = (
-            "the file needs {:,} pixels in memory, over the limit of {:,}; if it is sound, raise "
+            "the file needs {:,} pixels in memory, over the limit of {:,}; "
+            "if you trust the file, raise "
             "the limit with {}"
         )
         raise error(Sentence(template, count, max_pixels, Option("max_pixels")))

@@ -71,7 +71,9 @@ def check_value(name: str, value: Any) -> None:
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
     if value not in choices:
-        raise refusal("{} is not on offer; use one of {}", Option(name, value), ", ".join(choices))
+        raise refusal(
+            "{} is not a valid choice; use one of {}", Option(name, value), ", ".join(choices)
+        )
 
 
 def check_at_most_one(options: object, *names: str) -> None:
@@ -89,7 +91,7 @@ def checked_axes(axes: str) -> str:
     letters = str(axes).replace("H", "Y").replace("W", "X")
     if len(set(letters)) < len(letters) or not {*"YX"} <= {*letters} <= {*FRAME_AXES, *"CYX"}:
         raise refusal(
-            "{} is not on offer; give Y and X, and any of N, T, Z and C, each once and in the "
+            "{} is not valid; give Y and X, and any of N, T, Z and C, each once and in the "
             "array's order",
             Option("axes", axes),
         )

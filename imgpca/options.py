@@ -67,11 +67,13 @@ class InputOptions(Options):
         if self.axes is not None:
             self._set("axes", checked_axes(self.axes))
         if self.nodata is not None and not isinstance(self.nodata, Real):
-            raise refusal("{} is no number; give the missing value", Option("nodata", self.nodata))
+            raise refusal(
+                "{} is not a number; give the missing value", Option("nodata", self.nodata)
+            )
         check_at_most_one(self, "axes", "channel_axis")
         if self.model is not None and not hasattr(self.model, "decomposition"):
             raise refusal(
-                "{} is no model; pass a result of imgpca.fit or Model.load",
+                "{} is not a model; pass a result of imgpca.fit or Model.load",
                 Option("model", self.model),
             )
 
@@ -110,7 +112,9 @@ def _as_sigma(sigma: Any) -> Any:
 
     values = np.nan_to_num(np.ma.filled(np.asanyarray(sigma).astype(float), 0), posinf=-1)
     if values.min(initial=0) < 0:
-        raise refusal("{} has negative or infinite values; give deviations", Option("sigma"))
+        raise refusal(
+            "{} has negative or infinite values; give standard deviations", Option("sigma")
+        )
     largest = values.max(initial=0)
     if not largest:
         return 0.0
@@ -260,7 +264,9 @@ class DecompressOptions(Options):
         if isinstance(self.frames, Iterable):
             self._set("frames", tuple(self.frames))
         if not all(isinstance(run, Integral | slice) for run in self.frame_runs):
-            raise refusal("{} are no frames; give numbers or slices", Option("frames", self.frames))
+            raise refusal(
+                "{} does not select frames; give numbers or slices", Option("frames", self.frames)
+            )
 
     @property
     def frame_runs(self) -> Sequence[int | slice]:
@@ -342,7 +348,7 @@ def _check_mode_model_and_noise(options: NoiseOptions) -> None:
     check_choice("mode", options.mode, options.modes)
     if options.noise is not None and not hasattr(options.noise, "gains"):
         raise refusal(
-            "{} is no noise model; pass a result of estimate_noise, or a number as {}",
+            "{} is not a noise model; pass a result of estimate_noise, or a number as {}",
             Option("noise", options.noise),
             Option("sigma"),
         )
@@ -374,7 +380,7 @@ def _checked_region(region: Any) -> tuple[int, ...]:
     is_whole = len(box) == 4 and all(isinstance(number, Integral) for number in box)
     if not (is_whole and min(box) >= 0 and min(box[2:]) > 0):
         raise refusal(
-            "{} is no region; give x, y, width and height in pixels", Option("region", region)
+            "{} is not a region; give x, y, width and height in pixels", Option("region", region)
         )
     return tuple(map(int, box))
 

@@ -61,7 +61,7 @@ class Codec(ArrayBytesCodec, ArrayBytesCodecPartialEncodeMixin):
     def __init__(self, **settings: Any) -> None:
         for name in settings:
             if name not in SETTINGS:
-                raise OptionError(f"{name} is no setting; use one of {', '.join(SETTINGS)}")
+                raise OptionError(f"{name} is not a setting; use one of {', '.join(SETTINGS)}")
         CompressOptions.of(settings)  # which checks them
         given = {name: value for name, value in settings.items() if value is not None}
         if "noise" in given:
@@ -94,7 +94,9 @@ class Codec(ArrayBytesCodec, ArrayBytesCodecPartialEncodeMixin):
         axes = json.loads(self._settings).get("axes")
         is_image = len(axes) == len(shape) if axes else 0 < len(shape) <= len(FRAME_AXES) + 2
         if not is_image:
-            raise InputError(f"the shape {shape} is no image's; give its axes, up to NTZCYX")
+            raise InputError(
+                f"the shape {shape} is not that of an image; give its axes, up to NTZCYX"
+            )
 
     def compute_encoded_size(self, input_byte_length: int, chunk_spec: ArraySpec) -> int:
         raise NotImplementedError  # as zarr asks of a codec whose size varies

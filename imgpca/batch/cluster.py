@@ -96,7 +96,7 @@ def _connected(address: str) -> Iterator[Any]:
             client = cast(Any, _Client)(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except ValueError as error:
             raise OptionError(
-                f"--scheduler {address!r} is no address; write it like tcp://HOST:8786"
+                f"--scheduler {address!r} is not an address; write it like tcp://HOST:8786"
             ) from error
         except OSError as error:
             raise ImgpcaError(
@@ -182,7 +182,7 @@ def _result(future: Any, address: str) -> Any:
         raise _lost(address) from error
     except distributed.KilledWorker as error:
         raise _KilledError(
-            "every worker that tried it died; give the workers more memory or fewer threads"
+            "every worker that took this input died; give the workers more memory or fewer threads"
         ) from error
     except Exception as error:  # a job's own errors come back as results
         raise ImgpcaError(

@@ -26,7 +26,9 @@ def suffix_for(format: str | None) -> str:
     if suffix == FITS_TILES:
         return ".fz"
     if suffix not in COMPRESSED_FORMATS:
-        raise OptionError(f"--format {format} is not on offer; use ipca, zarr, tif, fits.fz or jxl")
+        raise OptionError(
+            f"--format {format} is not a valid choice; use ipca, zarr, tif, fits.fz or jxl"
+        )
     return suffix
 
 

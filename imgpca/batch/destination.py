@@ -104,7 +104,7 @@ class Destination:
         for output in kept:
             cause = self._ledger.why_out_of_date(output, task.stamp, inputs_time)
             if any(task.wanted) and not self._ledger.knows(output):
-                cause = "is from elsewhere, and would be mixed with new files"
+                cause = "was not made by this command, and would be mixed with new files"
             if cause:
                 return failed(_in_the_way(output, cause)) | {"output": str(output)}
         return None

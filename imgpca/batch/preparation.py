@@ -230,7 +230,10 @@ def _with_stated_noise(
 
 def _sigma_map(path: Path) -> Any:
     if not path.exists() or is_folder_of_files(path):
-        raise OptionError(f"--sigma {path} is no number and no file; give a level, or a map")
+        raise OptionError(
+            f"--sigma {path} is neither a number nor a file; "
+            "give a noise level, or an image of levels"
+        )
     from imgpca.io.load import load_one
 
     try:
@@ -250,7 +253,7 @@ def _noise_of(path: Path | None, options: NoiseOptions) -> Any:
         return None
     if not path.exists() or is_folder_of_files(path):
         raise OptionError(
-            f"--noise {path} is no file; give an image or a model, or a level as --sigma"
+            f"--noise {path} is not a file; give an image or a model, or a level as --sigma"
         )
     from imgpca.io.load import load_one
     from imgpca.jobs.noise import measure_noise

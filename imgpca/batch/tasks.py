@@ -84,7 +84,10 @@ def load_inputs(task: Task, options: InputOptions, may_differ: bool = False) -> 
     sources = load_runs([file.path for file in task.group], options, names, may_differ=may_differ)
     if sum(len(source.members) for source in sources) != len(names):
         raise InputError(
-            Sentence("with {} the files are no frames; leave it out", Option("axes", options.axes))
+            Sentence(
+                "with {} the files cannot be stacked as frames; leave it out",
+                Option("axes", options.axes),
+            )
         )
     return sources
 

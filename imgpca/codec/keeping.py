@@ -22,10 +22,11 @@ from imgpca.pipeline.grid import Grid
 from imgpca.pipeline.metrics import Comparison
 
 KEPT_AS_IT_IS = Note(
-    "source-kept", "the source is as small as it would get, so the .ipca file holds it as it is"
+    "source-kept",
+    "compressing again would gain little, so the .ipca file holds the input file unchanged",
 )
 KEPT_WHOLE = Note(
-    "source-kept", "the source holds more than its picture, so the .ipca file holds it as it is"
+    "source-kept", "the input file holds more than a picture, so the .ipca file holds it unchanged"
 )
 
 

@@ -21,7 +21,7 @@ from imgpca.pipeline.metrics import Comparison
 LARGE_SHIFT = 0.01  # of the signal
 LARGE_NOISE_ERROR = 1.0
 SHIFTED = Note(
-    "mean-shifted", "the mean has moved by over 1% (see mean_shift); {} avoids that", HALF_THE_NOISE
+    "mean-shifted", "the mean brightness changed by over 1%; {} avoids that", HALF_THE_NOISE
 )
 OVER_NOISE = Note(
     "error-over-noise",

@@ -118,7 +118,7 @@ class _Excerpt(FrameArray):
 
 
 def _rescued(damage: Sequence[str]) -> Note:
-    template = "the file is damaged ({}); what is lost is blank, or for whole files left out"
+    template = "the file is damaged ({}); lost parts are blank, and lost files are left out"
     return Note("rescued", template, ", and ".join(damage))
 
 

@@ -48,12 +48,12 @@ LABELS = Note(
 )
 EXACT_BY_DEFAULT = Note(
     "exact-by-default",
-    "measured data is stored exactly; where it has noise, {} would be smaller",
+    "measured data is stored exactly; if it is noisy, {} gives a smaller file",
     HALF_THE_NOISE,
 )
 NO_NOISE = Note(
     "no-noise-exact",
-    "no noise was found, so the values are stored exactly; {} states a noise",
+    "no noise was found, so the values are stored exactly; if you know the noise, give {}",
     Option("sigma"),
 )
 

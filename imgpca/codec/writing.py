@@ -43,8 +43,8 @@ WOULD_GROW = Note(
 )
 HIDDEN_COLOURS = Note(
     "hidden-colours",
-    "colours under alpha 0 get none of the bytes, and the errors leave them out; {} or {} keeps "
-    "them",
+    "the colours of fully transparent pixels are not kept, and not counted in the errors; "
+    "{} or {} keeps them",
     Option("psnr"),
     Option("alpha", False),
 )

@@ -31,30 +31,30 @@ STRIPE_SHARE = 0.25  # of the noise's sigma
 LABELS = Note("class-codes", "the values are class codes, so they are left as they are")
 ASSUMED_ALPHA = Note(
     "assumed-alpha",
-    "the fourth channel is taken as alpha and left as it is, but does not look like one; "
+    "the fourth channel was taken for opacity and left unchanged, but it looks like data; "
     "{} denoises it",
     Option("alpha", False),
 )
 NOTHING_REMOVED = Note(
     "no-noise-found",
-    "no noise was found, so none was removed; if you know of some, give {} or {}",
+    "no noise was found, so none was removed; if you know that there is noise, give {} or {}",
     Option("sigma"),
     Option("noise_kind"),
 )
 UNCLIPPED_MEAN = Note(
     "mean-unclipped",
-    "the mean moved, as noise that was cut off at the end of the range is undone; if those values "
-    "are true, give {} a model with no clip",
+    "the mean changed, since values at the end of the range were taken for clipped noise; "
+    "if they are true values, give {} a model with no clip",
     Option("noise"),
 )
 ROUNDED_MEAN = Note(
     "mean-moved",
-    "the mean moved; if rounding or the type's range did that, {} keeps it",
+    "the mean changed, perhaps through rounding or clipping to the pixel type; {} avoids both",
     Option("dtype", "float32"),
 )
 DITHERED = Note(
     "dithered",
-    "few counts are dithered to keep their mean; {} gives the fractions",
+    "the counts are so low that the result is dithered to keep its mean; {} gives a smooth result",
     Option("dtype", "float32"),
 )
 SPIKES = Note(

@@ -146,7 +146,7 @@ class Spec:
 def resolve_axes(shape: tuple[int, ...], stated: str | None, options: InputOptions) -> str:
     """The axes by the caller's word, or else the file's (`stated`), or else the mode and shape."""
     if len(shape) not in USUAL_AXES:
-        raise InputError(f"an array of shape {shape} is no image; pass 2 to 6 dimensions")
+        raise InputError(f"an array of shape {shape} is not an image; pass 2 to 6 dimensions")
     if options.channel_axis is not None:
         return _with_channels_at(options.channel_axis, shape, stated)
     mode = options.mode_for_axes(shape)
@@ -155,7 +155,7 @@ def resolve_axes(shape: tuple[int, ...], stated: str | None, options: InputOptio
     chosen = options.axes or stated or _implied_axes(shape, mode)
     if chosen is None or len(chosen) != len(shape):
         cause = Sentence("{} does not fit", Option("axes", chosen))
-        template = "{} shape {}; set {} to such as {} (N images, T time, Z depth, C channels)"
+        template = "{} shape {}; set {} to one such as {} (N images, T time, Z depth, C channels)"
         facts = shape, Option("axes"), USUAL_AXES[len(shape)]
         raise InputError(
             Sentence(template, cause if chosen else "the axes are ambiguous for", *facts)

@@ -99,7 +99,7 @@ def as_picture(image: Any, options: InputOptions) -> Picture:
         is_whole = image.format is not None  # Pillow gives a crop none
         return from_pillow(image) if is_whole else _as_part(from_pillow(image))
     if isinstance(image, bytes):
-        raise InputError("bytes are no image; wrap them in io.BytesIO, or decompress them")
+        raise InputError("bytes are not an image; wrap them in io.BytesIO, or decompress them")
     if is_file_like(image):
         return only_picture(file_pictures(image, options))
     if hasattr(image, "chunks") and isinstance(getattr(image, "dtype", None), np.dtype):
@@ -107,7 +107,7 @@ def as_picture(image: Any, options: InputOptions) -> Picture:
     try:
         return Picture(_as_array(image))
     except ValueError as error:
-        raise InputError(f"the input is no array of pixels ({error})") from error
+        raise InputError(f"the input is not an array of pixels ({error})") from error
 
 
 def _as_part(picture: Picture) -> Picture:

@@ -251,7 +251,7 @@ def _unknown_format(start: bytes, header_starts: list[bytes]) -> InputError:
             )
     if header_starts:
         return InputError("the .hdr file beside it does not begin with ENVI; save that as UTF-8")
-    cause = "the file is no image of a known format" if start else "the file is empty"
+    cause = "the file is not an image of a known format" if start else "the file is empty"
     return InputError(f"{cause}; replace it, or save it as PNG or TIFF")
 
 
@@ -356,7 +356,8 @@ def format_of_suffix(suffix: str) -> Format:
     found = formats.get("." + suffix.lower().lstrip("."))
     if found is None:
         raise OptionError(
-            f"the extension {suffix!r} names no format to write; use one of {', '.join(formats)}"
+            f"the extension {suffix!r} is not that of a format that can be written; "
+            f"use one of {', '.join(formats)}"
         )
     return found
 

@@ -35,8 +35,11 @@ from imgpca.pipeline.metrics import compare_sources, mean_change, peak_of
 from imgpca.pipeline.run import run
 
 ROUNDING_SHARE = 0.5  # of the time that is left
-ROUNDED_BEFORE = Note("rounded-before", "the values are rounded to their noise already, and stay")
-COPIED = Note("source-kept", "the source is as small as it would get, so it is copied")
+ROUNDED_BEFORE = Note(
+    "rounded-before",
+    "the values were already rounded to their noise, so they are not rounded again",
+)
+COPIED = Note("source-kept", "compressing again would gain little, so the input file is copied")
 JPEG_KEPT = Note(
     "source-kept", "the JPEG is packed without loss, and can be restored byte for byte"
 )

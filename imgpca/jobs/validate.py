@@ -120,7 +120,7 @@ def validate_source(source: Source, options: DenoiseOptions) -> Validation:
     trial = Trial.of(source, replace(options, dtype=exact))
     frames, height, width, _ = trial.source.spec.nyxc
     if min(height, width) <= 2 * REACH:
-        raise InputError(f"a spot takes {2 * REACH + 1} pixels across; give larger frames")
+        raise InputError(f"a test spot needs {2 * REACH + 1} pixels across; give larger frames")
     kinds = ["spot", "transient"] if frames > 1 else ["spot"]
     share = share_left() / (2 + len(kinds))
     with portion(share):
@@ -159,7 +159,9 @@ def _prepare(trial: Trial) -> _Experiment:
     measured = Denoised(done.noisy, done.result, plan, [])
     sigmas = np.nan_to_num(stack_of(noise_map(measured)).pixels[..., : noisy.pixels.shape[3]])
     if not sigmas.any():
-        template = "no noise was found, so a feature has no SNR; if you know of some, give {}"
+        template = (
+            "no noise was found, so a feature has no SNR; if you know that there is noise, give {}"
+        )
         raise InputError(Sentence(template, Option("sigma")))
     return _Experiment(trial, noisy, stack_of(done.result).filled, plan.method.noise, sigmas)
 

@@ -26,7 +26,7 @@ from imgpca.pipeline.metrics import compare_sources, mean_change, peak_of
 
 SEVERAL_GAPS = Note(
     "several-gaps",
-    "it has gaps beside the one nodata value of a Zarr chunk, so it is stored exactly",
+    "it marks missing pixels in more ways than one nodata value, so it is stored exactly",
 )
 NO_MEMBERS = Note("no-members", "Zarr cannot hold the names and metadata of the single files")
 LOSSY_CHUNKS = "stored with loss by imgpca, in Zarr chunks"

@@ -50,7 +50,7 @@ def write_arrays(file: BinaryIO, arrays: dict[str, Array]) -> None:
 
 def read_arrays(file: BinaryIO) -> dict[str, Array]:
     """The arrays, of the right types. They take no more memory than the file's size allows."""
-    foreign = FormatError("the file is no imgpca model; make one with imgpca fit")
+    foreign = FormatError("the file is not an imgpca model; make one with imgpca fit")
     if file.read(2) != b"PK":
         raise foreign
     try:

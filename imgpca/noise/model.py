@@ -140,7 +140,7 @@ class NoiseModel:
             raise
         except _MALFORMED as error:
             raise FormatError(
-                f"the file is no noise model ({type(error).__name__}: {error}); write one with "
+                f"the file is not a noise model ({type(error).__name__}: {error}); write one with "
                 "NoiseModel.save"
             ) from error
         if fitted_sigma in (0, model.sigma):

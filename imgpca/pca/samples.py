@@ -36,7 +36,7 @@ def as_matrix(data: ArrayLike, n_features: int | None = None, least_columns: int
         if matrix.dtype.kind not in "biufc":
             matrix = matrix.astype(np.float64)
     except (TypeError, ValueError) as error:
-        raise NotNumbersError(f"the samples are no table of numbers ({error})") from error
+        raise NotNumbersError(f"the samples are not a table of numbers ({error})") from error
     check_layout(matrix, n_features, least_columns)
     return matrix
 

@@ -129,7 +129,7 @@ def before_after(
 def _checked_axis(source: Source, along: str | None) -> str | None:
     along = along or source.spec.sequence_axis
     if along is not None and (along not in NAMES or not source.spec.frame_axes):
-        template = "{} is no axis of frames; give T, Z or N, for a stack"
+        template = "{} is not an axis of frames; give T, Z or N, for a stack"
         raise OptionError(Sentence(template, Option("along", along)))
     return along
 

@@ -104,7 +104,7 @@ def test_tls_without_certificates_is_one_line(cli, folder):
 @pytest.mark.parametrize("wrong", ["tcp://127.0.0.1:port", "pigeon://127.0.0.1:1", ""])
 def test_a_malformed_address_is_wrong_usage(cli, folder, wrong):
     run = cli("denoise", "in", "--scheduler", wrong)
-    assert run.code == 2 and "is no address" in run.err
+    assert run.code == 2 and "is not an address" in run.err
 
 
 def test_without_the_extra_the_message_names_it(cli, folder, monkeypatch):

@@ -181,7 +181,7 @@ def test_sizes_take_units(cli, folders, text, size):
         ("denoise clean/a.png --reference clean/sub", 1, "there is no reference"),
         ("denoise clean --unknown", 2, "--unknown"),
         ("decompress clean", 2, ".ipca"),
-        ("decompress clean/a.png", 1, "no .ipca file"),
+        ("decompress clean/a.png", 1, "not an .ipca file"),
     ],
 )
 def test_bad_input_gets_one_line_and_leaves_nothing(cli, folders, arguments, code, message):

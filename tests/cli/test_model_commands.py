@@ -139,8 +139,8 @@ def test_a_model_denoises_and_compresses_new_images(cli, images, digits):
     "arguments, message",
     [
         ("denoise set --model absent.npz", "--model absent.npz: No such file"),
-        ("denoise set --model set/b/20.png", "no imgpca model"),
-        ("fit set --mode adaptive", "--mode adaptive is not on offer"),
+        ("denoise set --model set/b/20.png", "not an imgpca model"),
+        ("fit set --mode adaptive", "--mode adaptive is not a valid choice"),
         ("fit set -o model.png", "use .npz"),
         ("analyze set -o figure.png", "use a folder"),
         ("analyze set -k 2 --keep-variance 0.5", "cannot be combined"),

@@ -94,7 +94,7 @@ def test_damage_costs_only_its_part(archive, film, harm, lost):
             call(harm(archive))
     with pytest.warns(
         imgpca.LossWarning,
-        match=f"frames {lost.start}:{lost.stop}" * bool(lost.stop) or "as written",
+        match=f"frames {lost.start}:{lost.stop}" * bool(lost.stop) or "its (start|end) is",
     ):
         rescued = imgpca.decompress(harm(archive), rescue=True)
     wanted = film.copy()
@@ -148,9 +148,9 @@ def test_a_cropped_map_stays_in_its_place(cli, gray):
     "flags, message",
     [
         (("--region", "90,0,10,10"), "reaches out of the image"),
-        (("--region", "1,2,3"), "no region"),
+        (("--region", "1,2,3"), "not a region"),
         (("--frames", "96"), "96 frame(s) count from 0"),
-        (("--frames", "a:b"), "no frames"),
+        (("--frames", "a:b"), "not a list of frames"),
         (("--names", "*"), "matches no file"),
     ],
 )

@@ -46,7 +46,7 @@ def test_hidden_colours_cost_little_by_default(photo, rng):
     dirty = np.dstack([np.where(alpha, photo, rng.integers(0, 256, photo.shape, "u1")), alpha])
     packed = imgpca.compress(dirty)
     assert packed.nbytes < imgpca.compress(dirty[..., :3]).nbytes / 10
-    assert "under alpha 0" in packed.notes[0]
+    assert "fully transparent" in packed.notes[0]
     bands = imgpca.compress(dirty * np.uint16(200))  # the fourth may be no alpha
     assert_array_equal(bands.image, dirty * np.uint16(200))
 
@@ -59,4 +59,4 @@ def test_a_size_target_is_spent_on_visible_colours(rng, photo):
     packed = [imgpca.compress(one, max_bytes=2500) for one in (plain, littered)]
     first, second = (psnr(photo[60:], imgpca.decompress(p.data)[60:, :, :3]) for p in packed)
     assert second > first - 1
-    assert ["alpha 0" in str(one.notes) for one in packed] == [False, True]
+    assert ["fully transparent" in str(one.notes) for one in packed] == [False, True]

@@ -92,7 +92,7 @@ def test_a_mean_that_moves_gets_a_note(rng):
     counts = rng.poisson(0.2, (96, 96)).astype(np.uint16)
     packed = imgpca.compress(counts, max_error=1)
     assert packed.mean_shift == pytest.approx(packed.image.mean() - counts.mean())
-    assert packed.mean_shift < -0.05 and "mean has moved" in packed.notes[0]
+    assert packed.mean_shift < -0.05 and "mean brightness changed" in packed.notes[0]
     exact = imgpca.compress(counts, max_error=0)
     assert (exact.mean_shift, exact.noise_error, exact.notes) == (0, 0, ())
 
@@ -133,7 +133,7 @@ def test_the_command_takes_a_noise_model(recording, cli):
         ({"noise_error": 0.5, "mode": "patch"}, "does not work in mode patch"),
         ({"sigma": 2, "noise": CAMERA}, "cannot be combined"),
         ({"tune": "perceptual", "max_error": 2}, "cannot be combined"),
-        ({"tune": "eye"}, "not on offer"),
+        ({"tune": "eye"}, "not a valid choice"),
     ],
 )
 def test_options_that_do_not_fit(gray, options, message):

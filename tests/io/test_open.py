@@ -107,5 +107,5 @@ def test_a_format_is_one_module_and_one_line(cli, gray, toy_formats):
     cli("compress", "in", "--max-error", 0), cli("decompress", "compressed")
     for name in ("decompressed/a.dir.png", "decompressed/b.toy.png"):
         assert_array_equal(imgpca.read(name).pixels, gray)
-    with pytest.raises(imgpca.OptionError, match="no format to write"):
+    with pytest.raises(imgpca.OptionError, match="format that can be written"):
         imgpca.write("c.toy", gray)

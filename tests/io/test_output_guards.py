@@ -179,7 +179,9 @@ def test_an_output_replaces_a_link_and_not_what_it_leads_to(link):
 def test_a_report_does_not_replace_a_sidecar_of_its_own_run(cli):
     imgpca.write("a.nii", PIXELS)
     Path("a.json").write_text("{}")
-    assert "is no report" in cli("denoise", "a.nii", *SAME, "-o", "b.nii", "--report", "b.json").err
+    assert (
+        "is not a report" in cli("denoise", "a.nii", *SAME, "-o", "b.nii", "--report", "b.json").err
+    )
     assert Path("b.json").read_text() == "{}"
 
 

@@ -101,7 +101,7 @@ def test_gaps_stay_out_of_the_fit(rng):
         ([np.eye(9), 1e200 * np.eye(9)], {}, "too large"),
         (1e200 * np.eye(99), {}, "too large"),
         ([np.broadcast_to(True, (3000, 3000))] * 2, {}, "over the limit"),
-        (np.eye(99), {"mode": "adaptive"}, "not on offer"),
+        (np.eye(99), {"mode": "adaptive"}, "not a valid choice"),
         (np.eye(99), {"k": 1, "keep_variance": 0.5}, "cannot be combined"),
     ],
 )

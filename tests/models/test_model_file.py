@@ -64,7 +64,7 @@ def test_the_id_follows_the_content_and_nothing_can_change_it(altered):
     [
         ({"imgpca_model": 2, "mean": None}, "version 2.*upgrade"),
         ({"imgpca_model": 0}, "damaged"),
-        ({"imgpca_model": None}, "no imgpca model"),
+        ({"imgpca_model": None}, "not an imgpca model"),
         ({"mean": None}, "damaged"),
         ({"mean": np.array([print] * 4)}, "wrong type"),
         ({"mean": np.array([np.nan, 0, 0, 0])}, "out of range"),

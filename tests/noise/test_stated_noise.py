@@ -88,7 +88,7 @@ def test_the_command_takes_a_map_and_notices_another(cli, rng, scene, sigmas):
     assert_array_equal(imgpca.read("denoised/a.tif").pixels, expected)
     imgpca.write("map.tif", sigmas * 2)
     assert "--overwrite" in cli(*command).err
-    assert "no number and no file" in cli("denoise", "a.tif", "--sigma", "1,5").err
+    assert "neither a number nor a file" in cli("denoise", "a.tif", "--sigma", "1,5").err
 
 
 def test_a_jpeg_tells_its_iso_and_its_tables(photo):

@@ -133,8 +133,8 @@ def test_the_command_takes_a_saved_model(cli, gray):
 @pytest.mark.parametrize(
     "text, message",
     [
-        ("", "no noise model"),
-        ("[1]", "no noise model"),
+        ("", "not a noise model"),
+        ("[1]", "not a noise model"),
         ('{"imgpca_noise_model": 3}', "newer version"),
         ('{"imgpca_noise_model": 1, "sigma": -1, "gains": [0], "variances": [1]}', "sigma"),
         ('{"imgpca_noise_model": 1, "sigma": 1, "gains": [0], "variances": [1, 1]}', "variances"),

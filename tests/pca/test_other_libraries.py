@@ -68,7 +68,7 @@ def test_a_grid_search_scores_as_with_scikit_learns_pca(samples):
     assert_allclose(ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"])
     names = (search.best_estimator_[:-1].get_feature_names_out() for search in (ours, theirs))
     assert np.array_equal(*names)
-    with pytest.raises(imgpca.OptionError, match="'k' is no parameter"):
+    with pytest.raises(imgpca.OptionError, match="'k' is not a parameter"):
         PCA().set_params(k=3)
 
 

@@ -32,14 +32,18 @@ class Report:
         self._records: list[Record] = []
         if self._suffix not in OPENINGS or path.is_dir():
             kinds = ", ".join(OPENINGS)
-            raise OptionError(f"--report {str(path)!r} names no report file; end it in {kinds}")
+            raise OptionError(
+                f"--report {str(path)!r} is not the name of a report; end it in {kinds}"
+            )
         self._require_no_other_file()
 
     def _require_no_other_file(self) -> None:
         if self.path.exists():
             with self.path.open("rb") as file:
                 if not file.read(100).startswith(OPENINGS[self._suffix]):
-                    raise OptionError(f"{self.path} exists and is no report; choose another name")
+                    raise OptionError(
+                        f"{self.path} exists and is not a report; choose another name"
+                    )
 
     def check_writable(self) -> None:
         """Better to learn of it now than at the end of a long run."""

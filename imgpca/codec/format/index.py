@@ -87,16 +87,16 @@ def read_index(file: BinaryIO) -> Index:
     if front is not None:
         sections, end = _listings(front)
         is_whole = size == end + len(front) + FRAME_BYTES and _back_index(file, size) == front
-        return Index(INDEXED, size, sections, None if is_whole else "its end is not as written")
+        return Index(INDEXED, size, sections, None if is_whole else "its end is missing or changed")
     if start == MAGIC + bytes([PLAIN]) and _has_sound_checksum(file, size):
         return Index(PLAIN, size, _scan(file, size - WORD.size))
     back = _back_index(file, size)
     if back is not None:
         sections, _ = _listings(back)
-        return Index(INDEXED, size, sections, "its start is not as written")
+        return Index(INDEXED, size, sections, "its start is changed")
 
     if not start.startswith(MAGIC):
-        raise FormatError("this is no .ipca file; give one that imgpca compress wrote")
+        raise FormatError("this is not an .ipca file; give one that imgpca compress wrote")
     if size < START + WORD.size:
         raise damaged("it ends early")
     if start[-1] > INDEXED:

@@ -30,7 +30,7 @@ def open_kept(content: bytes, shape: tuple[int, ...], dtype: np.dtype[Any]) -> S
     try:
         format = format_of_content(content)
     except InputError as error:
-        raise damaged("the file in it is no picture") from error
+        raise damaged("the file in it is not a picture") from error
     if format.name not in FORMATS:
         raise damaged(f"it holds a {format.name} file")
     format.load()  # whose library may be missing, which is no damage

@@ -29,7 +29,7 @@ def choose_method(source: Source, options: DenoiseOptions) -> Method:
     method = _method_for(source, options)
     if options.look and not isinstance(method, NonLocal):
         names = " and ".join("{}" for _ in options.look)
-        template = f"only mode adaptive takes {names}, and this is {{}}; leave that out"
+        template = f"only mode adaptive takes {names}, but the mode is {{}}; leave that out"
         raise InputError(Sentence(template, *map(Option, options.look), method.mode))
     return method
 
