@@ -49,9 +49,10 @@ class Archive:
 
     Examples
     --------
-    >>> import numpy as np, imgpca
+    >>> import numpy as np
+    >>> import imgpca
     >>> images = [np.zeros((20, 30), np.uint8), np.ones((40, 10), np.uint8)]
-    >>> archive = Archive(imgpca.compress(images).data)
+    >>> archive = imgpca.Archive(imgpca.compress(images).data)
     >>> len(archive), archive[1].shape
     (2, (40, 10))
     """

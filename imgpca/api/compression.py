@@ -59,32 +59,38 @@ def compress(
 ) -> CompressReport:
     """Compress an image, a stack, a set of images or a cube into an `.ipca` or standard file.
 
-    Give at most one target. With none, an ordinary 8-bit picture gets an RMS error of at most 1%
-    of its range, and all other data is stored exactly. So are alpha, gaps, and values that are
-    codes, such as fills and classes.
+    By default an ordinary 8-bit picture gets an RMS error of at most 1% of its range. All other
+    data is stored exactly. To choose the loss yourself, give one target:
+
+    - `max_error=0` loses nothing.
+    - `noise_error=0.5` suits noisy measurements. The error then stays under their own noise.
+    - `ratio` or `max_bytes` sets the size. For a photo to look at, add `tune="perceptual"`.
+    - `psnr` sets the quality.
+    - `k` gives the textbook method. At the same error, its files are larger.
+
+    Alpha and missing values are always exact.
 
     Parameters
     ----------
     image : image
         Anything that `denoise` takes. The images of a list or a folder may differ in size.
     out : path or buffer, optional
-        Write the file there. With a path, a large image is never held whole. A path that ends in
-        `.zarr` gets an OME-Zarr whose chunks are such files. One that ends in `.tif`, `.fits.fz` or
-        `.jxl` gets a file that opens without imgpca. That is exact, unless `noise_error` is given,
-        and takes no other target.
+        Write the file there. With a path, a large image is never held whole. The extension `.zarr`
+        gives an OME-Zarr with `.ipca` chunks. `.tif`, `.fits.fz` and `.jxl` give a file that opens
+        without imgpca. Those three are exact, unless you give `noise_error`.
     psnr : float, optional
-        The least PSNR, in decibels relative to `peak`.
+        Keep at least this PSNR, in decibels relative to `peak`.
     ratio : float, optional
-        The least ratio of raw bytes to stored bytes.
+        Be at least this many times smaller than the raw pixels.
     max_bytes : int, optional
-        The most bytes.
+        Stay within this file size.
     max_error : float, optional
-        The most by which any value may change; 0 is lossless.
+        Change no value by more than this. 0 is lossless.
     noise_error : float, optional
         The RMS error as a share of the noise's sigma, in every place, such as 0.5. Means are
         kept, and areas of about a photon or less are exact.
     tune : {"psnr", "perceptual"}
-        Spend the bytes on the least squared error, or for the eye in a gray or RGB picture.
+        Aim for the least squared error, or for the best look of a gray or RGB picture.
     denoise : bool
         Denoise first, as `denoise` does by default. Errors are then against the denoised image.
     sigma, noise : optional
@@ -95,8 +101,8 @@ def compress(
         "auto" takes "adaptive" for photos and sets and "spectral" for cubes, or "pixel" where
         coding the values directly is smaller. The last three are the textbook ways.
     effort : {"fast", "normal", "best"}
-        More time gives a smaller file. Lossless, "fast" keeps up with an instrument. With "best",
-        many images of a set share a part, so that one of them is slower to read.
+        More time gives a smaller file. Use "fast" to store an instrument's frames without loss as
+        they come. With "best", a single image of a set is slower to read.
     k, keep_variance : optional
         Store the top components, as `denoise` chooses them, quantised at a cost of under 0.1 dB.
     model : Model, optional
@@ -114,13 +120,31 @@ def compress(
     OptionError
         If the target cannot be reached. The message has the nearest that can.
 
+    References
+    ----------
+    - Eckart and Young (1936), "The approximation of one matrix by another of lower rank",
+      <https://doi.org/10.1007/BF02288367>, for `k`.
+
     Examples
     --------
-    >>> import numpy as np
-    >>> ramp = np.add.outer(np.arange(96), np.arange(128)).astype(np.uint8)
-    >>> packed = compress(ramp, psnr=45)
-    >>> packed.ratio > 20, packed.psnr >= 45, decompress(packed.data).shape
-    (True, True, (96, 128))
+    By default a photo loses a little, and 16-bit data loses nothing:
+
+    >>> import imgpca
+    >>> from skimage import data
+    >>> photo = data.camera()[100:228, 200:328]
+    >>> packed = imgpca.compress(photo)
+    >>> packed.ratio > 3, packed.rmse < 2.55
+    (True, True)
+    >>> imgpca.decompress(packed.data).shape
+    (128, 128)
+    >>> imgpca.compress(photo.astype("uint16")).max_error
+    0.0
+
+    The textbook method keeps 8 of the 64 components of the photo's patches:
+
+    >>> packed = imgpca.compress(photo, k=8)
+    >>> packed.n_components, packed.ratio > 8
+    (64, True)
     """
     options = CompressOptions.of(locals())
     require_inputs_outside(out, paths_of(image))
@@ -188,7 +212,10 @@ def decompress(
     max_pixels: int = MAX_PIXELS,
     workers: int | None = None,
 ) -> Any:
-    """Decode an `.ipca` file.
+    """Decode an `.ipca` file, or a part of it.
+
+    The array has the shape and type that were compressed. To get the metadata too, give `out` or
+    use `imgpca.read`. To read many single images of a set, use `imgpca.Archive`.
 
     Parameters
     ----------
@@ -259,6 +286,7 @@ def info(
     Returns
     -------
     Info
+        With the shape, the type and the compression ratio.
 
     Raises
     ------

@@ -51,9 +51,12 @@ class PCADenoiser(Transformer):
 
     Examples
     --------
+    >>> import numpy as np
+    >>> import imgpca
     >>> rng = np.random.default_rng(0)
     >>> clean = rng.normal(size=(500, 2)) @ rng.normal(size=(2, 40))
-    >>> denoiser = PCADenoiser().fit(noisy := rng.normal(clean, 0.5))
+    >>> noisy = rng.normal(clean, 0.5)
+    >>> denoiser = imgpca.PCADenoiser().fit(noisy)
     >>> round(denoiser.sigma_, 1), bool((denoiser.transform(noisy) - clean).std() < 0.15)
     (0.5, True)
     """

@@ -485,7 +485,10 @@ def compare(
 
 @app.command()
 def warm_up(workers: flags.Workers = None) -> int:
-    """Compile all kernels now, as for a container image."""
+    """Compile imgpca's code now, so that later runs start quickly.
+
+    Use it once after installing, or when you build a container image.
+    """
     DecompressOptions(workers=workers)  # which checks it
     from imgpca.batch import warming
 

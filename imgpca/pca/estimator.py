@@ -40,25 +40,42 @@ FEW_FEATURES = 64  # their moments cost little, and let partial_fit follow any s
 class PCA(Transformer):
     """Principal component analysis of a matrix with one sample a row.
 
+    For images, `imgpca.fit` and `imgpca.analyze` make the matrix for you.
+
     It is a scikit-learn transformer, though it does not need scikit-learn. A Dask array is fitted
     chunk by chunk and transformed lazily.
 
     Parameters
     ----------
-    n_components : a count; a share of the variance above 0 and up to 1.0; "auto" for those above
-        the noise edge; or None for all.
-    standardize : divide each feature by its sample standard deviation, which analyses the
-        correlation matrix. Use it when features have different units.
-    whiten : scale the scores to unit variance.
-    solver : "covariance" suits tall data and "gram" wide data. "svd" is slower, and resolves
+    n_components : int, float or "auto", optional
+        How many components to keep. A float above 0 and up to 1.0 is the share of the variance to
+        keep. "auto" keeps those that stand out from white noise. By default all are kept.
+    standardize : bool
+        Divide each feature by its sample standard deviation first. Use it when features have
+        different units.
+    whiten : bool
+        Scale the scores to unit variance.
+    solver : {"auto", "covariance", "gram", "svd", "randomized"}
+        "covariance" suits many samples, and "gram" many features. "svd" is slower, but resolves
         variances under 1e-16 of the largest. "randomized" approximates a few components of a
-        large matrix. "auto" chooses by shape, and first tries Lanczos iteration for a few
-        components of a large matrix.
-    random_state : the seed of the randomized solver, and of the iteration's start.
+        large matrix. "auto" chooses by shape. For a few components of a large matrix, it first
+        tries Lanczos iteration.
+    random_state : int or None
+        The random seed of "randomized" and of the Lanczos iteration.
+
+    References
+    ----------
+    - Eckart and Young (1936), "The approximation of one matrix by another of lower rank",
+      <https://doi.org/10.1007/BF02288367>.
+    - Halko, Martinsson and Tropp (2011), "Finding structure with randomness",
+      <https://doi.org/10.1137/090771806>, for the randomized solver.
 
     Examples
     --------
-    >>> pca = PCA(1).fit([[0, 0], [3, 4], [6, 8]])
+    Three points on a line have one component, which points along it:
+
+    >>> import imgpca
+    >>> pca = imgpca.PCA(1).fit([[0, 0], [3, 4], [6, 8]])
     >>> pca.components_.round(3), pca.explained_variance_.round(3)
     (array([[0.6, 0.8]]), array([25.]))
     """
@@ -103,7 +120,7 @@ class PCA(Transformer):
         """
         if self._decomposition is not None and self._moments is None:
             raise OptionError(
-                "this fit kept no moments to add to; fit with solver='covariance', or use "
+                "this fit cannot take more samples; fit with solver='covariance', or use "
                 "partial_fit from the first batch"
             )
         self._require_fitted_columns(X)
@@ -179,6 +196,7 @@ class PCA(Transformer):
 
     @property
     def singular_values_(self) -> Floats:
+        """Those of the samples, once their mean is subtracted and `scale_` is applied."""
         return np.sqrt(self._fit.variances * (self.n_samples_ - 1))
 
     @property
@@ -190,6 +208,7 @@ class PCA(Transformer):
 
     @property
     def mean_(self) -> Floats:
+        """The mean sample."""
         return self._fit.mean
 
     @property
@@ -199,14 +218,17 @@ class PCA(Transformer):
 
     @property
     def n_components_(self) -> int:
+        """The number of components that were kept."""
         return len(self._fit.variances)
 
     @property
     def n_samples_(self) -> int:
+        """The number of samples that were fitted."""
         return self._fit.n_samples
 
     @property
     def n_features_in_(self) -> int:
+        """The number of values in a sample."""
         return len(self._fit.mean)
 
     @property

@@ -36,7 +36,7 @@ class Transformer:
         known = self.get_params()
         unknown = params.keys() - known.keys()
         if unknown:
-            raise OptionError(f"{min(unknown)!r} is no parameter; use {', '.join(known)}")
+            raise OptionError(f"{min(unknown)!r} is not a parameter; use {', '.join(known)}")
         vars(self).update(params)
         return self
 
