@@ -10,6 +10,7 @@ A module has
 - `obstacle(source)`, if it holds arrays but not all: what does not fit, or None.
 - `other_contents(folder, sources)`, if its folders may hold more than an image: the names of that.
 - `needs_other_files(location)`, if a file may refer to others, so that its copy would lack data.
+- `detach_copy(file)`, if a file can name itself: takes the source's name out of a copy.
 - `header_files(sources)`, if it has such: their contents, by the patterns of their names.
 
 A format with a `Header` also has a module in `harmless`, or else stripping drops all of that.
