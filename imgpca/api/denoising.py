@@ -116,9 +116,17 @@ def denoise(
 ) -> Any:
     """Remove noise from an image, a stack, a set of images or a cube.
 
+    Start with no options. It then measures the noise, and removes it with a PCA for each group of
+    similar patches. If the result is not what you want:
+
+    - It is too smooth: try `strength=0.7`, or `grain=0.3` for a photo.
+    - Noise is left: raise `strength`, or say what you know with `sigma` or `noise_kind`.
+    - It takes too long: use `effort="fast"`.
+    - You want the textbook method: give `k`.
+
     The result has the input's shape, dtype and units. Integers are rounded and clipped; floats
     are not. Alpha, NaN, nodata, masked values and constant areas come back as they were.
-    `denoise_with_report` also measures the result, and has tips on it.
+    `denoise_with_report` also measures the result, and suggests options.
 
     Parameters
     ----------
@@ -142,7 +150,9 @@ def denoise(
     grain : float
         The share of the fine noise in luma to leave in, such as 0.3, which keeps skin natural.
     effort : {"fast", "normal", "best"}
-        Each takes several times as long as the one before.
+        On a photo with white noise, "fast" takes under half the time and loses about 0.5 dB.
+        "best" takes over five times as long and gains about 0.25 dB. On the noise of cameras and
+        microscopes, "best" gains next to nothing.
     across_frames : bool
         Use the neighbours in time and depth where they are related. False filters each alone.
     despike : bool
@@ -155,7 +165,7 @@ def denoise(
         "adaptive" makes a PCA for each group of similar patches. The last four make one PCA of
         such samples. "auto" is "spectral" above four channels, and otherwise "adaptive".
     k : int, optional
-        Rebuild from the top k components. By default those above the noise are kept.
+        Rebuild from the top k components of one PCA. `imgpca.analyze` suggests a k.
     keep_variance : float, optional
         Rebuild from the fewest components that hold this share of the variance.
     patch_size : int
@@ -197,11 +207,30 @@ def denoise(
     LossWarning
         If the PCA is approximate, or `out` cannot hold all the metadata.
 
+    References
+    ----------
+    - Dabov, Foi, Katkovnik and Egiazarian (2007), "Image denoising by sparse 3-D transform-domain
+      collaborative filtering", <https://doi.org/10.1109/TIP.2007.901238>, for groups of patches.
+    - Lebrun, Buades and Morel (2013), "A nonlocal Bayesian image denoising algorithm",
+      <https://doi.org/10.1137/120874989>, for the filter of each group.
+    - Gavish and Donoho (2017), "Optimal shrinkage of singular values",
+      <https://doi.org/10.1109/TIT.2017.2653801>, for the modes with one PCA.
+
     Examples
     --------
-    >>> clean = np.outer(np.arange(60.0), np.ones(40))
-    >>> noisy = clean + np.random.default_rng(0).normal(0, 2, clean.shape)
-    >>> bool((denoise(noisy, mode="rows", k=1) - clean).std() < 0.5)
+    With no options, the RMS error of a noisy photo falls from 20 to under 8:
+
+    >>> import numpy as np
+    >>> import imgpca
+    >>> from skimage import data
+    >>> clean = data.camera()[100:228, 200:328]
+    >>> noisy = np.random.default_rng(0).normal(clean, 20)
+    >>> imgpca.compare(clean, imgpca.denoise(noisy)).rmse < 8
+    True
+
+    The textbook method keeps 12 of the 64 components of its patches, and leaves more error:
+
+    >>> 8 < imgpca.compare(clean, imgpca.denoise(noisy, k=12)).rmse < 12
     True
     """
     options = DenoiseOptions.of(locals())
@@ -226,6 +255,8 @@ def denoise_with_report(
 ) -> DenoiseReport:
     """Denoise, and report what was found and what was gained.
 
+    Use it in place of `imgpca.denoise` to check a result.
+
     Parameters
     ----------
     image, out
@@ -236,7 +267,7 @@ def denoise_with_report(
         Make an experiment of a clean `image`: add white noise of this standard deviation, denoise
         that, and measure against `image`.
     seed : int
-        Of that noise.
+        The random seed of that noise.
     peak : float, optional
         The value that PSNR and SSIM are relative to, as in `compare`.
     **options
@@ -245,6 +276,7 @@ def denoise_with_report(
     Returns
     -------
     DenoiseReport
+        Its `image` is the result, and its `notes` say what to check.
     """
     require_known("denoise_with_report", options, ReportKeywords)
     checked = DenoiseOptions.of(options)
@@ -295,7 +327,9 @@ def estimate_noise(
 
     Examples
     --------
-    >>> model = estimate_noise(np.random.default_rng(0).normal(100, 5, (200, 200)))
+    >>> import numpy as np
+    >>> import imgpca
+    >>> model = imgpca.estimate_noise(np.random.default_rng(0).normal(100, 5, (200, 200)))
     >>> model.kind, round(model.sigma)
     ('white', 5)
     """
