@@ -29,6 +29,7 @@ class Transformer:
     _sklearn_output_config: dict[str, str]  # the name under which `clone` copies it
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters by name, as scikit-learn asks for them."""
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
 
     def set_params(self, **params: Any) -> Self:
