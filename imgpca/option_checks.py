@@ -10,7 +10,7 @@ from imgpca.notes import Option, Sentence
 
 EFFORTS = ("fast", "normal", "best")
 TUNES = ("psnr", "perceptual")
-NOISE_KINDS = ("white", "poisson-gaussian", "speckle", "correlated")
+NOISE_KINDS = ("white", "poisson-gaussian", "speckle", "correlated", "rician")
 DTYPES = ("float32", "float64", "uint8", "uint16", "uint32", "int8", "int16", "int32")
 FRAME_AXES = "NTZ"  # frames of which nothing is known, time, depth
 MAX_PATCH_SIZE = 64

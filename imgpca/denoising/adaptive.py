@@ -58,7 +58,7 @@ def _denoise_channels(
     planes = StabilisedPlanes(pixels, noise)
     levels = _levels(pixels, planes, gaps, noise, tuning)
     if levels is None:
-        denoised, kept = _denoise_even(planes.values, noise, tuning)
+        denoised, kept = denoise_even(planes.values, noise, tuning)
     else:
         denoised, kept = _denoise_uneven(planes.values, levels, noise, tuning)
     return planes.to_pixels(denoised, pixels.dtype), kept
@@ -92,7 +92,7 @@ def _levels(
     return levels
 
 
-def _denoise_even(planes: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Array, Kept]:
+def denoise_even(planes: Array, noise: NoiseModel, tuning: Tuning) -> tuple[Array, Kept]:
     """Noise that is stronger in some directions is made alike in all, for the filter."""
     if not noise.directions:
         return with_look(denoise_frames, planes, noise, tuning)
@@ -114,7 +114,7 @@ def _denoise_uneven(
         shift *= levels / typical - 1
     even = planes + shift
     even /= levels
-    denoised, kept = _denoise_even(even, noise, tuning)
+    denoised, kept = denoise_even(even, noise, tuning)
     denoised *= levels
     denoised -= shift
     return denoised, kept

@@ -131,7 +131,7 @@ def check_any_change(seen: Inspection) -> Note | None:
 
 def check_mean(seen: Inspection) -> Note | None:
     shift = abs(seen.mean_shift)
-    if shift <= VISIBLE_SHARE * seen.removed_rms:
+    if shift <= VISIBLE_SHARE * seen.removed_rms or seen.method.noise.floor:
         return None
     if shift <= VISIBLE_SHARE * abs(seen.noisy.filled.mean(dtype=float)):
         return None

@@ -1,6 +1,7 @@
 """The plan: a method and the steps around it, settled for a whole input and run on each chunk."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -10,7 +11,7 @@ from imgpca import __version__, limits
 from imgpca.arrays import Array, either, to_dtype
 from imgpca.denoising import steps
 from imgpca.denoising.dithering import FEW_COUNTS, dither
-from imgpca.denoising.given_levels import GivenLevels
+from imgpca.denoising.evening import Evened, GivenLevels, find_factors
 from imgpca.denoising.methods.base import Method, OnePCA
 from imgpca.denoising.methods.choice import choose_method
 from imgpca.denoising.nonlocal_pca.schedules import Kept
@@ -21,10 +22,10 @@ from imgpca.image.spec import MAX_COLOUR_CHANNELS
 from imgpca.image.stack import Stack
 from imgpca.io.datasets import OWN_TYPE
 from imgpca.noise.artefacts import find_noiseless
-from imgpca.noise.bands import find_originals
 from imgpca.noise.choice import first_channel, is_gray
 from imgpca.noise.clipping import clip_within
-from imgpca.noise.model import NoiseModel, grows, variance_at
+from imgpca.noise.model import grows, variance_at
+from imgpca.noise.regression import Derived, find_derived, sample_spectra
 from imgpca.notes import Option, Sentence
 from imgpca.options import DenoiseOptions, SigmaMap
 from imgpca.pca.moments import Moments
@@ -64,7 +65,7 @@ class Denoiser:
     bad_bands: tuple[int, ...]
     for_report: bool  # whether chunks give all their figures
     is_gray: bool = False  # three channels are copies
-    copies: tuple[tuple[int, int], ...] = ()  # other bands that are, each with its original
+    derived: Sequence[Derived] = ()  # bands that were computed from others
     levels: GivenLevels | None = None
 
     @classmethod
@@ -109,8 +110,10 @@ class Denoiser:
         if gray:
             sample = first_channel(sample)
         method = self.method.fit(sample, self._cleaned)
-        copies = _find_copies(sample) if method.filters_spectra and method.stabilises else ()
-        return replace(self, method=method, is_gray=gray, copies=copies)
+        derived = []
+        if method.filters_spectra and method.stabilises:
+            derived = find_derived(sample_spectra(sample.filled, sample.missing))
+        return replace(self, method=method, is_gray=gray, derived=derived)
 
     # The first pass, for a method with one PCA.
 
@@ -123,11 +126,9 @@ class Denoiser:
 
     def summarise(self, chunk: GridChunk, stack: Stack) -> Array | Moments:
         stack = self._useful_channels(stack)
-        if self.levels:
-            stack = self.levels.within(chunk.padded, stack.pixels.shape[3]).evened(stack)
-        stack = self._one_pca.own_windows(chunk, stack)
         check_magnitude(magnitude(stack), least=0)
-        return self._one_pca.summarise(self._cleaned(stack))
+        even = Evened.of(self._cleaned(stack), self.method, self.levels, chunk)
+        return self._one_pca.summarise(self._one_pca.own_windows(chunk, even.stack))
 
     def solved(self, stream: StreamedFit) -> Self:
         return replace(self, method=self._one_pca.solve(stream))
@@ -147,7 +148,7 @@ class Denoiser:
 
         pixels, kept, dithered = self._denoise(chunk, self._useful_channels(stack))
         pixels[..., self.bad_bands] = stack.pixels[..., self.bad_bands]
-        steps.restore_copies(pixels, stack, self.copies)
+        steps.restore_derived(pixels, stack, self.derived)
         if self.is_gray:
             pixels = steps.with_gray_copies(pixels, stack)
         if self.premultiplied:
@@ -186,7 +187,9 @@ class Denoiser:
         if shifts_means or dithers or self.dtype != given.pixels.dtype:
             stack = steps.as_floats(stack)
 
-        pixels, kept = self._apply(chunk, stack, noise)
+        even = Evened.of(stack, method, self.levels, chunk)
+        pixels, kept = method.apply(chunk, even.stack, noise)
+        pixels = even.undone(pixels)
 
         unchanged = steps.find_saturated(given, stack, method.sensor)
         if method.follows_noise:
@@ -200,23 +203,11 @@ class Denoiser:
         steps.put_back(pixels, given, hidden_spikes)
         return pixels, kept, dithered
 
-    def _apply(
-        self, chunk: GridChunk, stack: Stack, noise: NoiseModel
-    ) -> tuple[Array, Kept | None]:
-        if self.levels is None:
-            return self.method.apply(chunk, stack, noise)
-        levels = self.levels.within(chunk.padded, stack.pixels.shape[3])
-        even = levels.evened(stack)
-        denoised, kept = self.method.apply(chunk, even, noise)
-        removed = levels.scaled_back(even.filled - denoised)
-        return to_dtype(stack.filled - removed, stack.pixels.dtype), kept
-
     def _useful_channels(self, stack: Stack) -> Stack:
         if self.is_gray:
             return first_channel(stack)
-        # A copy would make its original's noise look like a component.
-        copies = tuple(band for band, _ in self.copies)
-        return steps.without_bad_bands(stack, self.bad_bands + copies)
+        derived = tuple(one.band for one in self.derived)
+        return steps.without_bad_bands(stack, self.bad_bands + derived)
 
     def _cleaned(self, stack: Stack) -> Stack:
         return steps.clean(stack, self.method).stack
@@ -235,15 +226,13 @@ class Denoiser:
         stack = self._cleaned(self._useful_channels(noisy))
         channels = stack.pixels.shape[3]
         sigmas = np.sqrt(variance_at(noise, result.filled[..., :channels]))
-        sigmas *= self.method.noise_levels(chunk, stack)
-        if self.levels:
-            sigmas = self.levels.within(chunk.padded, channels).scaled_back(sigmas)
+        sigmas *= find_factors(self.method, self.levels, chunk, stack)
         noiseless = find_noiseless(stack.filled, noise, has_floor=self.method.sensor is None)
         unchanged = either(noiseless, stack.missing)
         if unchanged is not None:
             sigmas[unchanged] = 0
-        for band, original in self.copies:
-            sigmas[..., band] = sigmas[..., original]
+        for band, sources, weights in self.derived:
+            sigmas[..., band] = np.linalg.norm(sigmas[..., sources] * weights, axis=-1)
         return np.broadcast_to(sigmas, noisy.pixels.shape)
 
     # The metadata.
@@ -269,11 +258,6 @@ class Denoiser:
             return ()
         settings = [f"mode {self.method.mode}", *self.method.settings(), *cleaning]
         return (f"denoised by imgpca {__version__}: {', '.join(settings)}",)
-
-
-def _find_copies(sample: Stack) -> tuple[tuple[int, int], ...]:
-    originals = find_originals(sample.filled).tolist()
-    return tuple((band, original) for band, original in enumerate(originals) if band != original)
 
 
 def blank_result(source: Source, options: DenoiseOptions) -> Source:

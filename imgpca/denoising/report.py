@@ -203,8 +203,8 @@ def _band_sigmas(noise: NoiseModel, sample: Stack, plan: Denoiser) -> tuple[floa
     values = sample.filled.reshape(-1, sample.pixels.shape[3])
     variances = variance_at(noise, values[:: values.size // SAMPLED_VALUES | 1]).mean(axis=0)
     variances[list(plan.bad_bands)] = 0
-    for band, original in plan.copies:
-        variances[band] = variances[original]
+    for band, sources, weights in plan.derived:
+        variances[band] = variances[sources] @ weights**2
     return tuple(np.sqrt(variances).tolist())
 
 

@@ -1,11 +1,12 @@
 """The steps around a method: what it is not to see, and what its result gets back."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from imgpca.arrays import Array, Mask
+from imgpca.arrays import Array, Mask, to_dtype
 from imgpca.denoising.methods.base import Method
 from imgpca.image.mosaic import Sensor
 from imgpca.image.stack import Stack
@@ -17,6 +18,7 @@ from imgpca.noise.artefacts import (
 )
 from imgpca.noise.level_map import smoothed
 from imgpca.noise.model import NoiseModel, variance_at
+from imgpca.noise.regression import Derived
 
 SPIKE_DROP = 0.9  # of saturation; taking out a stripe lowers a value by less
 LEAST_SHARE = np.float32(0.02)  # so that a region with no noise divides by no zero
@@ -80,11 +82,11 @@ def find_saturated(given: Stack, cleaned: Stack, sensor: Sensor | None) -> Mask 
     return saturated
 
 
-def restore_copies(pixels: Array, given: Stack, copies: tuple[tuple[int, int], ...]) -> None:
-    """Give each copy its original's result, wherever the two were equal."""
-    for band, original in copies:
-        is_equal = given.pixels[..., band] == given.pixels[..., original]
-        pixels[..., band] = np.where(is_equal, pixels[..., original], given.pixels[..., band])
+def restore_derived(pixels: Array, given: Stack, derived: Sequence[Derived]) -> None:
+    """Take from each such band its share of what was removed from its sources."""
+    for band, sources, weights in derived:
+        own = given.filled[..., band] - given.filled[..., sources] @ weights  # 0 for a copy
+        pixels[..., band] = to_dtype(pixels[..., sources] @ weights + own, pixels.dtype)
 
 
 def with_gray_copies(gray: Array, given: Stack) -> Array:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from imgpca.arrays import Array, Floats, Mask, either, to_dtype
+from imgpca.image.spec import MAX_COLOUR_CHANNELS
 from imgpca.image.stack import Stack
 from imgpca.noise.clipping import find_clip
 from imgpca.noise.codes import find_codes
@@ -30,6 +31,7 @@ BESIDE_SHARE = 0.2  # of a spike; the sharpest star gives the next photosite mor
 MIN_IMPULSE_SHARE = 0.002  # of the values; fewer stand out one by one
 IMPULSE_WIDTH = 0.6  # of the Gaussian that weights the neighbours, in pixels
 IMPULSE_DISTANCE = 5  # times that of other pixels from their neighbours
+MAX_NEARLY_BLANK = 0.05  # for each pixel that is 0 in every band
 MAD_TO_SIGMA = 1.4826
 MIN_STRIPE_LENGTH = 16
 STRIPE_LIMIT = 4  # deviations; a larger step between two columns is an edge
@@ -37,8 +39,24 @@ STRIPE_LIMIT = 4  # deviations; a larger step between two columns is an edge
 
 def with_codes_as_gaps(stack: Stack) -> Stack:
     """The stack with its fills and classes set aside, though nobody declared them."""
-    codes = find_codes(stack, is_picture=True)
+    codes = either(find_codes(stack, is_picture=True), _outside_mask(stack.pixels))
     return stack if codes is None else replace(stack, codes=either(stack.codes, codes))
+
+
+def _outside_mask(pixels: Array) -> Mask | None:
+    """The pixels of a cube that are 0 in every band, as outside a mask of the brain.
+
+    Among rare photons that is chance, and then many other pixels are 0 in most bands.
+    """
+    bands = pixels.shape[3]
+    if bands <= MAX_COLOUR_CHANNELS:
+        return None
+    zeros = bands - np.count_nonzero(pixels, axis=3, keepdims=True)
+    is_blank = zeros == bands
+    nearly_blank = np.count_nonzero((zeros > 0.75 * bands) & ~is_blank)
+    if nearly_blank >= MAX_NEARLY_BLANK * is_blank.sum() or is_blank.all():
+        return None
+    return np.broadcast_to(is_blank, pixels.shape)
 
 
 def find_noiseless(pixels: Array, noise: NoiseModel, has_floor: bool = True) -> Mask | None:

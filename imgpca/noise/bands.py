@@ -1,8 +1,4 @@
-"""Estimate the noise of each spectral band, from its DCT and by regression on the other bands.
-
-What the other bands cannot predict of one is taken for its noise, as in HySime (Bioucas-Dias and
-Nascimento, 2008).
-"""
+"""Estimate the noise of each spectral band, from its DCT and by regression on the other bands."""
 
 from dataclasses import replace
 
@@ -10,110 +6,197 @@ import numpy as np
 
 from imgpca.arrays import Array, Floats, Mask
 from imgpca.noise import directions
-from imgpca.noise.block_spectra import cut_small_blocks, transform_blocks
+from imgpca.noise.block_spectra import cut_blocks, cut_small_blocks, transform_blocks
 from imgpca.noise.clipping import find_clip
-from imgpca.noise.estimation import estimate_model
+from imgpca.noise.cube_levels import measure_blocks, smoothed_blocks
+from imgpca.noise.estimation import LEVEL_QUANTILES, estimate_model
 from imgpca.noise.features import quantum
 from imgpca.noise.known import Known
 from imgpca.noise.level_function import (
     LEVEL,
+    NOISE_ONLY,
     PHOTONS,
     Points,
     block_energies,
     fit_law,
     flattest,
 )
-from imgpca.noise.model import FREQUENCIES, NO_NOISE, UNCLIPPED, NoiseModel, grows
+from imgpca.noise.level_map import EVEN_SPREAD, log_spread
+from imgpca.noise.model import (
+    FREQUENCIES,
+    NO_NOISE,
+    UNCLIPPED,
+    NoiseModel,
+    grows,
+    variance_at,
+)
+from imgpca.noise.regression import (
+    Residuals,
+    balancing_factors,
+    weigh_law,
+    find_derived,
+    precision_of,
+    residual_variances,
+    sample_spectra,
+)
 from imgpca.noise.stabilisation import stabilise
-from imgpca.pca.moments import Moments
 
-MAX_MODELLED_BANDS = 16  # more bands predict each other, and their noise is taken as uncorrelated
+MAX_MODELLED_BANDS = 16  # more bands predict each other so well that no network need read them
 MIN_PREDICTED_BANDS = 5
 PREDICTED_ODDS = 2.0
 SAMPLED_BLOCKS = 600
 FLAT_SPECTRUM = ((1.0,) * len(FREQUENCIES),)
 NO_DIRECTIONS = (((1.0,) * directions.SIDE,) * directions.SIDE,)
-SAMPLED_PIXELS = 50_000
 GROWTH_PIXELS = 8_000
 MIN_GROWTH_PIXELS = 400
 GROWTH_BINS = 6
-MIN_LIKENESS = 0.05  # a correlation
 MAX_UNPREDICTED = 2  # times the high-frequency energy; a larger residual is signal
-
-
-def find_originals(pixels: Array) -> Array:
-    """For each band of NYXC pixels the first that has the same values, which may be itself."""
-    bands = pixels.shape[3]
-    places = np.unravel_index(_spread_places(pixels, GROWTH_PIXELS), pixels.shape[:3])
-    firsts: dict[bytes, int] = {}
-    originals = np.arange(bands)
-    for band, values in enumerate(pixels[places].T):
-        first = firsts.setdefault(values.tobytes(), band)
-        if first != band and np.array_equal(pixels[..., first], pixels[..., band]):
-            originals[band] = first
-    return originals
+MAX_EXCESS = 1.5  # a band's sigma over the others', beyond which it must look like noise
 
 
 def estimate_bands(pixels: Array, missing: Mask | None, known: Known) -> NoiseModel:
     """A model of each band, bounded by its high-frequency energy and its regression residual."""
-    # A copy would predict its original's noise too.
-    distinct, places = np.unique(find_originals(pixels), return_inverse=True)
-    if len(distinct) < len(places):
-        pixels = pixels[..., distinct]
-        missing = None if missing is None else missing[..., distinct]
-    models = _model_each(pixels, missing, replace(known, size=()))  # so that none has a map
+    bands = pixels.shape[3]
+    derived = find_derived(sample_spectra(pixels, missing))
+    free = sorted(set(range(bands)) - {one.band for one in derived})
+    if derived:
+        pixels = pixels[..., free]
+        missing = None if missing is None else missing[..., free]
+    found = _model_each(pixels, missing, replace(known, size=()))  # so that none has a map
+
     step = quantum(pixels)
-    are_counts = any(0 < model.sigma <= 2 * step and not grows(model) for model in models)
-    is_clipped = any(map(grows, models)) if len(models) > MAX_MODELLED_BANDS else False
+    are_counts = any(0 < model.sigma <= 2 * step and not grows(model) for model in found)
+    is_clipped = any(map(grows, found)) if len(found) > MAX_MODELLED_BANDS else False
     clip = find_clip(pixels) if is_clipped or not are_counts else UNCLIPPED
-    return _joined([models[place] for place in places], clip)
+
+    models = dict(zip(free, found, strict=True))
+    for band, sources, weights in derived:
+        shares = np.abs(weights) * [models[source].sigma for source in sources]
+        main = models[sources[shares.argmax()]]
+        models[band] = main.scaled(np.linalg.norm(shares) / (main.sigma or 1))
+    return _joined([models[band] for band in range(bands)], clip)
 
 
 def _model_each(pixels: Array, missing: Mask | None, known: Known) -> list[NoiseModel]:
     bands = pixels.shape[3]
-    spectra = _sample_spectra(pixels, missing)
-    is_predictable = bands >= MIN_PREDICTED_BANDS and len(spectra) >= 2 * bands
-    if bands <= MAX_MODELLED_BANDS:
-        if is_predictable:  # the other bands will tell if it is detail
-            known = replace(known, odds=known.odds + PREDICTED_ODDS)
-        models = []
-        for band in (np.s_[..., index : index + 1] for index in range(bands)):
-            gaps = None if missing is None else missing[band]
-            models.append(estimate_model(pixels[band], gaps, known))
+    spectra = sample_spectra(pixels, missing)
+    if bands < MIN_PREDICTED_BANDS or len(spectra) < 2 * bands:
+        return _models_alone(pixels, missing, known)
+
+    residuals = Residuals.of(pixels, missing, NoiseModel.white(1))
+    share_a_signal = residuals is not None and residuals.share_a_signal
+    if bands <= MAX_MODELLED_BANDS and not (share_a_signal and known.kind == "rician"):
+        # The other bands will tell if it is detail.
+        models = _models_alone(pixels, missing, replace(known, odds=known.odds + PREDICTED_ODDS))
+        models = _within_residuals(models, spectra)
     else:
-        least, overall = _fine_variances(pixels, missing)
-        may_grow = is_predictable and known.kind not in ("white", "correlated")
-        growing = _poisson_gaussian_models(spectra, overall, known) if may_grow else None
-        if growing:
-            return growing
-        models = [NoiseModel.white(sigma) for sigma in np.sqrt(least)]
-    if not is_predictable:
+        models = _models_of_many(pixels, missing, spectra, residuals, known)
+
+    if not share_a_signal:
+        return _without_own_detail(models, pixels, missing, spectra)
+
+    noise = _joined(models, UNCLIPPED)
+    if grows(noise) and not (known.kind or weigh_law(noise, pixels, missing).suffices):
+        models = _models_of_many(pixels, missing, spectra, residuals, known, may_grow=False)
+    models = _without_own_detail(models, pixels, missing, spectra)
+    if any(map(grows, models)):
         return models
-    residuals = _residual_variances(stabilise(spectra, _joined(models, UNCLIPPED)))
-    shares = np.sqrt(np.clip(residuals, 0, 1))
-    models = [model.scaled(share) for model, share in zip(models, shares, strict=True)]
-    return _without_own_signal(models, pixels)
+    models = _with_local_level(models, pixels, missing, is_uneven=known.kind == "rician")
+    return _scaled(models, balancing_factors(stabilise(spectra, _joined(models, UNCLIPPED))))
 
 
-def _without_own_signal(models: list[NoiseModel], pixels: Array) -> list[NoiseModel]:
-    """A band that the others cannot predict, such as an MRI's b0, gets their level at most.
+def _models_alone(pixels: Array, missing: Mask | None, known: Known) -> list[NoiseModel]:
+    """From each band's own pixels."""
+    bands = pixels.shape[3]
+    if bands > MAX_MODELLED_BANDS:
+        least, _, _ = _fine_variances(pixels, missing)
+        return [NoiseModel.white(sigma) for sigma in np.sqrt(least)]
+    models = []
+    for band in (np.s_[..., index : index + 1] for index in range(bands)):
+        gaps = None if missing is None else missing[band]
+        models.append(estimate_model(pixels[band], gaps, known))
+    return models
 
-    Its residual shows that: it resembles that of the next pixel, which their residuals do not.
+
+def _models_of_many(
+    pixels: Array,
+    missing: Mask | None,
+    spectra: Array,
+    residuals: Residuals | None,
+    known: Known,
+    may_grow: bool = True,
+) -> list[NoiseModel]:
+    """From the residuals, which must not have more energy than the fine detail allows."""
+    correlated = None
+    if residuals and known.kind != "white":
+        correlated = residuals.spectrum(is_stated=known.kind == "correlated")
+    if correlated:
+        sigmas = np.sqrt(residual_variances(spectra)) * (np.ptp(spectra, axis=0) > 0)
+        return [correlated.scaled(sigma) for sigma in sigmas]
+    least, overall, _ = _fine_variances(pixels, missing)
+    may_grow &= known.kind in (None, "poisson-gaussian", "speckle")
+    growing = _poisson_gaussian_models(spectra, overall, known) if may_grow else None
+    return growing or _within_residuals(list(map(NoiseModel.white, np.sqrt(least))), spectra)
+
+
+def _within_residuals(models: list[NoiseModel], spectra: Array) -> list[NoiseModel]:
+    residuals = residual_variances(stabilise(spectra, _joined(models, UNCLIPPED)))
+    return _scaled(models, np.sqrt(np.clip(residuals, 0, 1)))
+
+
+def _scaled(models: list[NoiseModel], factors: Floats) -> list[NoiseModel]:
+    return [model.scaled(factor) for model, factor in zip(models, factors, strict=True)]
+
+
+def grows_with_signal(pixels: Array, missing: Mask | None) -> bool:
+    """Whether a cube's noise clearly follows the signal, and not just the place."""
+    _, overall, _ = _fine_variances(pixels, missing)
+    models = _poisson_gaussian_models(sample_spectra(pixels, missing), overall, Known())
+    return bool(models and weigh_law(_joined(models, UNCLIPPED), pixels, missing).is_needed)
+
+
+def _without_own_detail(
+    models: list[NoiseModel], pixels: Array, missing: Mask | None, spectra: Array
+) -> list[NoiseModel]:
+    """A band that seems noisier than the others, but not by noise, takes their law.
+
+    It keeps as much as its own flattest blocks show of white noise.
     """
-    width, bands = pixels.shape[2:]
-    rows = pixels.reshape(-1, width, bands)[:: pixels[..., 0].size // GROWTH_PIXELS | 1]
-    if width < 2 or rows[..., 0].size < 2 * bands:
+    residuals = Residuals.of(pixels, missing, _joined(models, UNCLIPPED))
+    noisy = [model for model in models if model.sigma]
+    if residuals is None or not noisy:
         return models
-    rows = rows - rows.mean(axis=(0, 1))
-    residuals = rows @ _precision(rows.reshape(-1, bands))
-    shared = (residuals[:, 1:] * residuals[:, :-1]).mean(axis=(0, 1))
-    likeness = shared / ((residuals**2).mean(axis=(0, 1)) + 1e-300)
-    has_signal = likeness > np.median(likeness) + MIN_LIKENESS + 4 / rows[..., 0].size ** 0.5
-    usual = float(np.median([model.sigma for model in models]))
-    return [
-        NoiseModel.white(usual) if is_own and model.sigma > 2 * usual else model
-        for model, is_own in zip(models, has_signal, strict=True)
-    ]
+    least, _, textures = _fine_variances(pixels, missing)
+    is_noise = residuals.look_like_noise()
+    laws = _joined(noisy, UNCLIPPED)
+    bounded = list(models)
+    for band in np.flatnonzero(~is_noise):
+        mean = spectra[:, band].mean(dtype=float)
+        variances = variance_at(laws, np.full(len(noisy), mean))
+        usual = int(np.argsort(variances)[(len(noisy) - 1) // 2])
+        shown = least[band] if textures[band] < NOISE_ONLY else 0
+        own = variance_at(models[band], np.array([mean])).item()
+        if own > MAX_EXCESS**2 * max(variances[usual], shown):
+            is_louder = shown > variances[usual]
+            bounded[band] = NoiseModel.white(shown**0.5) if is_louder else noisy[usual]
+    return bounded
+
+
+def _with_local_level(
+    models: list[NoiseModel], pixels: Array, missing: Mask | None, is_uneven: bool
+) -> list[NoiseModel]:
+    """The models at the level that small blocks show, and with its range if that varies."""
+    variances = measure_blocks(pixels, missing, _joined(models, UNCLIPPED))
+    is_known = ~np.isnan(variances)
+    if not is_known.any():
+        return models
+    variances = smoothed_blocks(variances)[is_known]
+    level = float(np.sqrt(variances.mean()))
+    local = None
+    if is_uneven or log_spread(variances) > EVEN_SPREAD:
+        lowest, highest = (np.sqrt(np.quantile(variances, LEVEL_QUANTILES)) / level).tolist()
+        local = lowest, highest, 1.0
+    return [replace(model.scaled(level), local=local) for model in models]
 
 
 def _joined(models: list[NoiseModel], clip: tuple[float, float]) -> NoiseModel:
@@ -136,46 +219,22 @@ def _joined(models: list[NoiseModel], clip: tuple[float, float]) -> NoiseModel:
 
 
 def _fine_variances(pixels: Array, missing: Mask | None) -> Floats:
-    """Each band's high-frequency energy: a row for its flattest blocks, and a row for all."""
+    """Rows of each band's high-frequency energy: in its flattest blocks, and in all.
+
+    A third row has the middle frequencies' energy over that of the first: 1 for white noise.
+    """
     values = cut_small_blocks(pixels, missing, SAMPLED_BLOCKS)
     if not values.size:  # a few spectra: only their spread is known
-        return np.array([pixels.var(axis=(0, 1, 2), dtype=float)] * 2)
+        spread = pixels.var(axis=(0, 1, 2), dtype=float)
+        return np.array([spread, spread, np.full_like(spread, np.inf)])
     blocks = transform_blocks(values, UNCLIPPED)
-    variances = np.zeros((2, len(values)))
+    rows = np.zeros((3, len(values)))
     for band, blank in enumerate(blocks.blank):
         if not blank.all():
             energies = block_energies(blocks.coefficients[band, ~blank], blocks)
-            variances[0, band] = energies.fine[flattest(energies, 0.04)].mean()
-            variances[1, band] = energies.fine.mean()
-    return variances
-
-
-def _spread_places(pixels: Array, count: int) -> Array:
-    total = pixels[..., 0].size
-    return np.arange(0, total, total // count | 1)
-
-
-def _sample_spectra(pixels: Array, missing: Mask | None) -> Array:
-    """A (pixels, bands) sample of NYXC pixels, taken from those with fewest gaps."""
-    bands = pixels.shape[3]
-    places = np.unravel_index(_spread_places(pixels, SAMPLED_PIXELS), pixels.shape[:3])
-    spectra: Array = pixels[places]
-    # A border repeats one spectrum, and shows no noise.
-    frames, rows, columns = places
-    wanted = (spectra != pixels[frames, rows, columns - 1]).any(axis=1)
-    if wanted.sum() < 2 * bands:
-        wanted[:] = True
-    if missing is not None:
-        gaps = missing[places].sum(axis=1)
-        wanted &= gaps <= np.median(gaps[gaps < bands] if (gaps < bands).any() else 0)
-    chosen: Array = spectra[wanted]
-    return chosen
-
-
-def _residual_variances(spectra: Array) -> Floats:
-    """The variance that is left of each band after its regression on the others."""
-    variances: Floats = 1 / _precision(spectra).diagonal() / (len(spectra) - spectra.shape[1])
-    return variances
+            _, middle, fine = map(np.mean, energies.take(flattest(energies, 0.04)))
+            rows[:, band] = fine, energies.fine.mean(), middle / (fine + 1e-300)
+    return rows
 
 
 def _poisson_gaussian_models(
@@ -190,7 +249,7 @@ def _poisson_gaussian_models(
     means = spectra[:, live].mean(axis=0, dtype=float)
     scales = np.sqrt(fine_variances[live])
     centred = (spectra[:, live] - means) / scales
-    precision = _precision(centred)
+    precision = precision_of(centred)
     residuals = centred @ (precision / precision.diagonal())
     squares = residuals**2 * count / (count - len(live))
     powers = squares.mean(axis=0)
@@ -214,10 +273,3 @@ def _poisson_gaussian_models(
             models[band] = NoiseModel(sigma, (law.gain,), (law.variance,))
     mostly_grow = sum(map(grows, models)) >= len(live) / 2 or known.kind
     return models if mostly_grow and np.median(powers) <= MAX_UNPREDICTED else None
-
-
-def _precision(spectra: Array) -> Floats:
-    """The inverse of the scatter matrix. A column holds one band's regression on the others."""
-    scatter = Moments.of(spectra).scatter
-    ridge = 1e-12 * scatter.diagonal() + 1e-12  # for constant and for repeated bands
-    return np.linalg.inv(scatter + np.diag(ridge))

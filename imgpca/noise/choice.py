@@ -1,27 +1,37 @@
 """What an image's channels are, and which noise they hold."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from imgpca.arrays import either
+from imgpca.arrays import Array, Mask, either
 from imgpca.errors import InputError
 from imgpca.image.spec import MAX_COLOUR_CHANNELS
 from imgpca.image.stack import Stack
 from imgpca.noise.artefacts import with_codes_as_gaps, without_spikes
-from imgpca.noise.bands import estimate_bands
+from imgpca.noise.bands import estimate_bands, grows_with_signal
 from imgpca.noise.block_spectra import cut_small_blocks, transform_blocks
 from imgpca.noise.clipping import find_clip
 from imgpca.noise.estimation import estimate_model
 from imgpca.noise.features import quantum
 from imgpca.noise.known import Known
 from imgpca.noise.level_function import block_energies
-from imgpca.noise.model import UNCLIPPED, NoiseModel, fault_of, is_uneven, with_sigma_in
+from imgpca.noise.model import (
+    UNCLIPPED,
+    NoiseModel,
+    band_sigmas,
+    fault_of,
+    is_uneven,
+    with_sigma_in,
+)
+from imgpca.noise.rician import has_air, stabilised
 from imgpca.noise.sensor import fit_sensor
 from imgpca.options import NoiseOptions, SigmaMap
 
 SAMPLED_PIXELS = 4096
+RICIAN_ROUNDS = 3
 FAINT_SHARE = 0.25  # of the blocks
 EMPTY_SHARE = 0.95  # of equal values; the rest may be a label or a scale bar
 
@@ -71,16 +81,38 @@ def estimate_stack_noise(sample: Stack, known: Known) -> NoiseModel:
     sample = with_codes_as_gaps(sample)
     unusable = either(sample.missing, hidden)
     channels = sample.pixels.shape[3]
-    if channels == 1 or is_colour(sample):
-        noise = estimate_model(sample.filled, unusable, known)
-    else:
-        sample = without_spikes(sample, None)[0] if channels > MAX_COLOUR_CHANNELS else sample
-        noise = estimate_bands(sample.filled, unusable, known)
+    is_cube = channels > MAX_COLOUR_CHANNELS
+    estimate = estimate_model if channels == 1 or is_colour(sample) else estimate_bands
+    pixels = without_spikes(sample, None)[0].filled if is_cube else sample.filled
+    noise = None
+    if known.kind == "rician" or (is_cube and not known.kind and has_air(pixels, unusable)):
+        noise = _estimate_rician(estimate, pixels, unusable, known)
+    noise = noise or estimate(pixels, unusable, known)
     # A level for one frame does not fit many, so each is judged when its turn comes.
     has_unseen_frames = known.frames > 1 and not known.is_all(sample.pixels)
     if has_unseen_frames and noise.sigma and not is_uneven(noise):
         return replace(noise, frame_levels=(1.0,))
     return noise
+
+
+def _estimate_rician(
+    estimate: Callable[[Array, Mask | None, Known], NoiseModel],
+    pixels: Array,
+    gaps: Mask | None,
+    known: Known,
+) -> NoiseModel | None:
+    """The transform needs sigma, and sigma is measured after the transform, so they take turns.
+
+    None if nobody stated the kind, and the noise turns out to grow as that of photons does.
+    """
+    stated = replace(known, kind="rician", odds=math.inf)
+    stable = pixels
+    for _ in range(RICIAN_ROUNDS):
+        noise = estimate(stable, gaps, stated)
+        stable = stabilised(pixels, band_sigmas(noise, pixels.shape[3]))
+    if not known.kind and grows_with_signal(stable, gaps):
+        return None
+    return replace(noise, clip=UNCLIPPED, floor="removed" if known.kind else "kept")
 
 
 def at_strength(noise: NoiseModel, stack: Stack, strength: float) -> NoiseModel:

@@ -21,7 +21,7 @@ from imgpca.noise.features import MAX_GAPS, SIDE, cut_grid, quantum
 from imgpca.noise.known import NOTHING_KNOWN, Known
 from imgpca.noise.level_function import NOISE_ONLY, Law, LevelFit, fit_levels
 from imgpca.noise.level_map import log_spread, split_levels
-from imgpca.noise.model import NO_NOISE, UNCLIPPED, NoiseModel, grows, with_sigma_in
+from imgpca.noise.model import NO_NOISE, UNCLIPPED, NoiseModel, as_tuples, grows, with_sigma_in
 from imgpca.noise.reading import Reading, noise_in_view, read_noise
 from imgpca.noise.repeats import find_partners
 from imgpca.noise.stabilisation import StabilisedPlanes
@@ -204,7 +204,7 @@ def _with_directions(model: NoiseModel, pixels: Array, known: Known) -> NoiseMod
     luma = StabilisedPlanes(pixels, model).values[:1]
     shown, _ = noise_in_view(luma, np.arange(len(pixels)), find_partners(pixels, known.slices))
     table = directions.measure_directions(shown[0])
-    return replace(model, directions=(_as_tuples(table.round(4)),))
+    return replace(model, directions=(as_tuples(table.round(4)),))
 
 
 def _as_read(candidate: Candidate, is_white: bool, is_whole: bool) -> NoiseModel:
@@ -215,7 +215,7 @@ def _as_read(candidate: Candidate, is_white: bool, is_whole: bool) -> NoiseModel
         energies = reading.energies(np.ones_like(spectrum)).mean(axis=-1, keepdims=True)
     else:  # a camera clips before it smooths, so unclipping its output would add a bias
         energies = reading.energies(spectrum)
-        model = replace(model, spectrum=_as_tuples(np.sqrt(spectrum)), clip=UNCLIPPED)
+        model = replace(model, spectrum=as_tuples(np.sqrt(spectrum)), clip=UNCLIPPED)
     noisy = energies[reading.noisy]
     power = float(np.median(noisy) if grows(model) else noisy.mean())
     energies /= power
@@ -241,8 +241,4 @@ def _as_read(candidate: Candidate, is_white: bool, is_whole: bool) -> NoiseModel
 
 
 def _roots(energies: Floats | None) -> Any:
-    return None if energies is None else _as_tuples(np.sqrt(energies))
-
-
-def _as_tuples(values: Array) -> Any:
-    return tuple(map(_as_tuples, values)) if values.ndim > 1 else tuple(values.tolist())
+    return None if energies is None else as_tuples(np.sqrt(energies))

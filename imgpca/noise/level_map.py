@@ -79,8 +79,8 @@ def find_levels(
         variances = np.multiply.outer(by_frame, model.level_map or ((1.0,),))[None] ** 2
     if variances[0, 0].size > 1:
         _, top, left = place.corner
-        down = _interpolation(top + np.arange(height), place.extent[1], variances.shape[2])
-        across = _interpolation(left + np.arange(width), place.extent[2], variances.shape[3])
+        down = interpolation(top + np.arange(height), place.extent[1], variances.shape[2])
+        across = interpolation(left + np.arange(width), place.extent[2], variances.shape[3])
         variances = down @ variances.astype(np.float32) @ across.T
     levels: Array = np.sqrt(variances, dtype=np.float32)
     return levels
@@ -104,7 +104,7 @@ def _measured_variances(
     return np.reshape(1.0 if by_frame is None else by_frame, (-1, 1, 1, 1))
 
 
-def _interpolation(places: Array, length: int, count: int) -> Array:
+def interpolation(places: Array, length: int, count: int) -> Array:
     """The matrix that takes `count` values, spread evenly over a length, to some pixels."""
     position = ((places + 0.5) * count / length - 0.5).clip(0, count - 1)
     weights: Array = (1 - np.abs(position[:, None] - np.arange(count))).clip(0).astype(np.float32)

@@ -68,6 +68,9 @@ class NoiseModel:
     directions : tuple or None
         For noise that is stronger in some directions: a table of further factors on the spectrum,
         at the 32x32 frequencies of an FFT. There is one table, or one for each band.
+    floor : {"kept", "removed"} or None
+        For the Rician noise of MRI's magnitudes: what becomes of the floor that it lifts weak
+        signal to. Sigma is then that of the real and of the imaginary part.
     """
 
     sigma: float
@@ -81,6 +84,7 @@ class NoiseModel:
     frame_levels: tuple[float, ...] | None = field(default=None, repr=False)
     local: tuple[float, float, float] | None = None
     directions: tuple[tuple[tuple[float, ...], ...], ...] | None = field(default=None, repr=False)
+    floor: str | None = None
 
     @classmethod
     def white(cls, sigma: float, clip: tuple[float, float] = UNCLIPPED) -> Self:
@@ -89,9 +93,10 @@ class NoiseModel:
 
     @property
     def kind(self) -> str:
-        """One of none, white, poisson-gaussian and speckle, or correlated with or without them."""
-        if grows(self):
+        """None, white, poisson-gaussian, speckle or rician; or correlated, alone or with those."""
+        if grows(self) or self.floor:
             law = "speckle" if any(self.quadratics) else "poisson-gaussian"
+            law = "rician" if self.floor else law
             return f"correlated {law}" if self.correlated else law
         if self.correlated:
             return "correlated"
@@ -130,9 +135,10 @@ class NoiseModel:
             bounds = zip(content.pop("clip", UNCLIPPED), UNCLIPPED, strict=True)
             content["clip"] = [side if bound is None else bound for bound, side in bounds]
             colour = bool(content.pop("colour", False))
+            floor = content.pop("floor", None)
             fitted_sigma = float(content.pop(FITTED_SIGMA, 0))
             fields = {name: _numbers(value) for name, value in content.items()}
-            model = cls(colour=colour, **fields)
+            model = cls(colour=colour, floor=floor, **fields)
             fault = fault_of(model)
             if fault:
                 raise ValueError(fault)
@@ -151,6 +157,11 @@ class NoiseModel:
 NO_NOISE = NoiseModel.white(0)
 _MALFORMED = ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError
 _TERMS = ("quadratics", "gains", "variances")
+
+
+def as_tuples(values: Array) -> Any:
+    """An array as a model holds it."""
+    return tuple(map(as_tuples, values)) if values.ndim > 1 else tuple(values.tolist())
 
 
 def _numbers(value: Any) -> Any:
@@ -185,6 +196,8 @@ def fault_of(model: NoiseModel) -> str | None:
         array = np.array(value, float)
         if not (fits(array.shape) and np.isfinite(array).all() and (array >= least).all()):
             return f"{name} has an impossible shape or value"
+    if model.floor not in (None, "kept", "removed") or (model.floor and grows(model)):
+        return "floor is neither kept nor removed, or comes with gains"
     return None if model.clip[0] < model.clip[1] else "clip is no range"
 
 
@@ -214,6 +227,11 @@ def variance_at(model: NoiseModel, values: Array) -> Floats:
     quadratics, gains, variances = terms_of(model, values.shape[-1])
     variance: Floats = np.maximum((quadratics * values + gains) * values + variances, 0)
     return variance
+
+
+def band_sigmas(model: NoiseModel, channels: int) -> Array:
+    """For noise that does not grow."""
+    return np.sqrt(variance_at(model, np.zeros(channels)))
 
 
 def with_sigma_in(model: NoiseModel, pixels: Array, gaps: Mask | None) -> NoiseModel:
@@ -248,3 +266,20 @@ def amplitudes(model: NoiseModel, frequencies: Floats) -> Floats:
     """The spectrum at any frequencies, with a first axis for its rows."""
     rows = model.spectrum or ((1.0,) * len(FREQUENCIES),)
     return np.array([np.interp(frequencies, FREQUENCIES, row) for row in rows], np.float32)
+
+
+def amplitudes_in_block(model: NoiseModel, sides: Sequence[int]) -> Floats:
+    """The noise at each frequency of a block's DCT, as the mean of the channels has it."""
+    down, across = (np.arange(side) / (2 * side) for side in sides)
+    powers = amplitudes(model, np.hypot(down[:, None], across)).astype(float) ** 2
+    if model.directions:
+        rows, columns = (np.rint(axis * directions.SIDE).astype(int) for axis in (down, across))
+        powers = powers * np.array(model.directions)[:, rows[:, None], columns] ** 2
+    mean: Floats = np.sqrt(powers.mean(axis=0))
+    return mean
+
+
+def shared_area(model: NoiseModel) -> float:
+    """How many pixels share their noise: 1 if it is white, and 4 after zero-filling by two."""
+    powers = amplitudes_in_block(model, (directions.SIDE // 2,) * 2) ** 2
+    return float(np.mean(powers**2) / np.mean(powers) ** 2)

@@ -99,6 +99,11 @@ class Method(ABC):
         """The factors on the noise's sigma that `apply` takes, for each value of a chunk."""
         return 1.0
 
+    @property
+    def needs_even_noise(self) -> bool:
+        """Whether the values must be divided by those factors before `apply` sees them."""
+        return False
+
     def reported_noise(self, read_sample: Callable[[], Stack]) -> NoiseModel:
         return self.noise
 

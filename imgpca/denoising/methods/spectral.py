@@ -4,13 +4,14 @@ The first step is the minimum noise fraction (Green, Berman, Switzer and Craig, 
 the images of its scores follows FastHyDe (Zhuang and Bioucas-Dias, 2018).
 """
 
-from dataclasses import dataclass
-from typing import ClassVar
+import math
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from imgpca.arrays import Array, Floats
-from imgpca.denoising.adaptive import denoise_frames
+from imgpca.denoising.adaptive import denoise_even
 from imgpca.denoising.chunking import grid_of_runs
 from imgpca.denoising.giving_back.events import lost_events
 from imgpca.denoising.local_pca import shrink_locally
@@ -20,7 +21,8 @@ from imgpca.denoising.sequences import Tuning
 from imgpca.image.stack import Stack
 from imgpca.image.windows import Block, Piece, Windows
 from imgpca.models.fitting import completed
-from imgpca.noise.model import NoiseModel
+from imgpca.noise.cube_levels import find_cube_levels
+from imgpca.noise.model import NoiseModel, as_tuples, grows, shared_area
 from imgpca.noise.stabilisation import FARTHEST, restore, stabilise
 from imgpca.pca.decomposition import Decomposition
 from imgpca.pca.rank import edge_energy
@@ -31,6 +33,7 @@ from imgpca.runtime.threads import ordered_map
 BINNING = 4  # pixels along each side of a bin
 NOISE_MARGIN = 1.15  # on the variance that a faint component must pass
 LOCAL_PIXELS = 144  # in a block with a PCA of its own
+MAX_SHARED_AREA = 1.15  # in pixels, of noise that such a PCA can take for white
 LOCAL_FRAMES = 4  # the most that such a block spans
 
 
@@ -46,6 +49,20 @@ class Spectral(GlobalShrink):
         if self.tuning.across_frames and self.shape[0] > 1:
             return grid_of_runs(self.shape, self.tuning.slices, is_cube=True)
         return super().grid()
+
+    @property
+    def needs_even_noise(self) -> bool:
+        return self.noise.local is not None and not grows(self.noise)
+
+    def noise_levels(self, chunk: GridChunk, stack: Stack) -> Array | float:
+        if not self.needs_even_noise:
+            return 1.0
+        return find_cube_levels(stack.filled, stack.missing, self.noise)
+
+    def choose_components(self, pca: Decomposition) -> Self:
+        # Pixels that share their noise count as one sample.
+        samples = max(round(pca.n_samples / shared_area(self.noise)), min(pca.n_samples, 2))
+        return replace(super().choose_components(replace(pca, n_samples=samples)), pca=pca)
 
     def apply(self, chunk: GridChunk, stack: Stack, noise: NoiseModel) -> tuple[Array, Kept | None]:
         assert self.pca is not None
@@ -80,7 +97,7 @@ def _denoise_cube(
         # A weak component is partly fitted to the noise, and so holds more than its share.
         sigma = max(np.sqrt(pca.variances[index] * (1 - gains[index])), tuning.strength)
         with portion(1 / k):
-            kept.append(_denoise_scores(image, sigma, tuning))
+            kept.append(_denoise_scores(image, sigma, _noise_along(basis[index], noise), tuning))
 
     removed = np.empty((pixels.shape[3], windows.n_samples), np.float32)
     for block in blocks:
@@ -94,11 +111,16 @@ def _denoise_cube(
     faint_scores = faint_basis @ removed
     with portion(0):
         for image in faint_scores:
-            kept.append(_denoise_scores(image.reshape(image_shape), 1, tuning))
+            kept.append(_denoise_scores(image.reshape(image_shape), 1, NoiseModel.white(1), tuning))
     for block in blocks:
         removed[:, block.samples] -= faint_basis.T @ faint_scores[:, block.samples]
 
-    missed = _missed_signal(removed_cube, tuning).reshape(removed.shape)
+    # Pixels that lie this far apart have noise of their own.
+    pitch = math.ceil(math.sqrt(shared_area(noise) / MAX_SHARED_AREA))
+    for row, column in np.ndindex(min(pitch, image_shape[1]), min(pitch, image_shape[2])):
+        apart = removed_cube[..., row::pitch, column::pitch]
+        apart[:] = _missed_signal(apart, tuning)
+    missed = removed
     basis = np.vstack([basis, faint_basis])
     scores = np.vstack([scores, faint_scores * tuning.strength])
 
@@ -110,10 +132,25 @@ def _denoise_cube(
     return result, Kept.mean(kept) if kept else None
 
 
-def _denoise_scores(image: Array, sigma: float, tuning: Tuning) -> Kept:
+def _noise_along(component: Floats, noise: NoiseModel) -> NoiseModel:
+    """That of a component's scores, which has each band's spectrum by the band's share."""
+    unit = NoiseModel.white(1)
+    if not noise.correlated:
+        return unit
+
+    def mixed(amplitudes: Any) -> Any:
+        powers = np.square(amplitudes)
+        shares = component**2 if len(powers) > 1 else None
+        return (as_tuples(np.sqrt(np.average(powers, axis=0, weights=shares))),)
+
+    spectrum = noise.spectrum and mixed(noise.spectrum)
+    return replace(unit, spectrum=spectrum, directions=noise.directions and mixed(noise.directions))
+
+
+def _denoise_scores(image: Array, sigma: float, noise: NoiseModel, tuning: Tuning) -> Kept:
     """Denoise an NYX image of scores, in place."""
     planes = (image[None] / sigma).clip(-FARTHEST, FARTHEST).astype(np.float32)
-    denoised, kept = denoise_frames(planes, NoiseModel.white(1), tuning._replace(strength=1))
+    denoised, kept = denoise_even(planes, noise, tuning._replace(strength=1))
     image -= (planes - denoised)[0] * sigma
     return kept
 

@@ -1,0 +1,113 @@
+"""The noise of MRI's magnitudes, which follows the Rice distribution.
+
+Weak signal has less variance than sigma², and lies on a floor: with no signal, the mean is 1.25
+sigma. As in Foi ("Noise estimation and removal in MR imaging", 2011), a transform makes the
+variance even, and its exact inverse leads from the denoised means to the true values.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import exp1, i0e
+
+from imgpca.arrays import Array, Floats, Mask
+
+REACH = 12  # sigmas; beyond it the transform changes nothing, and the mean is √(signal² + 1)
+STEP = 0.02  # of the tables, in sigmas
+REFINEMENTS = 3
+AIR_CONTRAST = 1 - 0.5**0.5  # the mean of |a - b| over that of a + b, for two values of no signal
+CONTRAST_TOLERANCE = 0.12
+AIR_SHARE = 0.08  # of the pixels
+APART = 3  # pixels, which share no noise even after zero-filling
+SAMPLED_PIXELS = 20_000
+MIN_AIR_VALUES = 200
+
+
+class _Tables(NamedTuple):
+    """In sigmas. `steps` stand for magnitudes in the transform, and for signals in its `means`."""
+
+    steps: Floats
+    transform: Floats
+    means: Floats
+
+
+@cache
+def _tables() -> _Tables:
+    steps = np.arange(0, REACH, STEP)
+    magnitudes = np.arange(0, REACH + 8, STEP)
+    signals = steps[:, None]
+    densities = magnitudes * np.exp(-((magnitudes - signals) ** 2) / 2) * i0e(magnitudes * signals)
+    densities /= densities.sum(axis=1, keepdims=True)
+
+    # The slope at each mean magnitude is divided by the deviation that is left there.
+    slopes = np.ones_like(magnitudes)
+    transform = magnitudes
+    for _ in range(REFINEMENTS):
+        deviations = np.sqrt(densities @ transform**2 - (densities @ transform) ** 2)
+        slopes /= np.interp(magnitudes, densities @ magnitudes, deviations)
+        transform = np.cumsum(slopes) * STEP
+    transform += steps[-1] - transform[len(steps) - 1]
+    return _Tables(steps, transform[: len(steps)], densities @ transform)
+
+
+def stabilised(magnitudes: Array, sigmas: Array) -> Array:
+    """Values whose noise has these sigmas at any signal. Strong ones stay as they are."""
+    steps, transform, _ = _tables()
+    return _shifted(magnitudes, sigmas, steps, transform - steps)
+
+
+def restored(means: Array, sigmas: Array, keeps_floor: bool) -> Array:
+    """The signals that have these stabilised means; or, with the floor, their geometric means.
+
+    Diffusivity and relaxation are fitted to logarithms. Those of a geometric mean have the bias
+    of the noisy values and no more, while those of a plain mean would have several times as much.
+    """
+    signals, _, stable_means = _tables()
+    wanted = signals
+    if keeps_floor:
+        tiny = signals.clip(1e-4)
+        wanted = tiny * np.exp(exp1(tiny**2 / 2) / 2)
+    shifts = wanted - stable_means
+    shifts[-1] = 0 if keeps_floor else shifts[-1]
+    # Noise may have left a mean under the lowest that any signal gives.
+    means = np.maximum(means, sigmas * means.dtype.type(stable_means[0]))
+    return _shifted(means, sigmas, stable_means, shifts).clip(0)
+
+
+def _shifted(values: Array, sigmas: Array, places: Floats, shifts: Floats) -> Array:
+    """NYXC values plus the shift that a table has for each, both in sigmas."""
+    result = values.astype(np.result_type(values.dtype, np.float32))
+    for frame, sigma in zip(result, np.broadcast_to(sigmas, values.shape), strict=True):
+        ratios = np.divide(frame, sigma, out=np.full_like(frame, np.inf), where=sigma > 0)
+        frame += sigma * np.interp(ratios, places, shifts)
+    return result
+
+
+def has_air(pixels: Array, gaps: Mask | None) -> bool:
+    """Whether the dimmest places of NYXC pixels hold magnitudes of noise alone, in every band.
+
+    Two such values differ by a fixed share of their sum, whatever the noise's level.
+    """
+    _, _, width, bands = pixels.shape
+    if width <= 3 * APART:
+        return False
+    stride = pixels[..., 0].size // SAMPLED_PIXELS | 1
+    places = np.arange(0, pixels[..., 0].size, stride)
+    frames, rows, columns = np.unravel_index(places, pixels.shape[:3])
+    picks = frames[:, None], rows[:, None], (columns[:, None] + APART * np.arange(4)) % width
+    values = pixels[picks].astype(float)
+    is_usable = values.any(axis=2).all(axis=1)
+    if gaps is not None:
+        is_usable &= ~gaps[picks].any(axis=(1, 2))
+    values = values[is_usable]
+    count = int(AIR_SHARE * len(values))
+    if count * bands < MIN_AIR_VALUES or values.min() < 0:
+        return False
+
+    # The outer two choose the places, so that the inner two are an unbiased sample of those.
+    dimmest = np.argsort(values[:, [0, 3]].sum(axis=(1, 2)), kind="stable")[:count]
+    air = values[dimmest, 1]
+    others = [values[dimmest, 2], np.roll(air, 1, axis=1)][:bands]
+    contrasts = np.array([np.abs(air - other).sum() / (air + other).sum() for other in others])
+    return bool((np.abs(contrasts / AIR_CONTRAST - 1) < CONTRAST_TOLERANCE).all())
