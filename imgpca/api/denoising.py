@@ -14,10 +14,11 @@ from imgpca.arrays import Array
 from imgpca.denoising.checks import warning_category
 from imgpca.denoising.report import DenoiseReport
 from imgpca.denoising.running import denoise_lazily
+from imgpca.errors import InputError
 from imgpca.image.picture import Picture, detached, to_pillow
 from imgpca.image.source import Source
 from imgpca.io.guards import require_inputs_outside
-from imgpca.io.load import ImageLike, images_of_set, load, load_one, paths_of
+from imgpca.io.load import ImageLike, images_of_set, load_one, load_real_or_complex, paths_of
 from imgpca.io.opening import LazyImage
 from imgpca.io.references import load_references
 from imgpca.jobs import denoise as job
@@ -35,6 +36,7 @@ from imgpca.runtime.threads import thread_budget
 class DenoiseKeywords(TypedDict, total=False):
     """The keywords of `denoise` but `out`, for type checkers."""
 
+    phase: ImageLike | None
     sigma: float | Array | Picture | None
     noise: NoiseModel | None
     noise_kind: str | None
@@ -90,6 +92,7 @@ def denoise(
     image: ImageLike,
     *,
     out: FileLike | None = None,
+    phase: ImageLike | None = None,
     sigma: float | Array | Picture | None = None,
     noise: NoiseModel | None = None,
     noise_kind: str | None = None,
@@ -132,17 +135,22 @@ def denoise(
     ----------
     image : array, Picture, LazyImage, Pillow image, path, buffer, or a list of these
         Arrays may be masked, or be those of Zarr, h5py or Dask. A folder is a list of its files.
+        Values may be complex if their phase is smooth, as in MRI.
     out : path or buffer, optional
         Write the result there, in the format that its extension names. A large image then passes
         through in chunks, and is never held whole. A file from which nothing was removed is copied.
+    phase : image, optional
+        The phase that goes with a magnitude `image`, in radians or in a scanner's units. The two
+        are denoised as complex values, and the result is their magnitude.
     sigma : float or array, optional
         The standard deviation of white noise, in the image's units: one for all, or one for each
         pixel. A map may leave out the channels or the frames; where it is 0 or NaN, pixels stay.
         By default the noise is estimated, with its growth, spectrum and level in each place.
     noise : NoiseModel, optional
         From `estimate_noise` or `NoiseModel.load`, to treat several images alike.
-    noise_kind : {"white", "poisson-gaussian", "speckle", "correlated"}, optional
+    noise_kind : {"white", "poisson-gaussian", "speckle", "correlated", "rician"}, optional
         Say that there is such noise, so that only its level and spectrum are estimated.
+        "rician" is that of MRI's magnitudes, and also removes their noise floor.
     strength : float
         A factor on the noise. Below 1 keeps more detail and noise; above 1 smooths more.
     chroma_strength : float, optional
@@ -237,9 +245,13 @@ def denoise(
     with thread_budget(workers):
         sources = _load_for(image, options, out)
         if is_chunked(sources[0].array) and out is None:
+            if phase is not None or sources[0].spec.is_complex:
+                raise InputError("complex values are not denoised lazily; call compute() first")
             lazy = denoise_lazily(sources[0], options)
             return replace(image, pixels=lazy) if isinstance(image, Picture) else lazy
-        done = job.denoise(sources, options, _outputs(out, sources), scratch_folder(out))
+        phases = _partners(phase, sources, options)
+        outputs = _outputs(out, sources)
+        done = job.denoise(sources, options, outputs, scratch_folder(out), phases=phases)
         for section in done.sections:
             for note in section.warnings():
                 warnings.warn(note, warning_category(note), stacklevel=2)
@@ -282,11 +294,10 @@ def denoise_with_report(
     checked = DenoiseOptions.of(options)
     with thread_budget(checked.workers):
         sources = _load_for(image, checked, out)
-        references = None
-        if reference is not None:
-            references = load_references(reference, sources, checked.input)
+        references = _partners(reference, sources, checked)
+        phases = _partners(options.get("phase"), sources, checked)
         outputs = _outputs(out, sources)
-        done = job.denoise(sources, checked, outputs, scratch_folder(out), references, True)
+        done = job.denoise(sources, checked, outputs, scratch_folder(out), references, True, phases)
         assert done.report is not None
         noisy = [
             section.noisy.to_array()
@@ -340,7 +351,13 @@ def estimate_noise(
 
 def _load_for(image: ImageLike, options: DenoiseOptions, out: FileLike | None) -> list[Source]:
     require_inputs_outside(out, paths_of(image))
-    return load(image, options.input)
+    return load_real_or_complex(image, options.input)
+
+
+def _partners(
+    image: ImageLike | None, sources: Sequence[Source], options: DenoiseOptions
+) -> list[Source] | None:
+    return None if image is None else load_references(image, sources, options.input)
 
 
 def _outputs(out: FileLike | None, sources: Sequence[Source]) -> list[Output]:

@@ -12,7 +12,7 @@ from imgpca.image.picture import Picture, detached
 from imgpca.image.source import Source
 from imgpca.io.datasets import dataset_of
 from imgpca.io.guards import require_inputs_outside
-from imgpca.io.load import ImageLike, load, only_picture, paths_of
+from imgpca.io.load import ImageLike, load_real_or_complex, only_picture, paths_of
 from imgpca.io.opening import LazyImage, Request, count_pixels, open_images, picture_of
 from imgpca.io.saving import format_for
 from imgpca.jobs.outputs import Output
@@ -186,7 +186,7 @@ def write(
     """
     saving = SaveOptions.of(locals())
     require_inputs_outside(path, paths_of(picture))
-    sources = load(picture, InputOptions(axes=axes))
+    sources = load_real_or_complex(picture, InputOptions(axes=axes))
     warn_of_losses(output_for(path, sources, format, saving).save(sources).notes)
 
 
@@ -212,7 +212,7 @@ def write_sections(
     sources = []
     for picture in pictures:
         require_inputs_outside(path, paths_of(picture))
-        sources += load(picture, InputOptions(axes=axes))
+        sources += load_real_or_complex(picture, InputOptions(axes=axes))
     if not sources:
         raise InputError("there is nothing to write; pass at least one picture")
     warn_of_losses(output_for(path, sources, format, saving).save(sources).notes)

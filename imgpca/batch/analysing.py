@@ -10,10 +10,11 @@ import numpy as np
 
 from imgpca.batch.inputs import find_reference, group_name
 from imgpca.batch.records import Record, failed, fields_of, write_csv
-from imgpca.batch.tasks import Task, load_inputs, references_of
+from imgpca.batch.tasks import Task, load_inputs, partners_of
 from imgpca.codec.format.decoder import open_packed
 from imgpca.errors import InputError
 from imgpca.image.source import Source
+from imgpca.io.load import only_real
 from imgpca.io.registry import PACKED
 from imgpca.jobs.compare import compare, worst
 from imgpca.jobs.decompress import describe
@@ -118,7 +119,7 @@ def _write_scores(path: Path, analysis: Analysis) -> None:
 
 
 def _only_section(task: Task, options: InputOptions) -> Source:
-    sources = load_inputs(task, options)
+    sources = only_real(load_inputs(task, options))
     if len(sources) > 1:
         raise InputError("its pages differ in size or type; save them separately")
     return sources[0]
@@ -143,7 +144,7 @@ class SweepJob:
         from imgpca.jobs.sweep import sweep
 
         source = _only_section(task, self.options.input)
-        references = references_of(task, [source], self.options.input)
+        references = partners_of(task, task.reference, [source], self.options.input)
         clean = references[0] if references else None
         result = sweep(source, clean, self.options, task.outputs[0].parent)
         return _table_and_figure(task, "sweep", result)

@@ -11,6 +11,7 @@ from imgpca.batch.showing import draw_figure, records_by_member
 from imgpca.batch.tasks import Task, load_inputs
 from imgpca.codec.format.decoder import open_packed
 from imgpca.errors import OptionError
+from imgpca.image.complex_values import magnitudes
 from imgpca.image.source import Source, are_pages, members_by_file
 from imgpca.io.registry import PACKED, ZARR, suffix_of
 from imgpca.jobs.compress import CompressedInput, compress
@@ -73,7 +74,12 @@ class CompressJob:
             before = done.before[main]
             variances = report.variances
             shared["figure"] = draw_figure(
-                task, before.members, before, afters[main], shared, variances
+                task,
+                before.members,
+                magnitudes(before),
+                magnitudes(afters[main]),
+                shared,
+                variances,
             )
             shown = [main] if are_pages(sources) else range(len(sources))
             by_member = _records_by_file(task, done, afters, shown)
@@ -94,10 +100,11 @@ def _records_by_file(
     records: list[Record] = []
     for number in sections:
         before = done.before[number]
-        after = afters[number]
+        old = magnitudes(before)
+        new = magnitudes(afters[number])
         peak = done.results[number].quality.peak
         sides = task.preview_sides[len(records) :]
         own = task._replace(preview_sides=sides[: len(before.members)])
-        records += records_by_member(own, before.members, before, after, before, peak, "max_error")
+        records += records_by_member(own, before.members, old, new, old, peak, "max_error")
         before.release()
     return records

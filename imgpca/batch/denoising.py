@@ -8,7 +8,7 @@ import numpy as np
 from imgpca.batch.inputs import InputFile, converted_name
 from imgpca.batch.records import Record, skipped
 from imgpca.batch.showing import draw_figure, records_by_member
-from imgpca.batch.tasks import Task, load_inputs, references_of
+from imgpca.batch.tasks import Task, load_inputs, partners_of
 from imgpca.errors import InputError
 from imgpca.image.picture import Metadata
 from imgpca.image.source import Source
@@ -65,7 +65,8 @@ class DenoiseJob:
 
     def __call__(self, task: Task) -> list[Record]:
         sources = load_inputs(task, self.options.input)
-        references = references_of(task, sources, self.options.input)
+        references = partners_of(task, task.reference, sources, self.options.input)
+        phases = partners_of(task, task.phase, sources, self.options.input)
         outputs = [
             Output(path, self._format(file, path), self.saving, replaceable) if is_wanted else None
             for file, path, replaceable, is_wanted in zip(
@@ -73,7 +74,7 @@ class DenoiseJob:
             )
         ]
         scratch = task.outputs[0].parent
-        done = denoise(sources, self.options, outputs, scratch, references, with_report=True)
+        done = denoise(sources, self.options, outputs, scratch, references, True, phases)
         report = done.report
         assert report is not None
         maps = [

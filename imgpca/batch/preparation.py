@@ -71,6 +71,7 @@ class Files:
     strip_metadata: bool = False
     quality: int | None = None
     reference: Path | None = None
+    phase: Path | None = None
     report: Path | None = None
     scheduler: str | None = None
 
@@ -127,6 +128,8 @@ class _Run:
             if getattr(options, "add_noise", None) is not None:
                 raise cannot_combine("add_noise", "reference")
             destination.protect(file.path for file in find_inputs([files.reference], formats))
+        if files.phase is not None:
+            destination.protect(file.path for file in find_inputs([files.phase], formats))
         self.groups = group_inputs(self.inputs, files.together or options.input.mode == "image")
 
     def batch(self, job: Job, claim: Callable[[Group], Task]) -> Batch:
@@ -150,17 +153,17 @@ class _Run:
 
         def claim(group: Group) -> Task:
             own = list(names(group))
-            references = []
-            if files.reference and self._depends_on_reference:
-                references = [find_reference(file, files.reference) for file in group]
+            partner = files.reference if self._depends_on_reference else files.phase
+            partners = [find_reference(file, partner) for file in group] if partner else []
             shown = [Path(files.out.name)] if self.destination.is_file else own
             return self.destination.task(
                 group,
                 own,
                 files.figure,
-                references,
+                partners,
                 maps=[path for name in shown for path in map_names(name)] if map_names else (),
                 reference=files.reference,
+                phase=files.phase,
                 preview_sides=previews.sides(file.path for file in group) if previews else (),
                 shown_input=given_path(group) if by_group else None,
                 shown_output=(files.out / own[0]).parent if by_group and own[1:] else None,
@@ -180,6 +183,8 @@ def _flags(files: Files, options: JobOptions) -> str:
     given |= {name: getattr(files, name) for name in FILE_FLAGS if getattr(files, name)}
     if files.reference and isinstance(options, SweepOptions):  # elsewhere no output depends on it
         given["reference"] = files.reference.resolve()
+    if files.phase:
+        given["phase"] = files.phase.resolve()
     return " ".join(_flag(name, given[name]) for name in given if name not in WITHOUT_EFFECT)
 
 

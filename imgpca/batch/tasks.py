@@ -9,7 +9,7 @@ from imgpca.batch.inputs import InputFile, find_reference
 from imgpca.batch.records import Advance, Record, failed, with_notes_as_text
 from imgpca.errors import InputError
 from imgpca.image.source import Source
-from imgpca.io.load import load, load_runs
+from imgpca.io.load import load_real_or_complex, load_runs
 from imgpca.io.references import load_references
 from imgpca.notes import Option, Sentence
 from imgpca.options import InputOptions
@@ -24,6 +24,7 @@ class Task(NamedTuple):
     figure: Path | None = None
     maps: Sequence[Path | None] = ()  # for each file those that it has, or None where they stay
     reference: Path | None = None
+    phase: Path | None = None
     preview_sides: Sequence[int] = ()  # for each file, where there are previews; 0 for none
     shown_output: Path | None = None  # where one record stands for several outputs
     shown_input: Path | None = None  # where the records are of the group, and not one a file
@@ -50,6 +51,7 @@ class Task(NamedTuple):
             figure=self.figure and root / self.figure,
             maps=[path and root / path for path in self.maps],
             reference=self.reference and root / self.reference,
+            phase=self.phase and root / self.phase,
             shown_output=self.shown_output and root / self.shown_output,
         )
 
@@ -79,7 +81,7 @@ def carry_out(job: Job, task: Task, threads: int | None, advance: Advance | None
 def load_inputs(task: Task, options: InputOptions, may_differ: bool = False) -> list[Source]:
     """The sections of one file or of a set, which has several only if its sizes `may_differ`."""
     if len(task.group) == 1:
-        return load(task.group[0].path, options)
+        return load_real_or_complex(task.group[0].path, options)
     names = [file.mirrored.as_posix() for file in task.group]
     sources = load_runs([file.path for file in task.group], options, names, may_differ=may_differ)
     if sum(len(source.members) for source in sources) != len(names):
@@ -92,11 +94,11 @@ def load_inputs(task: Task, options: InputOptions, may_differ: bool = False) -> 
     return sources
 
 
-def references_of(
-    task: Task, sources: Sequence[Source], options: InputOptions
+def partners_of(
+    task: Task, path: Path | None, sources: Sequence[Source], options: InputOptions
 ) -> list[Source] | None:
-    """A reference for each section, if the task has any."""
-    if task.reference is None:
+    """For each section, its reference or its phase, from a file or a folder of those."""
+    if path is None:
         return None
-    paths = [find_reference(file, task.reference) for file in task.group]
+    paths = [find_reference(file, path) for file in task.group]
     return load_references(paths[0] if len(paths) == 1 else paths, sources, options)

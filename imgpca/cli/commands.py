@@ -69,6 +69,7 @@ def denoise(
     destripe: flags.Destripe = False,
     patch_size: flags.PatchSize = 8,
     model: flags.Model = None,
+    phase: flags.Phase = None,
     reference: flags.Reference = None,
     add_noise: flags.AddNoise = None,
     seed: flags.Seed = 0,

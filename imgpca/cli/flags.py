@@ -131,6 +131,10 @@ Reference = Annotated[
     Path | None,
     flag(MEASURING, "Measure the error against this clean file or folder.", metavar="PATH"),
 ]
+Phase = Annotated[
+    Path | None,
+    flag(INPUT, "The phase file or folder that goes with an MRI magnitude.", metavar="PATH"),
+]
 AddNoise = Annotated[
     float | None,
     flag(MEASURING, "For an experiment, first add white noise to a clean input.", metavar="SIGMA"),

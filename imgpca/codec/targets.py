@@ -28,7 +28,7 @@ from imgpca.image.stack import Stack
 from imgpca.noise.model import NoiseModel
 from imgpca.notes import Note, Option, Sentence
 from imgpca.option_checks import refusal
-from imgpca.options import CompressOptions
+from imgpca.options import TARGETS, CompressOptions
 from imgpca.pipeline.metrics import Comparison, check_magnitude
 
 PICTURE_ERROR_SHARE = 0.01  # of the range that a picture uses
@@ -118,6 +118,8 @@ class Target:
 def choose_target(section: Section, options: CompressOptions) -> Target:
     if section.has_labels:
         return Exact.instead_of(options, LABELS)
+    if section.source.spec.is_complex:
+        return _exact_only(options)
     if options.max_error is not None:
         is_float = section.source.spec.dtype.kind == "f"
         allows_change = options.max_error > 0 if is_float else options.max_error >= 1
@@ -136,6 +138,13 @@ def choose_target(section: Section, options: CompressOptions) -> Target:
     if section.is_picture and (options.denoise or not options.states_noise):
         return PictureDefault(options)
     return Exact(options, (EXACT_BY_DEFAULT,))
+
+
+def _exact_only(options: CompressOptions) -> Target:
+    for name in (*TARGETS, "k", "keep_variance", "model"):
+        if getattr(options, name):
+            raise refusal("complex values are only stored exactly; leave out {}", Option(name))
+    return Exact(CompressOptions(effort=options.effort, peak=options.peak))
 
 
 def choose_standard_target(section: Section, options: CompressOptions, format_name: str) -> Target:

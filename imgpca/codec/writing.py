@@ -22,6 +22,7 @@ from imgpca.codec.outcome import Compressed, Written, gauge_of, minds_noise, sta
 from imgpca.codec.plan import CodedChunk, Plan, plan_encoding
 from imgpca.codec.section import Section, members_payload
 from imgpca.codec.targets import Exact, Target, allowed_bytes, choose_target, without_size
+from imgpca.image.complex_values import as_pairs
 from imgpca.image.source import Sink, Source, are_pages
 from imgpca.limits import count_pixels
 from imgpca.locations import scratch_file
@@ -200,15 +201,19 @@ class _SectionWriter:
     layout: SectionLayout
     scratch: Path | None
     keeps_pixels: bool
+    stated: Section  # as the file describes it; the coders see complex values as pairs
 
     @classmethod
     def of(
         cls, section: Section, target: Target, scratch: Path | None, keeps_pixels: bool
     ) -> "_SectionWriter":
+        stated = section
+        if section.source.spec.is_complex:
+            section = Section(as_pairs(section.source))
         layout = SectionLayout.of(
             section.source, target.options, target.keeps_noise, target.is_lossy
         )
-        return cls(section, target, layout, scratch, keeps_pixels)
+        return cls(section, target, layout, scratch, keeps_pixels, stated)
 
     @property
     def raw_size(self) -> int:
@@ -220,10 +225,10 @@ class _SectionWriter:
         If the room is too small, the section is as small as it gets.
         """
         source = self.section.source
-        spec = source.spec
+        spec = self.stated.source.spec
         layout = self.layout
         frames = [part.core.shape[0] for part in layout.parts]
-        members = members_payload(self.section, layout.chunks)
+        members = members_payload(self.stated, layout.chunks)
 
         def draft_of(mode: str, spans: Sequence[Span], rmse: float) -> Draft:
             header = header_chunks(spec, mode, layout.parts, rmse)
@@ -239,7 +244,7 @@ class _SectionWriter:
         plan, budget = plan_encoding(self.section, self.target, layout, room_for_parts)
         plan = replace(plan, keeps_pixels=self.keeps_pixels)
         sink = None
-        if self.keeps_pixels:
+        if self.keeps_pixels and not spec.is_complex:
             sink = Sink(source, self.scratch, dtype=spec.dtype.newbyteorder("="))
         coded, spans = _run_passes(plan, budget, layout.chunks, source, parts, sink)
 

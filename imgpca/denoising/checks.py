@@ -15,7 +15,8 @@ from imgpca.image.stack import Stack
 from imgpca.models.fitting import APPROXIMATE
 from imgpca.noise.artefacts import find_spikes, find_stripes, with_codes_as_gaps, without_impulses
 from imgpca.noise.estimation import is_mosaic
-from imgpca.noise.model import UNCLIPPED, grows
+from imgpca.noise.model import UNCLIPPED, band_sigmas, grows
+from imgpca.noise.rician import share_on_floor
 from imgpca.notes import Note, Option
 from imgpca.pipeline.metrics import Errors
 from imgpca.pipeline.run import sample
@@ -24,6 +25,7 @@ from imgpca.runtime.caching import cached_property
 CHECKED_SHARE = 8  # a chunk holds this many times the values that are looked at
 VISIBLE_SHARE = 0.01  # of the mean, and of the RMS that was removed
 DITHERED_SHARE = 0.2  # of the values
+FLOOR_SHARE = 0.02  # of the values in tissue
 MIN_SPIKES = 4
 MIN_SPIKE_SHARE = 2e-5
 STRIPE_SHARE = 0.25  # of the noise's sigma
@@ -56,6 +58,11 @@ DITHERED = Note(
     "dithered",
     "the counts are so low that the result is dithered to keep its mean; {} gives a smooth result",
     Option("dtype", "float32"),
+)
+FLOOR = Note(
+    "noise-floor",
+    "weak signal lies on the noise floor of MRI magnitudes, which stays; {} removes it",
+    Option("noise_kind", "rician"),
 )
 SPIKES = Note(
     "spikes",
@@ -146,6 +153,14 @@ def check_dither(seen: Inspection) -> Note | None:
     return DITHERED if has_few_counts and share > DITHERED_SHARE else None
 
 
+def check_floor(seen: Inspection) -> Note | None:
+    noise = seen.method.noise
+    if noise.floor != "kept":
+        return None
+    weak = share_on_floor(seen.noisy.filled, band_sigmas(noise, seen.noisy.pixels.shape[3]))
+    return FLOOR if weak > FLOOR_SHARE else None
+
+
 def check_spikes(seen: Inspection) -> Note | None:
     method = seen.method
     if not method.follows_noise or method.options.despike:
@@ -186,11 +201,12 @@ CHECKS_OF_CHANGE: tuple[Check, ...] = (
     check_any_change,
     check_mean,
     check_dither,
+    check_floor,
     check_spikes,
     check_stripes,
 )
 # These find how a sound result could be better, and take longer. The others find harm.
-TIPS = check_dither, check_spikes, check_stripes
+TIPS = check_dither, check_floor, check_spikes, check_stripes
 
 
 def find_notes(seen: Inspection, with_tips: bool) -> list[Note]:

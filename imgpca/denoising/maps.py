@@ -10,6 +10,7 @@ import numpy as np
 
 from imgpca.arrays import Array
 from imgpca.denoising.running import Denoised, in_time_order
+from imgpca.image.complex_values import part_type
 from imgpca.image.source import Sink, Source
 from imgpca.image.spec import Spec
 from imgpca.image.stack import Stack
@@ -19,7 +20,7 @@ from imgpca.pipeline.run import map_chunks
 
 def map_spec(spec: Spec) -> Spec:
     """Floats with NaN in the gaps. Any alpha becomes a plain channel, of zeros."""
-    return Spec(spec.axes, spec.shape, np.result_type(spec.dtype, np.float32))
+    return Spec(spec.axes, spec.shape, np.result_type(part_type(spec.dtype), np.float32))
 
 
 def removed_part(done: Denoised, scratch: Path | None = None) -> Source:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from imgpca import limits
-from imgpca.denoising.given_levels import GivenLevels
+from imgpca.denoising.evening import GivenLevels
 from imgpca.denoising.running import Denoised, denoise_source, in_time_order
 from imgpca.image.source import Source
 from imgpca.image.spec import Box, Spec

@@ -62,7 +62,8 @@ class Source:
         array = picture.pixels
         shape = tuple(array.shape)
         dtype = array.dtype
-        if dtype.kind not in "biuf" or dtype.itemsize > 8:
+        is_complex = dtype.kind == "c"
+        if dtype.kind not in "biufc" or dtype.itemsize > (16 if is_complex else 8):
             raise InputError(f"pixels of type {dtype} are not supported; pass integers or floats")
         if math.isnan(sum(shape)):
             raise InputError("the Dask array's shape is unknown; call compute_chunk_sizes() first")
@@ -77,7 +78,9 @@ class Source:
         if alpha and channels < 2:
             raise InputError("one channel cannot hold both pixels and alpha; leave alpha unset")
         nodata = picture.nodata if options.nodata is None else float(options.nodata)
-        colour = picture.colour and channels - alpha == 3
+        if is_complex and (alpha or nodata is not None):
+            raise InputError("complex values take no alpha and no nodata; mark gaps with NaN")
+        colour = picture.colour and channels - alpha == 3 and not is_complex
         masked = getattr(array, "masked", False) or hasattr(getattr(array, "_meta", array), "mask")
         spec = Spec(
             axes,
@@ -169,6 +172,13 @@ class Source:
         """A picture with these pixels, which stay as lazy as they are."""
         spec = self.spec
         return Picture(self.array, spec.axes, spec.alpha, spec.nodata, spec.colour, self.metadata)
+
+    def require_real(self) -> None:
+        if self.spec.is_complex:
+            raise InputError(
+                f"{self.spec.dtype.name} values can only be denoised and stored exactly; give "
+                "their magnitude"
+            )
 
     def require_room(self) -> None:
         """Refuse a source that is too large to be held whole."""

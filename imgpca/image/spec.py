@@ -91,6 +91,10 @@ class Spec:
         return math.prod(self.frame_shape), height, width, channels - self.alpha
 
     @property
+    def is_complex(self) -> bool:
+        return self.dtype.kind == "c"
+
+    @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 

@@ -74,6 +74,7 @@ class Capabilities(NamedTuple):
     white_in_bits: bool = False  # its white is one less than a power of two
     is_viewed: bool = True  # so that values look dark without their white
     has_quality: bool = False
+    holds_complex: bool = False
     deep: "Capabilities | None" = None  # in place of these, for 16-bit pixels
 
 
@@ -91,6 +92,8 @@ def obstacle(sources: Sequence[Source], format: Format) -> str | None:
     if capabilities and len(sources) > 1 and not capabilities.sections:
         return f"{len(sources)} sections of different sizes or types"
     for source in sources:
+        if source.spec.is_complex and capabilities and not capabilities.holds_complex:
+            return "complex values"
         if needs_developing(source, capabilities):
             continue
         cause = None

@@ -43,6 +43,16 @@ OPEN_FILE_BYTES = 2**15  # what is kept of an open file beside its pixels
 
 def load(image: ImageLike, options: InputOptions) -> list[Source]:
     """A source for each section. Only a file has more than one; a list or a folder is one set."""
+    return only_real(load_real_or_complex(image, options))
+
+
+def only_real(sources: list[Source]) -> list[Source]:
+    for source in sources:
+        source.require_real()
+    return sources
+
+
+def load_real_or_complex(image: ImageLike, options: InputOptions) -> list[Source]:
     images = images_of_set(image)
     if images is not None:
         return [load_set(images, options, _names_in_set(image, images))]
@@ -55,10 +65,10 @@ def load(image: ImageLike, options: InputOptions) -> list[Source]:
 
 
 def load_any_sizes(image: ImageLike, options: InputOptions) -> list[Source]:
-    """As `load`, but the images of a list or a folder may differ in size and type."""
+    """As `load_real_or_complex`, but the images of a list or a folder may differ in size and type."""
     images = images_of_set(image)
     if images is None:
-        return load(image, options)
+        return load_real_or_complex(image, options)
     return load_runs(images, options, _names_in_set(image, images))
 
 

@@ -7,7 +7,7 @@ from imgpca.errors import ImgpcaError, InputError
 from imgpca.image.picture import Picture
 from imgpca.image.source import Member, Source
 from imgpca.io.exif import orientation_of, turned_source
-from imgpca.io.load import ImageLike, images_of_set, load_set, pictures_of
+from imgpca.io.load import ImageLike, images_of_set, load_set, only_real, pictures_of
 from imgpca.locations import is_path
 from imgpca.notes import Sentence
 from imgpca.options import AS_STATED, InputOptions
@@ -32,7 +32,7 @@ def load_references(
             f"the reference has {len(references)} section(s) but the image {len(sources)}; give a "
             "reference with the same pages"
         )
-    return references
+    return only_real(references)
 
 
 def _load_sections(

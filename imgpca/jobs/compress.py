@@ -150,6 +150,8 @@ def compress(
     scratch = scratch_folder(output.target)
     _check_names([member.name for source in sources for member in source.members])
     prepared = [_prepared(source, output) for source in sources]
+    if output.format is not PACKED and any(source.spec.is_complex for source in sources):
+        raise InputError(f"{output.format.name} takes no complex values here; write .ipca")
     is_standard = output.format not in (PACKED, ZARR)
     if is_standard:
         require_standard(output, prepared, options)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from imgpca import __version__, limits
 from imgpca.denoising import maps
+from imgpca.denoising.phase import Turned, from_pair, magnitude_like, options_for_parts
 from imgpca.denoising.plan import blank_result
 from imgpca.denoising.report import DenoiseReport, denoise_and_report
 from imgpca.denoising.running import Denoised, denoise_source
@@ -28,7 +30,8 @@ MAPS = {"removed": maps.removed_part, "sigma": maps.noise_map}
 class DenoisedInput(NamedTuple):
     """`results` are those of the `sections` with their members and their new history.
 
-    `saved` has an entry for each output. The `report` is of the largest section.
+    Of complex values, `sections` describe the real part. `saved` has an entry for each output.
+    The `report` is of the largest section.
     """
 
     sections: list[Denoised]
@@ -44,6 +47,7 @@ def denoise(
     scratch: Path | None = None,
     references: Sequence[Source] | None = None,
     with_report: bool = False,
+    phases: Sequence[Source] | None = None,
 ) -> DenoisedInput:
     """There is one output for all, or one for each member; None stands for one that is not wanted.
 
@@ -55,26 +59,67 @@ def denoise(
             output.require_savable(blank)
 
     sections = []
+    results = []
     reports = []
     share = WORK_SHARE * share_left() / len(sources)
     for number, source in enumerate(sources):
+        reference = references[number] if references else None
+        denoise_real = partial(_denoise_real, reference, with_report, scratch)
         with portion(share):
-            if with_report:
-                reference = references[number] if references else None
-                done, report = denoise_and_report(source, reference, options, scratch)
-                reports.append(report)
+            if phases or source.spec.is_complex:
+                phase = phases[number] if phases else None
+                section = _denoise_complex(denoise_real, source, phase, options, scratch)
             else:
-                done = denoise_source(source, options, scratch)
-        sections.append(done)
+                section = denoise_real(source, options)
+        sections.append(section.done)
+        results.append(_with_members_of(source, section.result, section.done.plan.amended))
+        reports += filter(None, [section.report])
 
-    pairs = zip(sources, sections, strict=True)
-    results = [_with_members_of(source, done.result, done.plan.amended) for source, done in pairs]
     saved = [
         output and output.save(result, _untouched_file(given, result))
         for output, result, given in _files(outputs, sources, results)
     ]
     merged = _merged(reports, largest(sources)) if reports else None
     return DenoisedInput(sections, results, saved, merged)
+
+
+class _Section(NamedTuple):
+    result: Source
+    done: Denoised
+    report: DenoiseReport | None
+
+
+def _denoise_real(
+    reference: Source | None,
+    with_report: bool,
+    scratch: Path | None,
+    source: Source,
+    options: DenoiseOptions,
+) -> _Section:
+    if with_report:
+        done, report = denoise_and_report(source, reference, options, scratch)
+        return _Section(done.result, done, report)
+    done = denoise_source(source, options, scratch)
+    return _Section(done.result, done, None)
+
+
+def _denoise_complex(
+    denoise_real: Callable[[Source, DenoiseOptions], _Section],
+    source: Source,
+    phase: Source | None,
+    options: DenoiseOptions,
+    scratch: Path | None,
+) -> _Section:
+    """With a `phase`, the source and the result are magnitudes."""
+    own_options = options_for_parts(options, is_pair=phase is not None)
+    values = source if phase is None else from_pair(source, phase, scratch)
+    turned = Turned.of(values, own_options, scratch)
+    with portion(share_left() / 2):
+        real = denoise_real(turned.real, own_options)
+    result = turned.finish(values, real.done, scratch)
+    if phase is not None:
+        result = magnitude_like(source, result, options.dtype or source.spec.dtype, scratch)
+    return real._replace(result=result)
 
 
 def save_maps(

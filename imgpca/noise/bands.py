@@ -6,7 +6,7 @@ import numpy as np
 
 from imgpca.arrays import Array, Floats, Mask
 from imgpca.noise import directions
-from imgpca.noise.block_spectra import cut_blocks, cut_small_blocks, transform_blocks
+from imgpca.noise.block_spectra import cut_small_blocks, transform_blocks
 from imgpca.noise.clipping import find_clip
 from imgpca.noise.cube_levels import measure_blocks, smoothed_blocks
 from imgpca.noise.estimation import LEVEL_QUANTILES, estimate_model
@@ -33,11 +33,11 @@ from imgpca.noise.model import (
 from imgpca.noise.regression import (
     Residuals,
     balancing_factors,
-    weigh_law,
     find_derived,
     precision_of,
     residual_variances,
     sample_spectra,
+    weigh_law,
 )
 from imgpca.noise.stabilisation import stabilise
 

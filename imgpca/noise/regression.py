@@ -87,7 +87,7 @@ def balancing_factors(spectra: Array) -> Floats:
         return factors
     for _ in range(BALANCING_ROUNDS):
         variances, vectors = np.linalg.eigh(covariance / np.outer(factors, factors))
-        is_noise = (1 / MAX_IMBALANCE < variances) & (variances < MAX_IMBALANCE)
+        is_noise = (variances > 1 / MAX_IMBALANCE) & (variances < MAX_IMBALANCE)
         weights = vectors[:, is_noise] ** 2
         shares = weights.sum(axis=1)
         is_shown = shares > MIN_NOISE_SHARE

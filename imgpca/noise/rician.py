@@ -16,6 +16,8 @@ from imgpca.arrays import Array, Floats, Mask
 REACH = 12  # sigmas; beyond it the transform changes nothing, and the mean is √(signal² + 1)
 STEP = 0.02  # of the tables, in sigmas
 REFINEMENTS = 3
+WEAK_SIGNAL = 2  # sigmas, at which the floor adds 14% to the mean
+STRONG_SIGNAL = 6  # sigmas, which noise alone never reaches
 AIR_CONTRAST = 1 - 0.5**0.5  # the mean of |a - b| over that of a + b, for two values of no signal
 CONTRAST_TOLERANCE = 0.12
 AIR_SHARE = 0.08  # of the pixels
@@ -82,6 +84,13 @@ def _shifted(values: Array, sigmas: Array, places: Floats, shifts: Floats) -> Ar
         ratios = np.divide(frame, sigma, out=np.full_like(frame, np.inf), where=sigma > 0)
         frame += sigma * np.interp(ratios, places, shifts)
     return result
+
+
+def share_on_floor(pixels: Array, sigmas: Array) -> float:
+    """The share of weak values among the NYXC pixels that are strong in some band."""
+    is_weak = pixels < WEAK_SIGNAL * sigmas
+    in_tissue = (pixels > STRONG_SIGNAL * sigmas).any(axis=3)
+    return float(is_weak[in_tissue].mean()) if in_tissue.any() else 0.0
 
 
 def has_air(pixels: Array, gaps: Mask | None) -> bool:

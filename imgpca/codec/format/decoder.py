@@ -14,6 +14,7 @@ from imgpca.codec.format import container, header, kept_files, metadata
 from imgpca.codec.format.container import ALPHA, CODERS, FILE, MASK, Part, Reader, damaged
 from imgpca.codec.format.index import Index, Span, read_index
 from imgpca.errors import FormatError, ImgpcaError, InputError
+from imgpca.image.complex_values import from_pairs, part_type
 from imgpca.image.picture import Metadata
 from imgpca.image.source import FrameArray, Member, Source
 from imgpca.image.spec import Region
@@ -276,11 +277,14 @@ class Packed(FrameArray):
         part = self._part(chunk)
         if part.coded.tag == FILE:
             return self._open_kept(part, chunk).whole().to_block()
-        values = decode_values(part, shape, spec.dtype, self._model)
+        if spec.is_complex:
+            shape = (*shape[:3], 2 * shape[3])
+        values = decode_values(part, shape, part_type(spec.dtype), self._model)
         stack = finished(values, spec.nodata, part.side_chunks)
         if self._clips:
             self._clip(stack, chunk.core.frames.start)
-        return np.ma.asarray(stack.to_block()) if spec.masked else stack.to_block()
+        block = from_pairs(stack.to_block()) if spec.is_complex else stack.to_block()
+        return np.ma.asarray(block) if spec.masked else block
 
     def _clip(self, stack: Stack, first_frame: int) -> None:
         """Keep each member's frames of a part to its white and to their alpha, in place."""
@@ -299,8 +303,9 @@ class Packed(FrameArray):
         """What says most clearly that there is no value: a mask, nodata, NaN, or else 0."""
         spec = self.spec
         fill = np.nan if spec.nodata is None else spec.nodata
-        value = np.array([fill if spec.dtype.kind == "f" else np.nan_to_num(fill)], float)
-        block = np.full((*region.shape, spec.length("C")), to_dtype(value, spec.dtype))
+        value = np.array([fill if spec.dtype.kind in "fc" else np.nan_to_num(fill)], float)
+        value = to_dtype(value, part_type(spec.dtype))
+        block = np.full((*region.shape, spec.length("C")), value, spec.dtype.newbyteorder("="))
         return np.ma.masked_array(block, True) if spec.masked else block
 
 

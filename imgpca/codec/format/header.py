@@ -25,7 +25,7 @@ from imgpca.option_checks import checked_axes
 from imgpca.pipeline.grid import Grid
 
 # Files store positions in these lists, so entries are only ever added at the end.
-DTYPES = ("b1", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8")
+DTYPES = ("b1", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8", "c8", "c16")
 AXES = ("YX", "YXC", "CYX", "NYX", "NYXC", "NCYX")
 MODES = ("patch", "rows", "image", "spectral", "adaptive", "pixel", "file")
 KEPT_FILES = "file"  # the mode of an array whose frames are files as they came
@@ -81,6 +81,8 @@ def read_head(payload: bytes) -> tuple[str, Spec, float]:
     rest = reader.rest()
     rmse = Reader(rest).float64() if len(rest) >= LOSS_BYTES else 0.0
     spec = Spec(AXES[axes], shape, np.dtype(DTYPES[dtype]), alpha, nodata, colour)
+    if spec.is_complex and (flags or MODES[mode] == KEPT_FILES):
+        raise damaged("its header contradicts itself")
     return MODES[mode], spec, rmse
 
 

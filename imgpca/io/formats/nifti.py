@@ -21,7 +21,7 @@ from imgpca.io.opening import Request
 from imgpca.locations import Location, reading
 from imgpca.notes import Note
 
-CAPABILITIES = Capabilities(None, ("spacing",), is_viewed=False)
+CAPABILITIES = Capabilities(None, ("spacing",), is_viewed=False, holds_complex=True)
 LABEL_INTENTS = (1002, 1003)
 COMMENT = 6  # the code of that extension
 

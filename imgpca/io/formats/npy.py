@@ -17,7 +17,7 @@ from imgpca.io.opening import Request
 from imgpca.locations import Location, reading
 from imgpca.notes import Note
 
-CAPABILITIES = Capabilities(None, is_viewed=False)
+CAPABILITIES = Capabilities(None, is_viewed=False, holds_complex=True)
 
 
 def open_sections(location: Location, request: Request) -> list[Picture]:
@@ -27,7 +27,7 @@ def open_sections(location: Location, request: Request) -> list[Picture]:
         shape, is_fortran, dtype = read_header(file)
         offset = file.tell()
         size = file.seek(0, io.SEEK_END)
-    if dtype.kind not in "biuf":
+    if dtype.kind not in "biufc":
         cause = "Python objects, which only pickle loads" if dtype.hasobject else f"{dtype} values"
         raise InputError(f"the file holds {cause}; save an array of integers or floats")
     end = offset + math.prod(shape) * dtype.itemsize
