@@ -11,6 +11,7 @@ from imgpca import limits
 from imgpca.denoising.checks import Inspection, find_notes
 from imgpca.denoising.plan import ChunkFigures, Denoiser
 from imgpca.image.source import Sink, Source
+from imgpca.image.spec import MAX_COLOUR_CHANNELS
 from imgpca.image.stack import Stack
 from imgpca.notes import Note
 from imgpca.options import DenoiseOptions
@@ -84,6 +85,21 @@ def denoise_lazily(source: Source, options: DenoiseOptions) -> Any:
 def _solved_unless_idle(plan: Denoiser, stream: StreamedFit) -> Denoiser:
     # Solving changes a stream, and a Dask task must leave its inputs as they are.
     return plan if plan.method.is_idle else plan.solved(copy(stream))
+
+
+def as_scan(values: Source, given: Source, options: DenoiseOptions) -> Source:
+    """`values` with their volumes as bands, if the `given` input is a series of MRI volumes.
+
+    Each voxel keeps its place in such a series, so a PCA across the volumes suits it best, as in
+    dwidenoise. That holds for fMRI, and for diffusion without its b-values.
+    """
+    spec = given.spec
+    is_series = given.metadata.format == "NIfTI" and spec.axes == values.spec.axes == "XYZT"
+    is_free = options.mode in ("auto", "spectral") and options.across_frames
+    is_free &= not (options.input.axes or options.model or options.top_k)
+    if is_series and is_free and spec.length("T") > MAX_COLOUR_CHANNELS:
+        return values.with_(axes="XYZC")
+    return values
 
 
 def in_time_order(source: Source) -> Source:

@@ -8,7 +8,7 @@ import numpy as np
 
 from imgpca import limits
 from imgpca.denoising.evening import GivenLevels
-from imgpca.denoising.running import Denoised, denoise_source, in_time_order
+from imgpca.denoising.running import Denoised, as_scan, denoise_source, in_time_order
 from imgpca.image.source import Source
 from imgpca.image.spec import Box, Spec
 from imgpca.image.stack import Stack
@@ -27,6 +27,7 @@ class Trial(NamedTuple):
 
     @classmethod
     def of(cls, whole: Source, options: DenoiseOptions) -> Self:
+        whole = as_scan(whole, whole, options)
         spec = whole.spec
         box = _middle(spec, limits.CHUNK_VALUES // SHARE_OF_CHUNK)
         array = np.asanyarray(whole.array[box])

@@ -13,10 +13,11 @@ from imgpca.denoising import maps
 from imgpca.denoising.phase import Turned, from_pair, magnitude_like, options_for_parts
 from imgpca.denoising.plan import blank_result
 from imgpca.denoising.report import DenoiseReport, denoise_and_report
-from imgpca.denoising.running import Denoised, denoise_source
+from imgpca.denoising.running import Denoised, as_scan, denoise_source
 from imgpca.image.picture import Metadata
 from imgpca.image.source import Member, Source
 from imgpca.io.stripping.metadata import geometry_of
+from imgpca.jobs.noise import measure_noise
 from imgpca.jobs.outputs import Output, Saved, by_file, largest
 from imgpca.locations import Location
 from imgpca.options import DenoiseOptions, InputOptions
@@ -60,19 +61,21 @@ def denoise(
 
     sections = []
     results = []
-    reports = []
+    reports: list[DenoiseReport] = []
     share = WORK_SHARE * share_left() / len(sources)
     for number, source in enumerate(sources):
-        reference = references[number] if references else None
+        reference = as_scan(references[number], source, options) if references else None
+        phase = as_scan(phases[number], source, options) if phases else None
+        scan = as_scan(source, source, options)
         denoise_real = partial(_denoise_real, reference, with_report, scratch)
         with portion(share):
-            if phases or source.spec.is_complex:
-                phase = phases[number] if phases else None
-                section = _denoise_complex(denoise_real, source, phase, options, scratch)
+            if phase or source.spec.is_complex:
+                section = _denoise_complex(denoise_real, scan, phase, options, scratch)
             else:
-                section = denoise_real(source, options)
+                section = denoise_real(scan, options)
         sections.append(section.done)
-        results.append(_with_members_of(source, section.result, section.done.plan.amended))
+        result = section.result.with_(axes=source.spec.axes)
+        results.append(_with_members_of(source, result, section.done.plan.amended))
         reports += filter(None, [section.report])
 
     saved = [
@@ -116,6 +119,11 @@ def _denoise_complex(
     turned = Turned.of(values, own_options, scratch)
     with portion(share_left() / 2):
         real = denoise_real(turned.real, own_options)
+    if real.done.plan.method.is_idle and not options.states_noise:
+        # Detail can hide the noise, and the imaginary part has little of that.
+        noise = measure_noise(turned.imaginary).noise
+        if noise.sigma:
+            real = denoise_real(turned.real, replace(own_options, noise=noise, noise_kind=None))
     result = turned.finish(values, real.done, scratch)
     if phase is not None:
         result = magnitude_like(source, result, options.dtype or source.spec.dtype, scratch)
@@ -146,7 +154,7 @@ def _as_map_of(source: Source, values: Source, name: str) -> Source:
         stated = member.stated and replace(member.stated, alpha=False, colour=False)
         metadata = geometry_of(member.metadata, f"made by imgpca {__version__}: {name} map")
         members.append(Member(member.name, maps.map_spec(member.spec), metadata, stated))
-    return values.with_members(members)
+    return values.with_(axes=source.spec.axes).with_members(members)
 
 
 def _with_members_of(

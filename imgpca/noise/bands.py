@@ -51,6 +51,7 @@ GROWTH_PIXELS = 8_000
 MIN_GROWTH_PIXELS = 400
 GROWTH_BINS = 6
 MAX_UNPREDICTED = 2  # times the high-frequency energy; a larger residual is signal
+MIN_CONFIRMED = 0.7  # of the sigma that a band shows alone
 MAX_EXCESS = 1.5  # a band's sigma over the others', beyond which it must look like noise
 
 
@@ -86,9 +87,7 @@ def _model_each(pixels: Array, missing: Mask | None, known: Known) -> list[Noise
     residuals = Residuals.of(pixels, missing, NoiseModel.white(1))
     share_a_signal = residuals is not None and residuals.share_a_signal
     if bands <= MAX_MODELLED_BANDS and not (share_a_signal and known.kind == "rician"):
-        # The other bands will tell if it is detail.
-        models = _models_alone(pixels, missing, replace(known, odds=known.odds + PREDICTED_ODDS))
-        models = _within_residuals(models, spectra)
+        models = _models_of_few(pixels, missing, spectra, residuals, known)
     else:
         models = _models_of_many(pixels, missing, spectra, residuals, known)
 
@@ -116,6 +115,27 @@ def _models_alone(pixels: Array, missing: Mask | None, known: Known) -> list[Noi
         gaps = None if missing is None else missing[band]
         models.append(estimate_model(pixels[band], gaps, known))
     return models
+
+
+def _models_of_few(
+    pixels: Array, missing: Mask | None, spectra: Array, residuals: Residuals | None, known: Known
+) -> list[NoiseModel]:
+    """From each band's own pixels, with good odds, since the other bands will tell what is detail.
+
+    Where they predict much of it, its spectrum and its growth were those of the scene too.
+    """
+    alone = _models_alone(pixels, missing, replace(known, odds=known.odds + PREDICTED_ODDS))
+    bounded = _within_residuals(alone, spectra)
+    misread = [
+        new.sigma < MIN_CONFIRMED * old.sigma for old, new in zip(alone, bounded, strict=True)
+    ]
+    if not any(misread):
+        return bounded
+    plain = _models_of_many(pixels, missing, spectra, residuals, known)
+    return [
+        other if is_misread else own
+        for own, other, is_misread in zip(bounded, plain, misread, strict=True)
+    ]
 
 
 def _models_of_many(

@@ -46,7 +46,8 @@ def measure_blocks(pixels: Array, gaps: Mask | None, noise: NoiseModel) -> Float
         def blocks_of(array: Array) -> Array:
             """With the axes block, band, frame, y and x."""
             slab = array[np.ix_(*runs)][..., bands]
-            return slab[:, :, columns].transpose(2, 4, 0, 1, 3)
+            blocks: Array = slab[:, :, columns].transpose(2, 4, 0, 1, 3)
+            return blocks
 
         blocks = blocks_of(pixels) / sigmas[bands, None, None, None]
         cosines = to_cosines(blocks).reshape(*blocks.shape[:3], -1)
@@ -63,7 +64,8 @@ def measure_blocks(pixels: Array, gaps: Mask | None, noise: NoiseModel) -> Float
 def _runs(length: int, side: int) -> Array:
     """As rows, the indices of blocks that are spread evenly over a length, and cover it."""
     starts = np.linspace(0, length - side, -(-length // side)).round().astype(int)
-    return np.add.outer(starts, np.arange(side))
+    runs: Array = np.add.outer(starts, np.arange(side))
+    return runs
 
 
 def _fine_frequencies(amplitudes: Floats, sides: list[int]) -> Array:

@@ -19,7 +19,7 @@ from imgpca.noise import directions
 from imgpca.noise.clipping import find_clip
 from imgpca.noise.features import MAX_GAPS, SIDE, cut_grid, quantum
 from imgpca.noise.known import NOTHING_KNOWN, Known
-from imgpca.noise.level_function import NOISE_ONLY, Law, LevelFit, fit_levels
+from imgpca.noise.level_function import NOISE_ONLY, Law, LevelFit, fit_levels, speckle_variance
 from imgpca.noise.level_map import log_spread, split_levels
 from imgpca.noise.model import NO_NOISE, UNCLIPPED, NoiseModel, as_tuples, grows, with_sigma_in
 from imgpca.noise.reading import Reading, noise_in_view, read_noise
@@ -189,7 +189,12 @@ def _suggestions(fits: list[LevelFit], pixels: Array, kind: str | None) -> list[
     quadratics, gains, constants = zip(*laws, strict=True)
     speckle = quadratics if any(quadratics) else ()
     growing = NoiseModel(sigma, gains, constants, clip, colour=colour, quadratics=speckle)
-    return [growing] if kind else [level, growing]
+    if kind:
+        return [growing]
+    # The blocks are no good judge of correlated noise, so the network hears the rival law too.
+    factor = speckle_variance(loudest) if channels == 1 and is_detail and not speckle else 0
+    rivals = [replace(level, variances=(0.0,), clip=clip, quadratics=(factor,))] if factor else []
+    return [level, growing, *rivals]
 
 
 def _has_whole_blocks(pixels: Array, gaps: Mask | None) -> bool:

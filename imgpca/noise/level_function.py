@@ -25,6 +25,7 @@ NOISE_ONLY = 1.4
 BRIGHTNESS_BINS = 12  # brightnesses that count as distinct, over the range
 MIN_LAW_POINTS = 4
 MIN_GROWTH = 1.25  # of the variance, over the measured brightnesses
+MIN_SPECKLE_RANGE = 4  # the brightest over the darkest
 # A law must beat a simpler one by a factor and by a difference of the misfit.
 TERM_FACTOR = 1.4
 TERM_PENALTY = 0.02
@@ -129,6 +130,14 @@ def _explain(points: Points, clip: tuple[float, float], kind: str | None) -> Lev
     law, misfit = fit_law(points.take(unsaturated), FORMS_OF_KIND.get(kind, ()))
     is_shown = misfit < white_misfits.min() and unsaturated.sum() >= MIN_LAW_POINTS
     return LevelFit(points, variance, law if is_shown or kind else None)
+
+
+def speckle_variance(points: Points) -> float:
+    """The variance over the squared mean; 0 unless sigma is nearly proportional to the mean."""
+    if points.means.min() <= 0 or points.means.max() < MIN_SPECKLE_RANGE * points.means.min():
+        return 0.0
+    power, _ = np.polyfit(np.log(points.means), np.log(points.variances), 1)
+    return float(np.median(points.variances / points.means**2)) if power > 1.5 else 0.0
 
 
 def _usable(blocks: Blocks, channel: int, energies: Energies) -> Mask:
