@@ -12,6 +12,7 @@ CUBE_CHUNKS = 4  # a cube's chunk holds this many times the values, or it would 
 RUN_FRAMES = 128
 RUN_VOLUMES = 8
 RUN_SIDE = 64
+MIN_WHOLE_FRAMES = 32  # of a cube
 RUN_HALO = 16  # in pixels
 FRAME_HALO = 8
 VOLUME_HALO = 1
@@ -45,6 +46,8 @@ def grid_of_runs(shape: tuple[int, ...], slices: int, is_cube: bool) -> Grid:
     volumes = max(most_frames // slices, RUN_VOLUMES if slices > 1 else 1)
     length = min(frames, volumes * slices)
     side = min(max(math.isqrt(pixels // length), RUN_SIDE), limits.CHUNK_SIDE)
+    if is_cube and pixels >= MIN_WHOLE_FRAMES * height * width:  # which spares two halos
+        length, side = slices, max(height, width)
     length = max(length, pixels // (min(height, side) * min(width, side)))  # small frames
 
     halo = HALO if side >= 8 * HALO else RUN_HALO

@@ -13,8 +13,8 @@ from scipy.special import exp1, i0e
 
 from imgpca.arrays import Array, Floats, Mask
 
-REACH = 12  # sigmas; beyond it the transform changes nothing, and the mean is √(signal² + 1)
-STEP = 0.02  # of the tables, in sigmas
+REACH = 12  # sigmas; beyond it the floor adds under 0.4%, and nothing is changed
+STEP = 0.01  # of the tables, in sigmas
 REFINEMENTS = 3
 WEAK_SIGNAL = 2  # sigmas, at which the floor adds 14% to the mean
 STRONG_SIGNAL = 6  # sigmas, which noise alone never reaches
@@ -27,11 +27,11 @@ MIN_AIR_VALUES = 200
 
 
 class _Tables(NamedTuple):
-    """In sigmas. `steps` stand for magnitudes in the transform, and for signals in its `means`."""
+    """What is added to a value, at each `STEP` from 0 to `REACH`. All are in sigmas."""
 
-    steps: Floats
-    transform: Floats
-    means: Floats
+    to_stable: Floats
+    to_signal: Floats  # from a stabilised mean
+    to_geometric_mean: Floats
 
 
 @cache
@@ -50,13 +50,19 @@ def _tables() -> _Tables:
         slopes /= np.interp(magnitudes, densities @ magnitudes, deviations)
         transform = np.cumsum(slopes) * STEP
     transform += steps[-1] - transform[len(steps) - 1]
-    return _Tables(steps, transform[: len(steps)], densities @ transform)
+    means = densities @ transform
+
+    # Noise may leave a mean under the lowest that any signal gives; it then counts as that.
+    tiny = steps.clip(1e-4)
+    geometric_means = tiny * np.exp(exp1(tiny**2 / 2) / 2)
+    inverses = (np.interp(steps, means, wanted) - steps for wanted in (steps, geometric_means))
+    fade = np.interp(steps, (2 / 3 * REACH, steps[-1]), (1, 0))
+    return _Tables(transform[: len(steps)] - steps, *(fade * shifts for shifts in inverses))
 
 
 def stabilised(magnitudes: Array, sigmas: Array) -> Array:
     """Values whose noise has these sigmas at any signal. Strong ones stay as they are."""
-    steps, transform, _ = _tables()
-    return _shifted(magnitudes, sigmas, steps, transform - steps)
+    return _shifted(magnitudes, sigmas, _tables().to_stable)
 
 
 def restored(means: Array, sigmas: Array, keeps_floor: bool) -> Array:
@@ -65,24 +71,19 @@ def restored(means: Array, sigmas: Array, keeps_floor: bool) -> Array:
     Diffusivity and relaxation are fitted to logarithms. Those of a geometric mean have the bias
     of the noisy values and no more, while those of a plain mean would have several times as much.
     """
-    signals, _, stable_means = _tables()
-    wanted = signals
-    if keeps_floor:
-        tiny = signals.clip(1e-4)
-        wanted = tiny * np.exp(exp1(tiny**2 / 2) / 2)
-    shifts = wanted - stable_means
-    shifts[-1] = 0 if keeps_floor else shifts[-1]
-    # Noise may have left a mean under the lowest that any signal gives.
-    means = np.maximum(means, sigmas * means.dtype.type(stable_means[0]))
-    return _shifted(means, sigmas, stable_means, shifts).clip(0)
+    tables = _tables()
+    shifts = tables.to_geometric_mean if keeps_floor else tables.to_signal
+    return _shifted(means.clip(0), sigmas, shifts).clip(0)
 
 
-def _shifted(values: Array, sigmas: Array, places: Floats, shifts: Floats) -> Array:
-    """NYXC values plus the shift that a table has for each, both in sigmas."""
+def _shifted(values: Array, sigmas: Array, shifts: Floats) -> Array:
+    """NYXC values plus the shift at the nearest step."""
     result = values.astype(np.result_type(values.dtype, np.float32))
+    shifts = shifts.astype(result.dtype)
     for frame, sigma in zip(result, np.broadcast_to(sigmas, values.shape), strict=True):
-        ratios = np.divide(frame, sigma, out=np.full_like(frame, np.inf), where=sigma > 0)
-        frame += sigma * np.interp(ratios, places, shifts)
+        with np.errstate(all="ignore"):  # where sigma is 0, any shift will do
+            places = np.fmin(frame / (sigma * STEP) + 0.5, len(shifts) - 1)
+        frame += sigma * shifts[places.clip(0).astype(np.int32)]
     return result
 
 
