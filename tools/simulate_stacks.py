@@ -60,3 +60,35 @@ def movie(rng: Rng, scenes: Scenes, frames: int, side: int) -> tuple[np.ndarray,
     traces = 0.08 + lfilter([1], [1, -rng.uniform(0.6, 0.95)], spikes)
     background = still * (1 + 0.06 * field(rng, (frames, side, side), (6, 20, 20)))
     return (background + np.tensordot(traces.T, cells, 1))[..., None], cells
+
+
+def diffusion_scan(
+    rng: Rng, shape: tuple[int, int, int], b_values: np.ndarray, directions: np.ndarray
+) -> np.ndarray:
+    """XYZC values of a round head with fibres and thin spaces of fluid. b is in ms/µm²."""
+
+    def unit_field(sigma: float) -> np.ndarray:
+        values = gaussian_filter(rng.standard_normal(shape), sigma)
+        return (values / values.std())[..., None]
+
+    x, y, _ = np.indices(shape)[..., None]
+    head = np.hypot(x / shape[0] - 0.5, y / shape[1] - 0.5) < 0.43
+    fluid = np.clip(0.1 + 0.25 * unit_field(0.8), 0, 0.8)
+    fibres = np.concatenate([unit_field(2) for _ in range(3)], axis=-1)
+    fibres /= np.linalg.norm(fibres, axis=-1, keepdims=True)
+    anisotropy = np.clip(0.6 + 0.4 * unit_field(2), 0, 1.4)
+    diffusivity = 0.75 + anisotropy * ((fibres @ directions.T) ** 2 - 1 / 3)
+    tissue = 500 * (1 - fluid) * np.exp(-b_values * diffusivity)
+    return head * (tissue + 1200 * fluid * np.exp(-3 * b_values))
+
+
+def random_directions(rng: Rng, count: int) -> np.ndarray:
+    directions = rng.standard_normal((count, 3))
+    return directions / np.linalg.norm(directions, axis=1, keepdims=True)
+
+
+def as_recorded(rng: Rng, scan: np.ndarray, sigma: float | np.ndarray) -> np.ndarray:
+    """Complex XYZC values with noise, and with a smooth phase of its own in each slice."""
+    phase = gaussian_filter(rng.standard_normal(scan.shape), (8, 8, 0, 0))
+    real, imaginary = sigma * rng.standard_normal((2, *scan.shape))
+    return (scan * np.exp(1.5j * phase / phase.std()) + real + 1j * imaginary).astype(np.complex64)

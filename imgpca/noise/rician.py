@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import exp1, i0e
 
 from imgpca.arrays import Array, Floats, Mask
+from imgpca.noise.features import quantum
 
 REACH = 12  # sigmas; beyond it the floor adds under 0.4%, and nothing is changed
 STEP = 0.01  # of the tables, in sigmas
@@ -20,6 +21,7 @@ WEAK_SIGNAL = 2  # sigmas, at which the floor adds 14% to the mean
 STRONG_SIGNAL = 6  # sigmas, which noise alone never reaches
 AIR_CONTRAST = 1 - 0.5**0.5  # the mean of |a - b| over that of a + b, for two values of no signal
 CONTRAST_TOLERANCE = 0.12
+LEVEL_TOLERANCE = 0.15  # by which the bands may differ there
 AIR_SHARE = 0.08  # of the pixels
 APART = 3  # pixels, which share no noise even after zero-filling
 SAMPLED_PIXELS = 20_000
@@ -118,6 +120,10 @@ def has_air(pixels: Array, gaps: Mask | None) -> bool:
     # The outer two choose the places, so that the inner two are an unbiased sample of those.
     dimmest = np.argsort(values[:, [0, 3]].sum(axis=(1, 2)), kind="stable")[:count]
     air = values[dimmest, 1]
-    others = [values[dimmest, 2], np.roll(air, 1, axis=1)][:bands]
+    others = values[dimmest, 2], np.roll(air, 1, axis=1)
     contrasts = np.array([np.abs(air - other).sum() / (air + other).sum() for other in others])
-    return bool((np.abs(contrasts / AIR_CONTRAST - 1) < CONTRAST_TOLERANCE).all())
+    # A mean of about four photons has that contrast too.
+    are_counts = air.var() < 1.5 * air.mean() * quantum(air)
+    is_level = air.mean(axis=0).std() < LEVEL_TOLERANCE * air.mean()
+    has_contrast = (np.abs(contrasts / AIR_CONTRAST - 1) < CONTRAST_TOLERANCE).all()
+    return bool(has_contrast and is_level and not are_counts)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from helpers import as_uint8, psnr, with_noise
 from numpy.testing import assert_array_equal
+from scipy.ndimage import gaussian_filter
 
 import imgpca
 
@@ -122,3 +123,14 @@ def test_unrelated_bands_are_not_taken_for_noise(gray):
     report = imgpca.denoise_with_report(with_noise(clean, 15), axes="YXC")
     assert report.sigma == pytest.approx(15, rel=0.08)
     assert psnr(clean, report.image) > 29
+
+
+def test_detail_that_only_the_sharp_bands_resolve_stays(rng):
+    cover, crowns = gaussian_filter(rng.normal(size=(2, 96, 96, 1)), (0, 0.7, 0.7, 0))
+    clean = 1000 + 300 * cover * rng.normal(size=10) + 600 * crowns * (np.arange(10) > 5)
+    noisy = np.empty_like(clean)
+    for band, step in enumerate([1, 1, 1, 2, 2, 2, 1, 2, 2, 2]):
+        means = clean[..., band].reshape(-1, step, 96 // step, step).mean(axis=(1, 3))
+        noisy[..., band] = np.kron(rng.normal(means, 8), np.ones((step, step)))
+    errors = (imgpca.denoise(noisy, axes="YXC") - clean).std(axis=(0, 1))
+    assert errors[[0, 1, 2, 6]].max() < 9.5
