@@ -9,6 +9,7 @@ the tensors that are fitted to it.
 import argparse
 import time
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
@@ -38,12 +39,11 @@ def methods(b_values: np.ndarray) -> dict[str, Callable[[np.ndarray], np.ndarray
 
         found["DIPY MP-PCA"] = lambda scan: mppca(abs(scan), suppress_warning=True)
         found["DIPY Patch2Self"] = lambda scan: patch2self(abs(scan), 1000 * b_values)
+    ours = partial(imgpca.denoise, axes="XYZC")
     return found | {
-        "imgpca": lambda scan: imgpca.denoise(abs(scan), axes="XYZC"),
-        "imgpca, `rician`": lambda scan: imgpca.denoise(
-            abs(scan), axes="XYZC", noise_kind="rician"
-        ),
-        "imgpca, complex": lambda scan: abs(imgpca.denoise(scan, axes="XYZC")),
+        "imgpca": lambda scan: ours(abs(scan)),
+        "imgpca, `rician`": lambda scan: ours(abs(scan), noise_kind="rician"),
+        "imgpca, complex": lambda scan: abs(ours(scan)),
         "none": abs,
     }
 

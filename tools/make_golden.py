@@ -157,7 +157,7 @@ def _later_files(
     quiet_patches = np.random.default_rng(1).normal(ramp, sigmas).astype("u2")
     options = {"noise_error": 3, "mode": "adaptive", "axes": "NYXC", "alpha": False}
     yield "listed-cells", packed(quiet_patches, **options)
-    waves = (small[..., :2] * np.exp(0.2j * np.arange(31))[:, None]).astype("c8")
+    waves = (photo[:12, :31, :2] * np.exp(0.2j * np.arange(31))[:, None]).astype("c8")
     yield "complex", packed(waves)
 
     pair = imgpca.read(ROOT / "sample_images" / "clean" / "digits.tif").pixels[:2]

@@ -13,6 +13,7 @@ import numpy as np
 from imgpca.arrays import Array, Floats
 from imgpca.denoising.adaptive import denoise_even
 from imgpca.denoising.chunking import grid_of_runs
+from imgpca.denoising.giving_back.changes import lost_changes
 from imgpca.denoising.giving_back.events import lost_events
 from imgpca.denoising.local_pca import shrink_locally
 from imgpca.denoising.methods.global_shrink import GlobalShrink
@@ -44,6 +45,7 @@ class Spectral(GlobalShrink):
     merges_gray_copies: ClassVar[bool] = False
 
     tuning: Tuning
+    may_be_series: bool  # whether the bands may be times, as the volumes of fMRI are
 
     def grid(self) -> Grid:
         if self.tuning.across_frames and self.shape[0] > 1:
@@ -67,11 +69,16 @@ class Spectral(GlobalShrink):
     def apply(self, chunk: GridChunk, stack: Stack, noise: NoiseModel) -> tuple[Array, Kept | None]:
         assert self.pca is not None
         tuning = self.tuning.placed_at(chunk.corner)
-        return _denoise_cube(stack, self.pca, self.gains, noise, tuning)
+        return _denoise_cube(stack, self.pca, self.gains, noise, tuning, self.may_be_series)
 
 
 def _denoise_cube(
-    stack: Stack, pca: Decomposition, gains: Floats, noise: NoiseModel, tuning: Tuning
+    stack: Stack,
+    pca: Decomposition,
+    gains: Floats,
+    noise: NoiseModel,
+    tuning: Tuning,
+    is_series: bool,
 ) -> tuple[Array, Kept | None]:
     """The denoised pixels and what groups kept, for a `pca` of stabilised spectra and its gains.
 
@@ -115,14 +122,20 @@ def _denoise_cube(
     for block in blocks:
         removed[:, block.samples] -= faint_basis.T @ faint_scores[:, block.samples]
 
+    basis = np.vstack([basis, faint_basis])
+    scores = np.vstack([scores, faint_scores * tuning.strength])
+    series = None
+    if is_series:
+        series = basis.T.astype(np.float32) @ (scores / tuning.strength).astype(np.float32)
+        series = series.reshape(removed_cube.shape)
+
     # Pixels that lie this far apart have noise of their own.
     pitch = math.ceil(math.sqrt(shared_area(noise) / MAX_SHARED_AREA))
     for row, column in np.ndindex(min(pitch, image_shape[1]), min(pitch, image_shape[2])):
-        apart = removed_cube[..., row::pitch, column::pitch]
-        apart[:] = _missed_signal(apart, tuning)
+        apart = np.s_[..., row::pitch, column::pitch]
+        own_series = None if series is None else series[apart]
+        removed_cube[apart] = _missed_signal(removed_cube[apart], own_series, tuning)
     missed = removed
-    basis = np.vstack([basis, faint_basis])
-    scores = np.vstack([scores, faint_scores * tuning.strength])
 
     def rebuild(block: Block) -> Piece:
         spectra = scores[:, block.samples].T @ basis + missed[:, block.samples].T + pca.mean
@@ -172,11 +185,19 @@ def _faint_components(removed: Array) -> Array:
     return np.asarray(vectors.T[is_signal][::-1], np.float32)
 
 
-def _missed_signal(removed: Array, tuning: Tuning) -> Array:
-    """The signal in what was removed: spectra that only some places have, and rare lines."""
+def _missed_signal(removed: Array, series: Array | None, tuning: Tuning) -> Array:
+    """The signal in what was removed: spectra that only some places have, and rare lines.
+
+    If the bands follow each other in time, `series` is what was kept of them. It is overwritten.
+    """
     frames = min(removed.shape[1], LOCAL_FRAMES) if tuning.across_frames else 1
     side = round((LOCAL_PIXELS / frames) ** 0.5)
     missed = shrink_locally(removed, (frames, side, side))
     missed += lost_events(removed - missed)
+    if series is not None:
+        scene = series.mean(axis=0)
+        series += missed
+        series -= scene
+        missed += lost_changes(series, removed - missed, scene)
     missed *= np.float32(tuning.strength)
     return missed
