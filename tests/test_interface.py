@@ -112,4 +112,4 @@ def test_a_type_checker_is_told_the_keywords_of_denoise():
     told = denoising.DenoiseKeywords.__annotations__
     assert told == {name: hints[name] for name in hints.keys() - {"image", "out", "return"}}
     options = vars(DenoiseOptions()) | vars(DenoiseOptions().input)
-    assert denoising.ReportKeywords.__annotations__.keys() == options.keys() - {"input"}
+    assert denoising.ReportKeywords.__annotations__.keys() == options.keys() - {"input"} | {"phase"}

@@ -52,6 +52,7 @@ MIN_GROWTH_PIXELS = 400
 GROWTH_BINS = 6
 MAX_UNPREDICTED = 2  # times the high-frequency energy; a larger residual is signal
 MIN_CONFIRMED = 0.7  # of the sigma that a band shows alone
+MAX_VOLUME_EXCESS = 1.05  # of the sigma of an MRI volume over the usual one
 MAX_EXCESS = 1.5  # a band's sigma over the others', beyond which it must look like noise
 
 
@@ -101,7 +102,14 @@ def _model_each(pixels: Array, missing: Mask | None, known: Known) -> list[Noise
     if any(map(grows, models)):
         return models
     models = _with_local_level(models, pixels, missing, is_uneven=known.kind == "rician")
-    return _scaled(models, balancing_factors(stabilise(spectra, _joined(models, UNCLIPPED))))
+    models = _scaled(models, balancing_factors(stabilise(spectra, _joined(models, UNCLIPPED))))
+    if known.kind != "rician":
+        return models
+    # One receiver records all volumes, so what one of them has beyond the others is detail.
+    sigmas = np.array([model.sigma for model in models])
+    return _scaled(
+        models, np.minimum(MAX_VOLUME_EXCESS * np.median(sigmas) / sigmas.clip(1e-300), 1)
+    )
 
 
 def _models_alone(pixels: Array, missing: Mask | None, known: Known) -> list[NoiseModel]:

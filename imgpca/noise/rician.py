@@ -17,6 +17,7 @@ from imgpca.noise.features import quantum
 REACH = 12  # sigmas; beyond it the floor adds under 0.4%, and nothing is changed
 STEP = 0.01  # of the tables, in sigmas
 REFINEMENTS = 3
+LEAST_SHARE = 0.7  # of the signal nearby, or of sigma if that is less
 WEAK_SIGNAL = 2  # sigmas, at which the floor adds 14% to the mean
 STRONG_SIGNAL = 6  # sigmas, which noise alone never reaches
 AIR_CONTRAST = 1 - 0.5**0.5  # the mean of |a - b| over that of a + b, for two values of no signal
@@ -74,8 +75,17 @@ def restored(means: Array, sigmas: Array, keeps_floor: bool) -> Array:
     of the noisy values and no more, while those of a plain mean would have several times as much.
     """
     tables = _tables()
-    shifts = tables.to_geometric_mean if keeps_floor else tables.to_signal
-    return _shifted(means.clip(0), sigmas, shifts).clip(0)
+    if keeps_floor:
+        return _shifted(means.clip(0), sigmas, tables.to_geometric_mean)
+
+    from scipy.ndimage import uniform_filter
+
+    # Near the floor, a small error of the mean would give 0, whose logarithm ruins a fit.
+    around = uniform_filter(means.astype(np.float32), (1, 3, 3, 1))
+    own, nearby = (_shifted(one.clip(0), sigmas, tables.to_signal) for one in (means, around))
+    least = LEAST_SHARE * np.minimum(nearby, sigmas, dtype=nearby.dtype)
+    signals: Array = np.maximum(own, least)
+    return signals
 
 
 def _shifted(values: Array, sigmas: Array, shifts: Floats) -> Array:
@@ -119,8 +129,10 @@ def has_air(pixels: Array, gaps: Mask | None) -> bool:
 
     # The outer two choose the places, so that the inner two are an unbiased sample of those.
     dimmest = np.argsort(values[:, [0, 3]].sum(axis=(1, 2)), kind="stable")[:count]
-    air = values[dimmest, 1]
-    others = values[dimmest, 2], np.roll(air, 1, axis=1)
+    inner = values[dimmest, 1:3]
+    levels = inner.mean(axis=2).max(axis=1)
+    air, beside = inner[levels < 2 * np.median(levels)].swapaxes(0, 1)  # not the rim of the head
+    others = beside, np.roll(air, 1, axis=1)
     contrasts = np.array([np.abs(air - other).sum() / (air + other).sum() for other in others])
     # A mean of about four photons has that contrast too.
     are_counts = air.var() < 1.5 * air.mean() * quantum(air)

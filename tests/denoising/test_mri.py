@@ -48,8 +48,8 @@ def test_the_rician_transform_evens_the_noise_and_its_inverse_is_unbiased(signal
 def test_a_lone_b0_volume_keeps_its_anatomy(rng):
     noisy = abs(as_recorded(rng, SHELL, 5))
     report = imgpca.denoise_with_report(noisy, **QUICK)
-    assert report.band_sigmas[0] < 2 * 5
-    assert rms((report.image - SHELL)[HEAD][:, 0]) < 5.5
+    assert report.band_sigmas[0] < 6
+    assert rms((report.image - SHELL)[HEAD][:, 0]) < 5.1
 
 
 @pytest.mark.parametrize("is_masked", [False, True])

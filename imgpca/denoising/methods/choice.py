@@ -61,7 +61,8 @@ def _method_for(source: Source, options: DenoiseOptions) -> Method:
     if mode == "adaptive":
         return NonLocal(mode=mode, tuning=tuning, **common)
     if mode == "spectral":
-        common["may_be_series"] = source.spec.length("Z") > 1 or source.metadata.format == "NIfTI"
+        header = source.metadata.header
+        common["is_series"] = bool(header and "T" in header.axes and "T" not in source.spec.axes)
         return Spectral(mode=mode, tuning=tuning, holds_wide_samples=exact, **common)
     return GlobalShrink(mode=mode, holds_wide_samples=exact, **common)
 

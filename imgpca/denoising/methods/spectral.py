@@ -45,7 +45,7 @@ class Spectral(GlobalShrink):
     merges_gray_copies: ClassVar[bool] = False
 
     tuning: Tuning
-    may_be_series: bool  # whether the bands may be times, as the volumes of fMRI are
+    is_series: bool  # whether the bands are times, as the volumes of fMRI are
 
     def grid(self) -> Grid:
         if self.tuning.across_frames and self.shape[0] > 1:
@@ -69,7 +69,7 @@ class Spectral(GlobalShrink):
     def apply(self, chunk: GridChunk, stack: Stack, noise: NoiseModel) -> tuple[Array, Kept | None]:
         assert self.pca is not None
         tuning = self.tuning.placed_at(chunk.corner)
-        return _denoise_cube(stack, self.pca, self.gains, noise, tuning, self.may_be_series)
+        return _denoise_cube(stack, self.pca, self.gains, noise, tuning, self.is_series)
 
 
 def _denoise_cube(
