@@ -120,3 +120,13 @@ def test_gray_has_no_chroma_whatever_the_noise_of_each_channel():
 def test_scaling_a_model_scales_its_deviation():
     model = imgpca.NoiseModel(3.0, gains=(2.0,), variances=(5.0,))
     assert model.scaled(2) == imgpca.NoiseModel(6.0, gains=(8.0,), variances=(20.0,))
+
+
+def test_resampled_speckle_is_found_in_power_over_a_wide_range(rng, gray):
+    from scipy.ndimage import gaussian_filter
+
+    fields = gaussian_filter(rng.normal(size=(8, *gray.shape)), (0, 0.8, 0.8))
+    speckle = np.mean(fields**2, axis=0) / fields.var()
+    clean = 10 ** (gray / 100)
+    result = imgpca.denoise(clean * speckle, effort="fast")
+    assert np.std(np.log(result / clean)) < 0.8 * np.std(np.log(speckle))
