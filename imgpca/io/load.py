@@ -65,7 +65,7 @@ def load_real_or_complex(image: ImageLike, options: InputOptions) -> list[Source
 
 
 def load_any_sizes(image: ImageLike, options: InputOptions) -> list[Source]:
-    """As `load_real_or_complex`, but the images of a list or a folder may differ in size and type."""
+    """The images of a list or a folder may differ in size and type, and may be complex."""
     images = images_of_set(image)
     if images is None:
         return load_real_or_complex(image, options)
