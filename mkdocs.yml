@@ -63,6 +63,7 @@ nav:
   - Your data:
       - photos.md
       - stacks.md
+      - mri.md
       - measuring.md
       - instruments.md
       - archives.md
