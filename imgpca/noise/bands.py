@@ -52,7 +52,7 @@ MIN_GROWTH_PIXELS = 400
 GROWTH_BINS = 6
 MAX_UNPREDICTED = 2  # times the high-frequency energy; a larger residual is signal
 MIN_CONFIRMED = 0.7  # of the sigma that a band shows alone
-MAX_VOLUME_EXCESS = 1.05  # of the sigma of an MRI volume over the usual one
+AVERAGED = 0.75  # a share of the usual sigma; the mean of two MRI volumes has 0.71
 MAX_EXCESS = 1.5  # a band's sigma over the others', beyond which it must look like noise
 
 
@@ -65,6 +65,8 @@ def estimate_bands(pixels: Array, missing: Mask | None, known: Known) -> NoiseMo
         pixels = pixels[..., free]
         missing = None if missing is None else missing[..., free]
     found = _model_each(pixels, missing, replace(known, size=()))  # so that none has a map
+    if known.kind == "rician":
+        found = _at_one_level(found)
 
     step = quantum(pixels)
     are_counts = any(0 < model.sigma <= 2 * step and not grows(model) for model in found)
@@ -102,14 +104,15 @@ def _model_each(pixels: Array, missing: Mask | None, known: Known) -> list[Noise
     if any(map(grows, models)):
         return models
     models = _with_local_level(models, pixels, missing, is_uneven=known.kind == "rician")
-    models = _scaled(models, balancing_factors(stabilise(spectra, _joined(models, UNCLIPPED))))
-    if known.kind != "rician":
-        return models
-    # One receiver records all volumes, so what one of them has beyond the others is detail.
+    return _scaled(models, balancing_factors(stabilise(spectra, _joined(models, UNCLIPPED))))
+
+
+def _at_one_level(models: list[NoiseModel]) -> list[NoiseModel]:
+    """One receiver records all volumes of an MRI scan. Only averaging gives some less noise."""
     sigmas = np.array([model.sigma for model in models])
-    return _scaled(
-        models, np.minimum(MAX_VOLUME_EXCESS * np.median(sigmas) / sigmas.clip(1e-300), 1)
-    )
+    usual = np.median(sigmas)
+    factors = np.divide(usual, sigmas, out=np.ones(len(models)), where=sigmas > AVERAGED * usual)
+    return _scaled(models, factors)
 
 
 def _models_alone(pixels: Array, missing: Mask | None, known: Known) -> list[NoiseModel]:

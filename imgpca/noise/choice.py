@@ -31,7 +31,8 @@ from imgpca.noise.sensor import fit_sensor
 from imgpca.options import NoiseOptions, SigmaMap
 
 SAMPLED_PIXELS = 4096
-RICIAN_ROUNDS = 3
+RICIAN_ROUNDS = 2
+MAX_RICIAN_STEP = 1.3
 FAINT_SHARE = 0.25  # of the blocks
 EMPTY_SHARE = 0.95  # of equal values; the rest may be a label or a scale bar
 
@@ -106,10 +107,15 @@ def _estimate_rician(
     None if nobody stated the kind, and the noise turns out to grow as that of photons does.
     """
     stated = replace(known, kind="rician", odds=math.inf)
-    stable = pixels
+    channels = pixels.shape[3]
+    noise = estimate(pixels, gaps, stated)
+    sigmas = band_sigmas(noise, channels)
     for _ in range(RICIAN_ROUNDS):
+        stable = stabilised(pixels, sigmas)
         noise = estimate(stable, gaps, stated)
-        stable = stabilised(pixels, band_sigmas(noise, pixels.shape[3]))
+        measured = band_sigmas(noise, channels)
+        # On the floor, a round goes only half of the way that is left.
+        sigmas = measured * (measured / sigmas.clip(1e-300)).clip(1, MAX_RICIAN_STEP)
     if not known.kind and grows_with_signal(stable, gaps):
         return None
     return replace(noise, clip=UNCLIPPED, floor="removed" if known.kind else "kept")

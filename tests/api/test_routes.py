@@ -167,7 +167,7 @@ def test_a_model_is_applied_chunk_by_chunk(clean):
 def test_wrong_arrays_are_refused_at_once():
     with pytest.raises(imgpca.InputError, match="ambiguous"):
         imgpca.denoise(dask.array.zeros((9, 9, 9)))
-    with pytest.raises(imgpca.InputError, match="not supported"):
+    with pytest.raises(imgpca.InputError, match="not denoised lazily"):
         imgpca.denoise(dask.array.zeros((9, 9), dtype=complex))
 
 

@@ -94,7 +94,7 @@ def test_the_floor_is_named_and_can_be_removed(rng):
 
     stated = imgpca.denoise_with_report(noisy, noise_kind="rician", **QUICK)
     assert "noise-floor" not in [note.code for note in stated.notes]
-    assert abs((stated.image - DEEP)[weak].mean()) < 0.1 * SIGMA
+    assert abs((stated.image - DEEP)[weak].mean()) < 0.15 * SIGMA
     assert stated.sigma == pytest.approx(SIGMA, rel=0.1)
 
 

@@ -12,7 +12,7 @@ from naive.fields import Fields
 from naive.pixels import read_fast, read_places
 from naive.planes import read_planes
 
-TYPES = ["?", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8"]
+TYPES = ["?", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8", "c8", "c16"]
 AXES = ["YX", "YXC", "CYX", "NYX", "NYXC", "NCYX"]
 
 
@@ -66,6 +66,9 @@ def decode_section(chunks, model):
     head = Fields(fields.sized())
     _, kind, axes, flags, frames, *frame = (head.number() for _ in range(8))
     dtype, nodata = np.dtype(TYPES[kind]), head.double() if flags & 4 else None
+    stated = dtype
+    if stated.kind == "c":
+        dtype, frame[2] = np.dtype(f"f{stated.itemsize // 2}"), 2 * frame[2]
     sizes, own = [[frame[0]], [frame[1]]], None
     while tag := fields.read(4).decode():
         payload = Fields(fields.sized())
@@ -85,6 +88,8 @@ def decode_section(chunks, model):
         pieces = [join(pieces[n : n + count], axis) for n in range(0, len(pieces), count)]
     (array,) = pieces
     assert len(array) == frames
+    if stated.kind == "c":
+        array = (array[..., ::2] + 1j * array[..., 1::2]).astype(stated)
     lengths = own or {axis: array.shape["NYXC".index(axis)] for axis in AXES[axes]}
     stored = [axis for axis in lengths if axis in "NTZ"] + [a for a in "YXC" if a in lengths]
     array = array.reshape([lengths[axis] for axis in stored])
