@@ -5,15 +5,20 @@ from dataclasses import replace
 from functools import partial
 from importlib import import_module
 
-from imgpca.image.picture import Header, Metadata
+from imgpca.image.picture import Header, Metadata, Picture
 from imgpca.image.spec import Box, Spec
 from imgpca.io.datasets import DATASET, OWN_TYPE
 from imgpca.io.registry import ZARR, Format, format_named
+from imgpca.io.tiff_tags import RATIONAL_POLYNOMIALS, TIE_POINTS, TRANSFORMATION
 
 # The modules of `io.formats.cropped`. The header of any other format is dropped.
 HEADER_MODULES = ("envi", "fits", "hdf5", "nifti", "zarr")
 WORLD_FILES = ("{stem}.{world}", "{name}w", "{stem}.wld")
 OF_ANY_REGION = ("{stem}.prj", "{stem}.bval", "{stem}.bvec", "{stem}.json")
+
+PLACING_MODULES = (*HEADER_MODULES, "mrc")  # whose headers can hold coordinates
+PLACING_TAGS = (TIE_POINTS, TRANSFORMATION, RATIONAL_POLYNOMIALS)
+UNKNOWN_POSITION = "position, unless the new pixels start at the same corner and keep its spacing"
 
 
 def for_region(metadata: Metadata, whole: Spec, part: Spec, corner: tuple[int, int]) -> Metadata:
@@ -31,6 +36,32 @@ def for_region(metadata: Metadata, whole: Spec, part: Spec, corner: tuple[int, i
 def for_some_frames(metadata: Metadata) -> Metadata:
     """Headers and sidecars may have an entry for each frame, and do not say which those are."""
     return _with_only(metadata, None, ())
+
+
+def for_unknown_part(picture: Picture) -> Metadata:
+    """For pixels that the user has cut or resized. Nothing says how to move their coordinates."""
+    metadata = picture.metadata
+    if not _can_state_position(metadata) or _keeps_sides(picture):
+        return metadata
+    return replace(metadata, omitted=tuple(dict.fromkeys([*metadata.omitted, UNKNOWN_POSITION])))
+
+
+def _can_state_position(metadata: Metadata) -> bool:
+    format = format_named(metadata.format)
+    if metadata.header and format and format.module in PLACING_MODULES:
+        return True
+    has_tags = any(tag.code in PLACING_TAGS for tag in metadata.tiff_tags)
+    return has_tags or any(pattern in WORLD_FILES for pattern, _ in metadata.sidecars)
+
+
+def _keeps_sides(picture: Picture) -> bool:
+    """Whether it is known to have lost or gained only bands or times."""
+    source = picture.metadata.header or picture.metadata.tiff_layout
+    if source is None or not source.axes or not picture.axes:
+        return False
+    before = dict(zip(source.axes, source.shape, strict=False))
+    after = dict(zip(picture.axes, picture.shape, strict=False))
+    return all(before.get(axis, 1) == after.get(axis, 1) for axis in "ZYX")
 
 
 def _with_only(

@@ -19,6 +19,7 @@ from imgpca.image.mosaic import shared_sensor
 from imgpca.image.picture import Metadata, Picture, from_pillow
 from imgpca.image.source import ImageSet, Member, Source, kind_of
 from imgpca.image.spec import Spec
+from imgpca.io.cropping import for_unknown_part
 from imgpca.io.opening import (
     LazyImage,
     Request,
@@ -121,7 +122,7 @@ def as_picture(image: Any, options: InputOptions) -> Picture:
 
 
 def _as_part(picture: Picture) -> Picture:
-    return replace(picture, metadata=without_previews(picture.metadata))
+    return replace(picture, metadata=without_previews(for_unknown_part(picture)))
 
 
 def _as_array(values: Any) -> Array:

@@ -1,6 +1,8 @@
 """GeoTIFFs as GDAL writes and reads them."""
 
 import json
+import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -55,6 +57,30 @@ def test_values_are_those_of_gdal(tmp_path, bands, count, dtype, hole, settings)
         expected = np.moveaxis(file.read(), 0, -1).squeeze()
     assert_allclose(imgpca.read(path).pixels, expected, atol=settings.get("compress") == "jpeg")
     assert_allclose(imgpca.open(path)[20:99, 50:139], expected[20:99, 50:139], atol=1)
+
+
+@pytest.mark.parametrize("extension", ["tif", "img", "png"])
+def test_a_picture_that_was_cut_by_hand_warns_of_its_position(tmp_path, bands, extension):
+    driver = {"tif": "GTiff", "img": "ENVI", "png": "PNG"}[extension]
+    settings = {"worldfile": "yes"} if extension == "png" else {}
+    transform = rasterio.Affine(10, 0, 500, 0, -10, 900)
+    create(tmp_path / "map.tif", bands, transform=transform).close()
+    source = tmp_path / f"a.{extension}"
+    rasterio.shutil.copy(tmp_path / "map.tif", source, driver=driver, **settings)
+    picture = imgpca.read(source)
+
+    def written(name, cut_axes):
+        part = tuple(slice(2 if axis in cut_axes else 0, None) for axis in picture.axes)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            cut = replace(picture, pixels=picture.pixels[part], colour=False)
+            imgpca.write(tmp_path / f"{name}.{extension}", cut)
+        return " ".join(str(warning.message) for warning in caught)
+
+    assert "its position" in written("corner", "YX")
+    assert "its position" not in written("whole", "")
+    if extension != "png":  # which does not record its old sides
+        assert "its position" not in written("band", "C")
 
 
 def test_class_codes_are_never_filtered_and_are_stored_exactly(cli, rng):

@@ -241,6 +241,17 @@ def test_a_makers_file_gives_its_exif_data_and_crop(tmp_path, photo):
     assert np.array_equal(developed(tmp_path / "a.dng"), developed(source))
 
 
+@pytest.mark.parametrize(("model", "is_known"), [(b"X-T1", True), (b"Q-Q1", False)])
+def test_a_camera_with_unknown_colours_gets_a_note(tmp_path, photo, model, is_known):
+    texts = {271: Field(2, b"FUJIFILM\0"), 272: Field(2, b"X-T1\0")}
+    values = exposed(light(np.tile(photo, (2, 2, 1))[:258, :300], X_TRANS), black=0)
+    write_raf(source := tmp_path / "a.raf", values, exif_bytes(texts))
+    source.write_bytes(source.read_bytes().replace(b"X-T1", model, 2))
+    with pytest.warns(LossWarning) as caught:
+        imgpca.write(tmp_path / "a.dng", imgpca.read(source))
+    assert any("true colours" in str(warning.message) for warning in caught) != is_known
+
+
 @pytest.mark.parametrize(("format", "white"), [("tif", 65_535), ("jpg", 255)])
 def test_other_formats_get_the_scene_upright_and_cropped(cli, photo, format, white):
     write_bordered("a.dng", photo)

@@ -69,6 +69,7 @@ FIX_CONSTANT = 4
 FIX_LIST = 5
 OPCODE = struct.Struct(">4I")  # its kind, a version, flags, and the size of its parameters
 OWN_FORMAT = "own file format, with any previews, lens corrections and further frames"
+UNKNOWN_COLOURS = "true colours, as LibRaw does not know this camera and takes them for sRGB"
 
 
 @contextmanager
@@ -99,6 +100,8 @@ def open_sections(location: Location, request: Request) -> list[Picture]:
     with opened(data) as raw:
         limits.check_pixels(raw.sizes.raw_height * raw.sizes.raw_width, request.max_pixels)
         values = np.atleast_3d(raw.raw_image.copy())
+        if not tags and vendors.lacks_colours(raw):
+            omitted.append(UNKNOWN_COLOURS)
         tags = tags or vendors.as_dng_tags(raw, data)
     height, width, samples = stored_shape(tags)
     if values.shape[:2] != (height, width) or values.shape[2] < samples:

@@ -150,6 +150,11 @@ def _colour_tags(raw: Any, cell: Array) -> Stated:
     return stated
 
 
+def lacks_colours(raw: Any) -> bool:
+    """Whether neither LibRaw nor the file has a matrix for a colour camera."""
+    return raw.num_colors > 1 and not raw.rgb_xyz_matrix.any() and not raw.color_matrix.any()
+
+
 def _colour_matrix(raw: Any) -> Array:
     """From XYZ to the camera's colours: LibRaw's, or the file's, or as if they were sRGB."""
     colours = raw.num_colors
