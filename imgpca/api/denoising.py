@@ -127,8 +127,8 @@ def denoise(
     - It takes too long: use `effort="fast"`.
     - You want the textbook method: give `k`.
 
-    The result has the input's shape, dtype and units. Integers are rounded and clipped; floats
-    are not. Alpha, NaN, nodata, masked values and constant areas come back as they were.
+    The result has the input's shape, dtype and units. Integers are rounded and clipped. Floats are
+    clipped only where the input was. Alpha, NaN, nodata, masked values and constant areas stay.
     `denoise_with_report` also measures the result, and suggests options.
 
     Parameters
