@@ -10,7 +10,9 @@ CHANNELS_IN_A_PIXEL = 4
 
 HELD_BYTES = 96 * 2**20  # a smaller image is read once and kept; a larger one streams
 CHUNK_VALUES = 2**23  # in a chunk, and in the sample that a plan is made from
-CHUNK_SIDE = 1280  # of what the denoiser holds as floats
+CHUNK_SIDE = 1152  # of what the denoiser holds as floats
+WORK_BYTES = 48  # that the denoiser needs for each value of a chunk
+PAIR_BYTES = 320 * 2**20  # up to which two chunks are denoised at once
 CACHE_BYTES = 64 * 2**20  # of decoded strips, tiles or parts that the next chunk may need too
 BATCH_VALUES = 2**20  # of the samples that are cut from a chunk at once
 SMALL_FILE_PIXELS = 2**20  # up to about one tile, files go side by side on the threads

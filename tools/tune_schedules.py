@@ -41,7 +41,14 @@ SIZES = {
 PRICES = (0.01, 1.0)  # in dB, of twice the cost: under the budget, and over it
 MIN_GAIN = 0.002
 BAYER_SENSITIVITIES = (0.7, 1, 1, 0.8)  # after stabilising
-FACTORS = {"ridge": 1.3, "nearness": 2.5, "feedback": 1.15, "blend": 1.1, "pilot_mean": 1.6}
+FACTORS = {
+    "ridge": 1.3,
+    "nearness": 2.5,
+    "feedback": 1.15,
+    "blend": 1.1,
+    "pilot_mean": 1.6,
+    "plain": 2,
+}
 
 
 def simulate(photos: Path, kind: str, count: int) -> list[Case]:
@@ -122,7 +129,7 @@ def changes(step: Pass, name: str, is_first: bool, power: float) -> list[Pass]:
     """The pass with one number moved up, and down."""
     value = getattr(step, name)
     if name in FACTORS:
-        if is_first and name not in ("ridge", "nearness"):
+        if is_first and name not in ("ridge", "nearness", "plain"):
             return []
         values = [float(f"{value * FACTORS[name] ** (sign * power):.2g}") for sign in (1, -1)]
     else:
@@ -192,8 +199,9 @@ def main() -> None:
     schedule = SCHEDULES[given.effort]
     if given.kind == "camera":
         cases = simulate_cameras(given.photos, given.cases)
-        names = ["step", "radius", "nearness"]
+        names = ["step", "radius", "nearness", "plain"]
         passes = prune(list(schedule.colour), cases, given.pruned or np.inf)
+        passes[0] = passes[0]._replace(plain=0.06)
     else:
         cases = simulate(given.photos, given.kind, given.cases)
         passes = getattr(schedule, given.kind)

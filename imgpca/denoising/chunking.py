@@ -12,6 +12,7 @@ CUBE_CHUNKS = 4  # a cube's chunk holds this many times the values, or it would 
 RUN_FRAMES = 128
 RUN_VOLUMES = 8
 RUN_SIDE = 64
+RUN_SHARE = 0.5  # of the values of a chunk, since frames take more memory to denoise
 MIN_WHOLE_FRAMES = 32  # of a cube
 RUN_HALO = 16  # in pixels
 FRAME_HALO = 8
@@ -43,6 +44,8 @@ def grid_of_runs(shape: tuple[int, ...], slices: int, is_cube: bool) -> Grid:
     frames, height, width, channels = shape
     pixels = limits.CHUNK_VALUES * (CUBE_CHUNKS if is_cube else 1) // channels
     most_frames = min(RUN_FRAMES, pixels // RUN_SIDE**2)
+    if not is_cube:
+        pixels = int(pixels * RUN_SHARE)
     volumes = max(most_frames // slices, RUN_VOLUMES if slices > 1 else 1)
     length = min(frames, volumes * slices)
     side = min(max(math.isqrt(pixels // length), RUN_SIDE), limits.CHUNK_SIDE)

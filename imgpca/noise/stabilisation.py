@@ -6,6 +6,7 @@ Foi (2013).
 
 import math
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -101,11 +102,12 @@ class StabilisedPlanes:
     def __init__(self, pixels: Array, noise: NoiseModel) -> None:
         channels = pixels.shape[-1]
         self._noise = noise
-        self._stable = stabilise(pixels, noise)
+        self._pixels = pixels
         self._rotation = opponent_rotation(*terms_of(noise, 3)) if channels == 3 else np.eye(1)
-        samples = self._stable.reshape(-1, channels)
+        samples = stabilise(pixels, noise).reshape(-1, channels)
         typical = _typical(samples)
         centred = np.subtract(samples.T, typical[:, None], order="C")
+        del samples
         centred = np.clip(centred, -FARTHEST, FARTHEST, out=centred)
         planes = np.dot(self._rotation.astype(centred.dtype), centred)
         self.values = planes.astype(np.float32, copy=False).reshape(-1, *pixels.shape[:-1])
@@ -114,18 +116,23 @@ class StabilisedPlanes:
 
     def to_pixels(self, denoised: Array, dtype: np.dtype[Any]) -> Array:
         """Only what was removed passes through float32, so the pixels keep their precision."""
-        before = self.values.reshape(len(denoised), -1).T
-        after = denoised.reshape(len(denoised), -1).T
-        stable = self._stable.reshape(before.shape)
-        pixels = np.empty(before.shape, dtype)
+        frames, height, width, _ = self._pixels.shape
+        pixels = np.empty(self._pixels.shape, dtype)
+        rows = max(RUN_PIXELS // width, 1)
+        count = max(rows // height, 1)
 
-        def restore_run(start: int) -> None:
-            run = slice(start, start + RUN_PIXELS)
-            removed = np.dot(before[run] - after[run], self._rotation)
-            pixels[run] = to_dtype(restore(stable[run] - removed, self._noise), dtype)
+        def restore_run(corner: tuple[int, int]) -> None:
+            frame, row = corner
+            run = slice(frame, frame + count), slice(row, row + rows)
+            changes = self.values[:, *run] - denoised[:, *run]
+            removed = np.dot(changes.reshape(len(changes), -1).T, self._rotation)
+            stable = stabilise(self._pixels[run], self._noise)
+            stable = stable - removed.reshape(stable.shape)
+            pixels[run] = to_dtype(restore(stable, self._noise), dtype)
 
-        list(ordered_map(restore_run, range(0, len(pixels), RUN_PIXELS)))
-        return pixels.reshape(self._stable.shape)
+        corners = list(product(range(0, frames, count), range(0, height, rows)))
+        list(ordered_map(restore_run, corners))
+        return pixels
 
 
 def _typical(samples: Floats) -> Floats:

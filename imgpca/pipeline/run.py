@@ -1,5 +1,6 @@
 """Map a function over the chunks of sources, here or on a cluster."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -111,11 +112,13 @@ def run_in_pairs(
 ) -> list[Result]:
     """As `run`, but while one chunk does what needs one thread, another has the rest.
 
-    That takes the memory of two, so it is only for a source that is small enough to be held.
+    That takes the memory of two, so it is only for small chunks of a small source.
     """
-    if _cluster.get() or not source.is_small or allowed_threads() == 1:
-        return run(plan, grid, source, sink)
     chunks = list(grid)
+    values = max(math.prod(chunk.padded.shape) for chunk in chunks) * source.spec.nyxc[3]
+    memory = source.spec.nbytes + sink.spec.nbytes + 2 * values * limits.WORK_BYTES
+    if _cluster.get() or memory > limits.PAIR_BYTES or allowed_threads() == 1:
+        return run(plan, grid, source, sink)
     share_of_chunk = share_left() / len(grid)
 
     def work(task: tuple[GridChunk, Stack]) -> tuple[Stack, Result]:

@@ -14,6 +14,7 @@ from imgpca.denoising.nonlocal_pca.matching import (
     SPARE_ROWS,
     Stacking,
 )
+from imgpca.denoising.nonlocal_pca.plain import Plain
 from imgpca.denoising.nonlocal_pca.schedules import ALL, Kept, Pass
 from imgpca.runtime.threads import ordered_map
 
@@ -24,7 +25,11 @@ STAGGER = 3, 5  # rows and columns, of one layer's references against the last's
 
 
 def run_passes(
-    noisy: Array, passes: Sequence[Pass], origin: tuple[int, int] = (0, 0), is_finest: bool = False
+    noisy: Array,
+    passes: Sequence[Pass],
+    origin: tuple[int, int] = (0, 0),
+    is_finest: bool = False,
+    plain: Plain | None = None,
 ) -> tuple[Array, Kept]:
     """Denoise CYX, CZYX or CTZYX planes of at least MIN_SIDE, grouping by the first channel.
 
@@ -41,9 +46,11 @@ def run_passes(
         # Adding back a share of what was removed is the iterative regularisation of WNNM (Gu,
         # Zhang, Zuo and Feng, 2014).
         source = given if step.feedback == 1 else pilot + step.feedback * (given - pilot)
-        result, kept = run_pass(source, pilot, step, origin)
+        result, kept = run_pass(source, pilot, step, origin, plain)
         if step.blend != 1:
-            result = pilot + step.blend * (result - pilot)
+            result -= pilot
+            result *= step.blend
+            result += pilot
         if channels < len(noisy):
             result = np.concatenate([result, estimate[channels:]])
         estimate = result
@@ -54,7 +61,11 @@ def run_passes(
 
 
 def run_pass(
-    noisy: Array, pilot: Array, step: Pass, origin: tuple[int, int] = (0, 0)
+    noisy: Array,
+    pilot: Array,
+    step: Pass,
+    origin: tuple[int, int] = (0, 0),
+    plain: Plain | None = None,
 ) -> tuple[Array, Kept]:
     channels = len(noisy)
     layout = Stacking(*(1, 1, *noisy.shape[1:])[-4:])
@@ -64,6 +75,11 @@ def run_pass(
     stacked_pilot = stacked if pilot is noisy else stack_planes(pilot)
     planes = Planes(stacked, stacked_pilot, layout, channels)
     references = _references(layout, step, origin)
+    group_count = len(references)
+    if plain:
+        is_needed = ~plain.holds(references[:, 1:], step.patch)
+        is_needed[0] = True  # so that there is a tile
+        references = references[is_needed]
 
     # These are in frames and rows. `reach` is how far members may lie from their reference.
     extent = np.array([frames, layout.height])
@@ -93,8 +109,11 @@ def run_pass(
     for canvas, tile_gain_sum in ordered_map(filter_tile, np.array_split(references, tiles)):
         _add_canvas(canvas, sums, weights)
         gain_sum += tile_gain_sum
+    if plain:
+        np.copyto(sums[:, 0], plain.values[:channels], where=plain.pixels)
+        np.copyto(weights, 1, where=plain.pixels)
     sums /= weights
-    kept = Kept(gain_sum / len(references), _components_in_group(step, channels))
+    kept = Kept(gain_sum / group_count, _components_in_group(step, channels))
     return sums.reshape(noisy.shape), kept
 
 

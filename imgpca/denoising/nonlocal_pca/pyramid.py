@@ -10,6 +10,7 @@ import numpy as np
 
 from imgpca.arrays import Array
 from imgpca.denoising.nonlocal_pca.passes import MIN_SIDE, run_passes
+from imgpca.denoising.nonlocal_pca.plain import find_plain
 from imgpca.denoising.nonlocal_pca.schedules import ALL, Kept, Pass
 from imgpca.noise.dct import frequencies_of, from_cosines, pad_for_transform, to_cosines
 from imgpca.noise.model import NoiseModel, amplitudes
@@ -50,8 +51,8 @@ def denoise_planes(
         scale for scale in range(1, SCALES) if min(height, width) >> scale >= MIN_COARSE_SIDE
     ]
 
-    def denoise_scale(scale: int) -> tuple[Array, Kept]:
-        """The denoised coefficients of a scale."""
+    def denoise_scale(scale: int, coarse: Array | None = None) -> tuple[Array, Kept]:
+        """The denoised coefficients of a scale. With the next `coarse` one's, plain places rest."""
         is_finest = scale == 0 and bool(coarser)
         channels = max(step.finest for step in passes) if is_finest else ALL
         down, across = (side >> scale for side in coefficients.shape[-2:])
@@ -68,7 +69,12 @@ def denoise_planes(
         columns = slice(left, sides[1] - right)
         corner = (origin[0] >> scale) + above, (origin[1] >> scale) + left
         inside = planes[..., rows, columns]
-        result, kept = run_passes(inside, passes, corner, is_finest)
+        plain = None
+        if coarse is not None:
+            smooth = _enlarged(coarse[:channels], levels, band.shape)[..., rows, columns]
+            energies = _difference_energies(noise, strength, scale)
+            plain = find_plain(inside, smooth, energies, passes[0].plain / 4**scale)
+        result, kept = run_passes(inside, passes, corner, is_finest, plain)
         removed = np.subtract(inside, result, out=result)
         _subtract(planes, removed, (rows, columns), sides)
 
@@ -76,8 +82,15 @@ def denoise_planes(
         band *= levels
         return band, kept
 
-    map_scales = interleave if noisy.size <= INTERLEAVED_VALUES else map
-    (fine, kept), *others = map_scales(denoise_scale, [0, *coarser])
+    scales = [0, *coarser]
+    if passes[0].plain:
+        results = [denoise_scale(scales.pop())]
+        while scales:
+            results.insert(0, denoise_scale(scales.pop(), coarse=results[0][0]))
+    else:
+        map_scales = interleave if noisy.size <= INTERLEAVED_VALUES else map
+        results = list(map_scales(denoise_scale, scales))
+    (fine, kept), *others = results
     result = coefficients
     result[: len(fine)] = fine
     for coarse, _ in others:
@@ -96,6 +109,27 @@ def _noise_levels(band: Array, noise: NoiseModel, strength: float, scale: int) -
     levels = levels.take(rings_of(band), axis=1) if noise.correlated else levels[..., None]
     frame_axes = tuple(range(1, band.ndim - 2))
     return np.expand_dims(levels, frame_axes)
+
+
+def _enlarged(coarse: Array, levels: Array, shape: tuple[int, ...]) -> Array:
+    """The planes of a scale that have these coefficients, and no higher ones."""
+    _, down, across = coarse.shape
+    band = np.zeros(shape, np.float32)
+    band[:, :down, :across] = coarse / levels[:, :down, :across]
+    return from_cosines(band, in_place=True)
+
+
+def _difference_energies(noise: NoiseModel, strength: float, scale: int) -> Array:
+    """For each channel of a scale, the noise's squared differences down plus across."""
+    band = np.zeros((len(amplitudes(noise, RADII[:1])), 32, 32), np.float32)
+    shares = (
+        amplitudes(noise, frequencies_of(band) / 2**scale)
+        * strength
+        / _noise_levels(band, noise, strength, scale)
+    )
+    along = 4 * np.sin(np.pi * np.arange(32) / 64) ** 2
+    energies: Array = np.mean(shares**2 * np.add.outer(along, along), axis=(1, 2))
+    return energies
 
 
 def _subtract(planes: Array, removed: Array, window: tuple[slice, slice], sides: list[int]) -> None:

@@ -30,6 +30,7 @@ class Pass(NamedTuple):
     depth: int = 1  # the frames that a patch spans
     reach: int = 0  # the frames that are searched on either side
     finest: int = ALL  # the channels that it filters at the finest scale: none, the first, or all
+    plain: float = 0.0  # in a first pass: the energy of detail under which a place is `Plain`
 
 
 class Kept(NamedTuple):
@@ -88,7 +89,7 @@ _COLOUR = (
     _across_patches(7, 32, 7, 24, ridge=0.64, feedback=0.4, blend=0.86),
 )
 _CAMERA = (
-    _COLOUR[0]._replace(step=8),
+    _COLOUR[0]._replace(step=8, plain=0.12),
     _COLOUR[1]._replace(finest=1, radius=4, nearness=0.00024),
     _COLOUR[3]._replace(finest=1, nearness=0.023),
 )
@@ -100,7 +101,10 @@ SCHEDULES = {
             _quick_threshold(7, 16, 7, 8),
             _across_planes(4, 32, 4, 6, ridge=0.5, nearness=0.06, pilot_mean=0.7),
         ),
-        camera=(_FAST_COLOUR[0]._replace(nearness=0.00048), _FAST_COLOUR[1]._replace(finest=1)),
+        camera=(
+            _FAST_COLOUR[0]._replace(nearness=0.00048, plain=0.12),
+            _FAST_COLOUR[1]._replace(finest=1),
+        ),
         sequence=(
             _quick_threshold(10, 16, 10, 4, depth=2, reach=5, ridge=1.5, nearness=0.03),
             _deep_pixels(8, 32, 8, 2, depth=3, reach=5, ridge=0.3, pilot_mean=0.48, blend=1.2),
