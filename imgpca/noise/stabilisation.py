@@ -25,7 +25,10 @@ RUN_PIXELS = 2**16  # restored by one thread at a time
 def stabilise(pixels: Array, model: NoiseModel) -> Floats:
     """Each channel over its sigma, or its generalised Anscombe transform, or a logarithm."""
     scales = _scales(model, pixels.shape[-1])
-    stable: Floats = pixels / scales.astype(np.float32 if pixels.dtype == np.uint8 else float)
+    divisors = scales.astype(np.float32 if pixels.dtype == np.uint8 else float)
+    if pixels.ndim == 4:  # numpy is several times quicker along a whole row than along a pixel
+        divisors = np.tile(divisors, (pixels.shape[2], 1))
+    stable: Floats = pixels / divisors
     for index, quadratic, gain, variance in _growing_channels(model, len(scales)):
         if quadratic:  # the integral of 1 / sigma, which ends in a line where sigma would vanish
             vertex, width = _speckle_shape(quadratic, gain, variance, scales[index])

@@ -6,6 +6,7 @@ pixels, so refitting it would bring its noise back.
 """
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from imgpca.arrays import Array, Floats, block_sums
 from imgpca.denoising.giving_back.batches import map_frames
@@ -48,7 +49,7 @@ def _detail_of(frames: Array) -> Array:
 
 def _losses(detail: Array, removed: Array, sigma: float) -> Floats:
     """For each cell, the multiple of its detail that was removed; 0 unless that stands out."""
-    from scipy.ndimage import gaussian_filter, median_filter
+    from scipy.ndimage import gaussian_filter
 
     cell = 1, CELL, CELL
     window = 0, WINDOW, WINDOW
@@ -57,13 +58,24 @@ def _losses(detail: Array, removed: Array, sigma: float) -> Floats:
     products = gaussian_filter(block_sums(detail * removed, cell) / sigma**2, window, radius=1)
     losses = products / energies
 
-    contrast = energies / median_filter(cell_energies, (1, SURROUNDINGS, SURROUNDINGS))
-    sigmas_in_input = (1 + losses) * np.sqrt(WINDOW_CELLS * energies)
     # Both tests fade in, so that no edge shows where they begin to hold.
-    is_alone = (contrast / MIN_CONTRAST - 0.5).clip(0, 1)
+    sigmas_in_input = (1 + losses) * np.sqrt(WINDOW_CELLS * energies)
     is_real = (sigmas_in_input - MIN_SIGMAS).clip(0, 1)
-    factors: Floats = is_alone * is_real * (losses - TOLERANCE).clip(0, MAX_LOSS)
+    factors: Floats = is_real * (losses - TOLERANCE).clip(0, MAX_LOSS)
+    cells = np.nonzero(factors)
+    contrast = energies[cells] / _medians_around(cell_energies, cells)
+    is_alone = (contrast / MIN_CONTRAST - 0.5).clip(0, 1)
+    factors[cells] *= is_alone
     return factors
+
+
+def _medians_around(values: Floats, cells: tuple[Array, ...]) -> Floats:
+    """A median filter at just these cells, which are few."""
+    margin = (SURROUNDINGS // 2,) * 2
+    padded = np.pad(values, ((0, 0), margin, margin), "symmetric")
+    windows = sliding_window_view(padded, (SURROUNDINGS, SURROUNDINGS), axis=(1, 2))
+    medians: Floats = np.median(windows[cells].reshape(-1, SURROUNDINGS**2), axis=1)
+    return medians
 
 
 def _by_pixel(cells: Floats, shape: tuple[int, ...]) -> Array:

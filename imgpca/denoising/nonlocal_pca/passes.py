@@ -110,8 +110,9 @@ def run_pass(
         _add_canvas(canvas, sums, weights)
         gain_sum += tile_gain_sum
     if plain:
-        np.copyto(sums[:, 0], plain.values[:channels], where=plain.pixels)
-        np.copyto(weights, 1, where=plain.pixels)
+        is_resting = plain.pixels | (weights[0, 0] == 0)
+        np.copyto(sums[:, 0], plain.values[:channels], where=is_resting)
+        np.copyto(weights, 1, where=is_resting)
     sums /= weights
     kept = Kept(gain_sum / group_count, _components_in_group(step, channels))
     return sums.reshape(noisy.shape), kept

@@ -3,14 +3,16 @@
 There the next coarser scale gives the result, and no groups are formed.
 """
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from imgpca.arrays import Array, Mask, block_sums
+from imgpca.arrays import Array, Mask, block_means
 
 CELL = 8  # pixels along each side
 KEPT_SHARE = 0.05  # of what the coarser scale removed, as no real surface is quite plain
+MIN_PLAIN_SHARE = 0.6  # of a patch that gets no group
 MAX_FINE_ENERGY = 1.5  # times that of the noise, or a weave may be too fine for the coarser scale
 
 
@@ -21,12 +23,14 @@ class Plain(NamedTuple):
     values: Array
 
     def holds(self, corners: Array, side: int) -> Mask:
-        """Whether the patches with these rows and columns lie in plain cells alone."""
-        is_inside = np.ones(len(corners), bool)
-        for down in (0, side // 2, side - 1):
-            for across in (0, side // 2, side - 1):
-                is_inside &= self.pixels[corners[:, 0] + down, corners[:, 1] + across]
-        return is_inside
+        """Whether the patches with these rows and columns are mostly plain."""
+        rows, columns = corners.T
+        offsets = 0, side // 2, side - 1
+        samples = [
+            self.pixels[rows + down, columns + across] for down, across in product(offsets, offsets)
+        ]
+        is_mostly_plain: Mask = np.mean(samples, axis=0) > MIN_PLAIN_SHARE
+        return is_mostly_plain
 
 
 def find_plain(noisy: Array, coarse: Array, noise_energies: Array, most_energy: float) -> Plain:
@@ -38,13 +42,20 @@ def find_plain(noisy: Array, coarse: Array, noise_energies: Array, most_energy: 
     from scipy.ndimage import uniform_filter
 
     def by_cell(planes: Array) -> Array:
-        squares = np.square(np.diff(planes, axis=1, append=planes[:, -1:]))
-        squares += np.square(np.diff(planes, axis=2, append=planes[:, :, -1:]))
-        sums: Array = block_sums(squares, (1, CELL, CELL))
-        return sums / (CELL**2 * noise_energies[: len(planes), None, None])
+        """From every other row and column."""
+        _, height, width = planes.shape
+        even = (
+            np.pad(planes, ((0, 0), (0, 1), (0, 1)), "edge") if height % 2 or width % 2 else planes
+        )
+        rows, columns = slice(0, height, 2), slice(0, width, 2)
+        corners = even[:, rows, columns]
+        squares = np.square(even[:, 1::2, columns] - corners)
+        squares += np.square(even[:, rows, 1::2] - corners)
+        means: Array = block_means(squares, (1, CELL // 2, CELL // 2))
+        return means / noise_energies[: len(planes), None, None]
 
     is_smooth = uniform_filter(by_cell(coarse), (1, 3, 3)).max(axis=0) < most_energy
-    is_noise = uniform_filter(by_cell(noisy[:1])[0], 2) < MAX_FINE_ENERGY
+    is_noise = uniform_filter(by_cell(noisy[:1])[0], 3) < MAX_FINE_ENERGY
     height, width = noisy.shape[1:]
     pixels = (is_smooth & is_noise).repeat(CELL, 0).repeat(CELL, 1)[:height, :width]
     coarse += KEPT_SHARE * (noisy - coarse)
