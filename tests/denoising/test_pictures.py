@@ -8,6 +8,8 @@ from helpers import as_uint8, psnr, with_noise
 from numpy.testing import assert_allclose, assert_array_equal
 
 import imgpca
+from imgpca.denoising.nonlocal_pca.pyramid import denoise_planes
+from imgpca.denoising.nonlocal_pca.schedules import SCHEDULES
 
 
 @pytest.mark.parametrize(
@@ -153,3 +155,14 @@ def test_one_pca_chooses_its_own_components(photo, mode, floor):
     report = imgpca.denoise_with_report(with_noise(photo, 20), mode=mode, reference=photo)
     assert report.sigma == pytest.approx(20, rel=0.03)
     assert report.psnr > floor
+
+
+def test_plain_ground_rests_but_a_weave_too_fine_for_the_coarser_scale_stays(rng):
+    weave = 4.0 * (-1) ** np.arange(128) * (np.arange(128) >= 64)
+    clean = np.broadcast_to(weave, (1, 128, 128))
+    noisy = np.float32(clean + rng.normal(size=clean.shape))
+    first, *others = SCHEDULES["fast"].gray
+    passes = first._replace(plain=0.12), *others
+    result, _ = denoise_planes(noisy, imgpca.NoiseModel.white(1), 1, passes)
+    assert result[..., :48].std() < 0.15
+    assert (result - clean)[..., 80:].std() < 0.4

@@ -89,9 +89,9 @@ _COLOUR = (
     _across_patches(7, 32, 7, 24, ridge=0.64, feedback=0.4, blend=0.86),
 )
 _CAMERA = (
-    _COLOUR[0]._replace(step=8, plain=0.12),
+    _COLOUR[0]._replace(radius=32, plain=0.12),
     _COLOUR[1]._replace(finest=1, radius=4, nearness=0.00024),
-    _COLOUR[3]._replace(finest=1, nearness=0.023),
+    _COLOUR[3]._replace(finest=1, radius=16, nearness=0.023),
 )
 SCHEDULES = {
     "fast": Schedule(
