@@ -91,7 +91,7 @@ _COLOUR = (
 _CAMERA = (
     _COLOUR[0]._replace(radius=32, plain=0.12),
     _COLOUR[1]._replace(finest=1, radius=4, nearness=0.00024),
-    _COLOUR[3]._replace(finest=1, radius=16, nearness=0.023),
+    _COLOUR[3]._replace(finest=1, nearness=0.023),
 )
 SCHEDULES = {
     "fast": Schedule(
