@@ -52,8 +52,8 @@ def check_pixels(count: int, max_pixels: int | None, error: type[ImgpcaError] = 
 
     >>> check_pixels(count_pixels((2, 10, 10, 5)), 399)
     Traceback (most recent call last):
-    imgpca.errors.InputError: the file needs 400 pixels in memory, over the limit of 399; if it \
-is sound, raise the limit with max_pixels
+    imgpca.errors.InputError: the file needs 400 pixels in memory, over the limit of 399; if you \
+trust the file, raise the limit with max_pixels
     """
     if max_pixels is not None and count > max_pixels:
         template = (
