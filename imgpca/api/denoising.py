@@ -158,7 +158,7 @@ def denoise(
     grain : float
         The share of the fine noise in luma to leave in, such as 0.3, which keeps skin natural.
     effort : {"fast", "normal", "best"}
-        On a photo with white noise, "fast" takes under half the time and loses about 0.5 dB.
+        On a photo with white noise, "fast" takes under half the time and loses 0.5 to 0.8 dB.
         "best" takes over five times as long and gains about 0.25 dB. On the noise of cameras and
         microscopes, "best" gains next to nothing.
     across_frames : bool
