@@ -42,15 +42,15 @@ def find_plain(noisy: Array, coarse: Array, noise_energies: Array, most_energy: 
     from scipy.ndimage import uniform_filter
 
     def by_cell(planes: Array) -> Array:
-        """From every other row and column."""
+        """The squared differences over those of noise, from every other row and column."""
         _, height, width = planes.shape
-        even = (
-            np.pad(planes, ((0, 0), (0, 1), (0, 1)), "edge") if height % 2 or width % 2 else planes
-        )
-        rows, columns = slice(0, height, 2), slice(0, width, 2)
-        corners = even[:, rows, columns]
-        squares = np.square(even[:, 1::2, columns] - corners)
-        squares += np.square(even[:, rows, 1::2] - corners)
+        if height % 2 or width % 2:
+            planes = np.pad(planes, ((0, 0), (0, height % 2), (0, width % 2)), "edge")
+        corners = planes[:, ::2, ::2]
+        below = planes[:, 1::2, ::2]
+        beside = planes[:, ::2, 1::2]
+        squares = np.square(below - corners)
+        squares += np.square(beside - corners)
         means: Array = block_means(squares, (1, CELL // 2, CELL // 2))
         return means / noise_energies[: len(planes), None, None]
 

@@ -121,14 +121,14 @@ def _enlarged(coarse: Array, levels: Array, shape: tuple[int, ...]) -> Array:
 
 def _difference_energies(noise: NoiseModel, strength: float, scale: int) -> Array:
     """For each channel of a scale, the noise's squared differences down plus across."""
-    band = np.zeros((len(amplitudes(noise, RADII[:1])), 32, 32), np.float32)
-    shares = (
-        amplitudes(noise, frequencies_of(band) / 2**scale)
-        * strength
-        / _noise_levels(band, noise, strength, scale)
-    )
-    along = 4 * np.sin(np.pi * np.arange(32) / 64) ** 2
-    energies: Array = np.mean(shares**2 * np.add.outer(along, along), axis=(1, 2))
+    side = 32  # enough frequencies to stand for a plane of any size
+    channels = len(amplitudes(noise, RADII[:1]))
+    band = np.zeros((channels, side, side), np.float32)
+    sigmas = amplitudes(noise, frequencies_of(band) / 2**scale) * strength
+    scaled_sigmas = sigmas / _noise_levels(band, noise, strength, scale)
+    # The factor by which a difference of neighbours multiplies the energy of each cosine.
+    along = 4 * np.sin(np.pi * np.arange(side) / (2 * side)) ** 2
+    energies: Array = np.mean(scaled_sigmas**2 * np.add.outer(along, along), axis=(1, 2))
     return energies
 
 
