@@ -5,6 +5,7 @@ frequencies that is fine enough to tell scenes apart, and coarse enough to hold 
 """
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.fft import fftfreq, ifft, irfft, irfft2, rfft2, rfftfreq
 
 from imgpca.arrays import Array, Floats, Mask
@@ -123,9 +124,8 @@ class Spectra:
 
 def find_links(similarities: Floats) -> Mask:
     """Whether each frame goes on from the last. Amid related frames, only a cut parts them."""
-    from scipy.ndimage import median_filter
-
-    around = median_filter(similarities, 5, mode="mirror")
+    padded = np.pad(similarities, 2, mode="reflect")
+    around = np.median(sliding_window_view(padded, 5), axis=1)
     links: Mask = (similarities > CUT) & (np.maximum(similarities, around) > RELATED)
     return links
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from imgpca.arrays import Array, Mask
 from imgpca.image.stack import Stack
@@ -128,15 +129,15 @@ def _are_peaks(values: Array, counts: Array) -> Mask:
 
     So the top of a narrow bell is none, and nor are the teeth of a histogram like a comb.
     """
-    from scipy.ndimage import rank_filter
-
     is_narrow_bell = 1 < len(values) < ORDERED_VALUES and _is_bell_shaped(values, counts)
     if len(values) <= MAX_ADJACENT_CODES or counts.max() < PEAK_FACTOR or is_narrow_bell:
         return np.zeros(len(values), bool)
     below = counts[0] if _starts_at_a_floor(values, counts) else 0
     padded = np.pad(counts, PEAK_REACH, constant_values=(below, 0))
-    usual = rank_filter(padded, -1 - MAX_ADJACENT_CODES, 2 * PEAK_REACH + 1)
-    is_peak: Mask = counts >= PEAK_FACTOR * usual[PEAK_REACH:-PEAK_REACH]
+    is_peak: Mask = counts >= PEAK_FACTOR  # rarer values cannot be, and are most of all floats
+    around = sliding_window_view(padded, 2 * PEAK_REACH + 1)[is_peak]
+    usual = np.sort(around, axis=1)[:, -1 - MAX_ADJACENT_CODES]
+    is_peak[is_peak] = counts[is_peak] >= PEAK_FACTOR * usual
     return is_peak
 
 

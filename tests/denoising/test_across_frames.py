@@ -10,7 +10,7 @@ from scipy.ndimage import gaussian_filter
 import imgpca
 from imgpca import limits
 from imgpca.denoising.local_pca import shrink_locally
-from imgpca.denoising.neighbours import Spectra
+from imgpca.denoising.neighbours import Spectra, find_links
 from imgpca.denoising.sequences import find_runs
 from tools.scenes import Scenes
 from tools.simulate_stacks import movie, volume
@@ -187,3 +187,18 @@ def test_the_command_draws_the_stack_along_time(cli, gray):
         assert tall.height > plain.height
     (alone,) = cli("denoise", "a.tif", "--no-across-frames", "-o", "c.tif", "--json").records
     assert not alone["across_frames"]
+
+
+@pytest.mark.parametrize(
+    ("similarities", "links"),
+    [
+        ([0.9], [True]),
+        ([0.2], [False]),
+        ([0.9, 0.2], [True, False]),
+        ([0.9, 0.2, 0.9], [True, False, True]),
+        ([0.9, 0.9, 0.2, 0.9, 0.9], [True] * 5),
+        ([0.9, 0.9, 0.1, 0.9, 0.9], [True, True, False, True, True]),
+    ],
+)
+def test_a_weak_link_holds_only_amid_strong_ones(similarities, links):
+    assert find_links(np.array(similarities)).tolist() == links
