@@ -22,7 +22,7 @@ from imgpca.io.load import ImageLike, images_of_set, load_one, load_real_or_comp
 from imgpca.io.opening import LazyImage
 from imgpca.io.references import load_references
 from imgpca.jobs import denoise as job
-from imgpca.jobs.noise import measure_noise
+from imgpca.jobs import noise as noise_job
 from imgpca.jobs.outputs import Output
 from imgpca.limits import MAX_PIXELS
 from imgpca.locations import FileLike, is_file_like, scratch_folder
@@ -346,7 +346,7 @@ def estimate_noise(
     """
     options = EstimateOptions.of(locals())
     with thread_budget(None):
-        return measure_noise(load_one(image, options.input), options.noise_kind).noise
+        return noise_job.estimate_noise(load_one(image, options.input), options).noise
 
 
 def _load_for(image: ImageLike, options: DenoiseOptions, out: FileLike | None) -> list[Source]:

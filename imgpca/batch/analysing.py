@@ -169,10 +169,10 @@ class NoiseJob:
 
     def __call__(self, task: Task) -> list[Record]:
         from imgpca.batch.figures import write_figure
-        from imgpca.jobs.noise import measure_noise
+        from imgpca.jobs.noise import estimate_noise
         from imgpca.plot.noise import noise_figure
 
-        measured = measure_noise(_only_section(task, self.options.input), self.options.noise_kind)
+        measured = estimate_noise(_only_section(task, self.options.input), self.options)
         if task.wanted[0]:
             measured.noise.save(task.outputs[0])
         if task.figure:

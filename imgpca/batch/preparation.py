@@ -260,6 +260,7 @@ def _noise_of(path: Path | None, options: NoiseOptions) -> Any:
         raise OptionError(
             f"--noise {path} is not a file; give an image or a model, or a level as --sigma"
         )
+    from imgpca.denoising.running import as_scan
     from imgpca.io.load import load_one
     from imgpca.jobs.noise import measure_noise
     from imgpca.noise.model import NoiseModel
@@ -267,7 +268,10 @@ def _noise_of(path: Path | None, options: NoiseOptions) -> Any:
     try:
         if path.suffix.lower() == ".json":
             return NoiseModel.load(path)
-        return measure_noise(load_one(path, options.input)).noise
+        source = load_one(path, options.input)
+        if isinstance(options, DenoiseOptions):
+            source = as_scan(source, options)
+        return measure_noise(source).noise
     except ImgpcaError as error:
         raise InputError(Sentence("{}: {}", path, error)) from error
 

@@ -71,6 +71,7 @@ def denoise_lazily(source: Source, options: DenoiseOptions) -> Any:
     """The steps of `denoise_source` as a Dask array, for a source that is one."""
     from imgpca.pipeline.dask import Graph
 
+    source = as_scan(source, options)
     unfitted = Denoiser.of(source, options)
     graph = Graph(in_time_order(source), unfitted.method.grid(), options.workers)
     plan = graph.call(unfitted.fitted, graph.sample(unfitted.sampled_values))
@@ -87,14 +88,15 @@ def _solved_unless_idle(plan: Denoiser, stream: StreamedFit) -> Denoiser:
     return plan if plan.method.is_idle else plan.solved(copy(stream))
 
 
-def as_scan(values: Source, given: Source, options: DenoiseOptions) -> Source:
-    """`values` with their volumes as bands, if the `given` input is a series of MRI volumes.
+def as_scan(source: Source, options: DenoiseOptions, partner: Source | None = None) -> Source:
+    """A series of MRI volumes, or its `partner`, with those as bands. Other inputs stay.
 
     Each voxel keeps its place in such a series, so a PCA across the volumes suits it best, as in
     dwidenoise. That holds for fMRI, and for diffusion without its b-values.
     """
-    spec = given.spec
-    is_series = given.metadata.format == "NIfTI" and spec.axes == values.spec.axes == "XYZT"
+    values = partner or source
+    spec = source.spec
+    is_series = source.metadata.format == "NIfTI" and spec.axes == values.spec.axes == "XYZT"
     is_free = options.mode in ("auto", "spectral") and options.across_frames
     is_free &= not (options.input.axes or options.model or options.top_k)
     if is_series and is_free and spec.length("T") > MAX_COLOUR_CHANNELS:

@@ -27,7 +27,7 @@ class Trial(NamedTuple):
 
     @classmethod
     def of(cls, whole: Source, options: DenoiseOptions) -> Self:
-        whole = as_scan(whole, whole, options)
+        whole = as_scan(whole, options)
         spec = whole.spec
         box = _middle(spec, limits.CHUNK_VALUES // SHARE_OF_CHUNK)
         array = np.asanyarray(whole.array[box])

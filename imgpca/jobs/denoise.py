@@ -64,9 +64,9 @@ def denoise(
     reports: list[DenoiseReport] = []
     share = WORK_SHARE * share_left() / len(sources)
     for number, source in enumerate(sources):
-        reference = as_scan(references[number], source, options) if references else None
-        phase = as_scan(phases[number], source, options) if phases else None
-        scan = as_scan(source, source, options)
+        reference = as_scan(source, options, references[number]) if references else None
+        phase = as_scan(source, options, phases[number]) if phases else None
+        scan = as_scan(source, options)
         denoise_real = partial(_denoise_real, reference, with_report, scratch)
         with portion(share):
             if phase or source.spec.is_complex:

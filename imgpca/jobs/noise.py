@@ -4,13 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgpca.denoising.running import in_time_order
+from imgpca.denoising.running import as_scan, in_time_order
 from imgpca.image.source import Source
 from imgpca.image.stack import Stack
 from imgpca.noise.choice import estimate_stack_noise
 from imgpca.noise.known import Known
 from imgpca.noise.model import NoiseModel
 from imgpca.noise.repeats import find_partners
+from imgpca.options import DenoiseOptions, EstimateOptions
 from imgpca.pipeline.run import sample
 
 
@@ -28,6 +29,12 @@ class MeasuredNoise(NamedTuple):
             "frames": self.known.frames,
             "repeats": bool(np.any(partners != np.arange(len(partners)))),
         }
+
+
+def estimate_noise(source: Source, options: EstimateOptions) -> MeasuredNoise:
+    """With the input in the axes that `denoise` takes it in."""
+    scan = as_scan(source, DenoiseOptions(input=options.input))
+    return measure_noise(scan, options.noise_kind)
 
 
 def measure_noise(source: Source, kind: str | None = None) -> MeasuredNoise:

@@ -1,3 +1,6 @@
+from dataclasses import replace
+
+import dask.array as da
 import nibabel
 import numpy as np
 import pytest
@@ -201,3 +204,21 @@ def test_fmri_keeps_its_response_and_gets_a_noise_map(cli, rng):
     assert sigmas.shape == clean.shape
     assert np.median(sigmas.get_fdata()) == pytest.approx(SIGMA, rel=0.1)
     np.testing.assert_array_equal(sigmas.affine, np.diag([2, 2, 3, 1]))
+
+
+def test_a_series_is_taken_as_bands_by_every_route(cli, rng):
+    noisy = abs(as_recorded(rng, SHELL, SIGMA)).astype(np.float32)
+    save("a.nii", noisy)
+    picture = imgpca.read("a.nii")
+    expected = imgpca.denoise(picture, effort="fast").pixels
+
+    lazy = imgpca.denoise(replace(picture, pixels=da.from_array(noisy)), effort="fast")
+    assert lazy.axes == "XYZT"
+    assert np.allclose(lazy.pixels.compute(), expected)
+
+    assert imgpca.estimate_noise("a.nii") == imgpca.estimate_noise(noisy, axes="XYZC")
+    assert cli("noise", "a.nii", "-o", "a.noise.json").code == 0
+    for number, noise in enumerate(["a.noise.json", "a.nii"]):
+        out = f"{number}.nii"
+        assert cli("denoise", "a.nii", "-o", out, "--noise", noise, "--effort", "fast").code == 0
+        assert rms(stored(out) - expected) < 0.01 * SIGMA
