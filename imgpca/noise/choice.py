@@ -86,7 +86,9 @@ def estimate_stack_noise(sample: Stack, known: Known) -> NoiseModel:
     estimate = estimate_model if channels == 1 or is_colour(sample) else estimate_bands
     pixels = without_spikes(sample, None)[0].filled if is_cube else sample.filled
     noise = None
-    if known.kind == "rician" or (is_cube and not known.kind and has_air(pixels, unusable)):
+    # Values alone cannot tell MRI's air from a background of a few photons, whose mean must stay.
+    may_be_rician = is_cube and known.is_scan and not known.kind
+    if known.kind == "rician" or (may_be_rician and has_air(pixels, unusable)):
         noise = _estimate_rician(estimate, pixels, unusable, known)
     noise = noise or estimate(pixels, unusable, known)
     # A level for one frame does not fit many, so each is judged when its turn comes.

@@ -21,6 +21,7 @@ class Known:
     size: tuple[int, ...] = ()  # the input's frames, height and width
     slices: int = 1  # frames from one time to the next
     odds: float = 0.0  # the log odds that there is noise to remove, beyond those of any image
+    is_scan: bool = False  # it has the axes of a NIfTI file, as MRI has
 
     @classmethod
     def of(cls, source: Source, kind: str | None = None) -> Self:
@@ -30,7 +31,9 @@ class Known:
         sensor = sensor_of(metadata, source.spec.nyxc[3])
         odds = math.inf if kind else 0.0
         hints = Hints(iso_of(metadata), jpeg_step)
-        return cls(kind, sensor, hints, source.spec.nyxc[:3], source.spec.slices, odds)
+        spec = source.spec
+        is_scan = spec.axes.startswith("XYZ")
+        return cls(kind, sensor, hints, spec.nyxc[:3], spec.slices, odds, is_scan)
 
     @property
     def frames(self) -> int:

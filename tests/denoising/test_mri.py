@@ -109,6 +109,14 @@ def test_a_rician_model_is_saved_whole(rng, tmp_path):
     assert imgpca.NoiseModel.load(tmp_path / "model.json") == model
 
 
+@pytest.mark.parametrize("axes", ["YXC", "ZYXC"])
+def test_a_dim_cube_of_scaled_photons_keeps_its_flux(rng, axes):
+    photons = np.moveaxis(4 + 10 * SHELL / SHELL.max(), 2, 0)
+    cube = 2.7 * rng.normal(rng.poisson(photons), 0.3).clip(0)
+    cube = cube if "Z" in axes else cube[1]
+    assert imgpca.denoise(cube, axes=axes).mean() == pytest.approx(cube.mean(), rel=0.01)
+
+
 def test_few_photons_are_no_air(rng):
     assert rician.has_air(abs(as_recorded(rng, SHELL, SIGMA)).transpose(2, 0, 1, 3), None)
     assert not rician.has_air(rng.poisson(SHELL / 25 + 3.6).transpose(2, 0, 1, 3), None)
