@@ -38,6 +38,7 @@ COPY_BYTES = 2**20  # of a file that is copied or checksummed in pieces
 CARRIED_BYTES = 2**30  # of the other data in a file, which goes along with its image
 TIFF_TILE_SIDE = 512  # for a page that is too large to hold
 TIFF_CODING_BYTES = 2**24  # of tiles that wait for tifffile's threads
+TIFF_THREADED_BYTES = 2**20  # a smaller page is decoded before its threads have started
 TIFF_CLASSIC_BYTES = 4_000_000_000  # beyond it, BigTIFF; tags and deflate's worst case need room
 
 

@@ -24,13 +24,14 @@ def commands(block):
 
 @pytest.fixture(scope="module")
 def small_samples(tmp_path_factory):
-    """The samples at half their size, on which the examples run four times as fast."""
+    """The samples at half their size and with fewer digits, so that the examples run quickly."""
     folder = tmp_path_factory.mktemp("samples")
     for path in (ROOT / "sample_images").glob("*/*"):
         picture, target = imgpca.read(path), folder / path.parent.name / path.name
         halved = tuple(slice(None, None, 2 if axis in "YX" else 1) for axis in picture.axes)
+        few = tuple(slice(300 if axis == "N" else None) for axis in picture.axes)
         target.parent.mkdir(exist_ok=True)
-        imgpca.write(target, picture.pixels[halved], axes=picture.axes)
+        imgpca.write(target, picture.pixels[halved][few], axes=picture.axes)
     return folder
 
 

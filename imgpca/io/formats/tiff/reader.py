@@ -246,7 +246,8 @@ class TiffSection(FrameArray):
 
     def _whole_page(self, page: Any) -> Array:
         require_segments(page)
-        pixels: Array = page.asarray(squeeze=False, maxworkers=allowed_threads())
+        threads = allowed_threads() if page.nbytes >= limits.TIFF_THREADED_BYTES else 1
+        pixels: Array = page.asarray(squeeze=False, maxworkers=threads)
         return pixels
 
     def _segment(self, page: Any, chunk: GridChunk) -> Array:
