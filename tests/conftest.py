@@ -1,10 +1,12 @@
 import json
 import os
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pytest
+import typer.main
 from hypothesis import settings
 
 import imgpca
@@ -26,6 +28,14 @@ def sample(name):
 @pytest.fixture(autouse=True, scope="session")
 def own_ledgers(tmp_path_factory):
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def one_parser():
+    """typer would build it anew for each of a thousand commands."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(typer.main, "get_command", cache(typer.main.get_command))
+        yield
 
 
 @pytest.fixture

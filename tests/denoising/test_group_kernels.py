@@ -1,8 +1,11 @@
 """The kernels of non-local PCA against plain numpy."""
 
+from itertools import product
+
 import numba
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 
 from imgpca.denoising.nonlocal_pca import algebra, matching
@@ -33,15 +36,15 @@ def aligned(values):
 def plain_group(guide, place, step):
     """The reference and its nearest patches in ZYX planes."""
     patch, (frames, height, width) = step.patch, guide.shape
+    cuboids = sliding_window_view(guide.astype(float), (step.depth, patch, patch))
 
     def window(z, y, x, radius):
-        wanted, found, sideways = guide[cuboid(place, step)].astype(float), {}, max(radius, 8)
-        for top in range(max(0, y - radius), min(height - patch + 1, y + radius)):
-            for left in range(max(0, x - sideways), min(width - patch + 1, x + sideways)):
-                difference = guide[cuboid((z, top, left), step)] - wanted
-                penalty = step.nearness * np.hypot(top - y, left - x)
-                found[z, top, left] = np.mean(difference**2) + penalty
-        return found
+        sideways = max(radius, 8)
+        tops = np.arange(max(0, y - radius), min(height - patch + 1, y + radius))[:, None]
+        lefts = np.arange(max(0, x - sideways), min(width - patch + 1, x + sideways))
+        errors = np.mean((cuboids[z, tops, lefts] - cuboids[tuple(place)]) ** 2, axis=(2, 3, 4))
+        errors += step.nearness * np.hypot(tops - y, lefts - x)
+        return dict(zip(product([z], tops.flat, lefts), errors.flat, strict=True))
 
     distances = window(*place, step.radius)
     for direction in (1, -1):
