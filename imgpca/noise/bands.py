@@ -9,7 +9,7 @@ from imgpca.noise import directions
 from imgpca.noise.block_spectra import cut_small_blocks, transform_blocks
 from imgpca.noise.clipping import find_clip
 from imgpca.noise.cube_levels import measure_blocks, smoothed_blocks
-from imgpca.noise.estimation import LEVEL_QUANTILES, estimate_model
+from imgpca.noise.estimation import CLEAR_OF_BOUND, LEVEL_QUANTILES, estimate_model
 from imgpca.noise.features import quantum
 from imgpca.noise.known import Known
 from imgpca.noise.level_function import (
@@ -53,6 +53,7 @@ GROWTH_BINS = 6
 MAX_UNPREDICTED = 2  # times the high-frequency energy; a larger residual is signal
 MIN_CONFIRMED = 0.7  # of the sigma that a band shows alone
 AVERAGED = 0.75  # a share of the usual sigma; the mean of two MRI volumes has 0.71
+BRIGHT_SHARE = 0.9  # of the blocks, that are darker than those which count as bright
 MAX_EXCESS = 1.5  # a band's sigma over the others', beyond which it must look like noise
 
 
@@ -72,6 +73,8 @@ def estimate_bands(pixels: Array, missing: Mask | None, known: Known) -> NoiseMo
     are_counts = any(0 < model.sigma <= 2 * step and not grows(model) for model in found)
     is_clipped = any(map(grows, found)) if len(found) > MAX_MODELLED_BANDS else False
     clip = find_clip(pixels) if is_clipped or not are_counts else UNCLIPPED
+    if not (any(map(grows, found)) or _shows_clipping(pixels, missing, found, clip)):
+        clip = UNCLIPPED
 
     models = dict(zip(free, found, strict=True))
     for band, sources, weights in derived:
@@ -79,6 +82,19 @@ def estimate_bands(pixels: Array, missing: Mask | None, known: Known) -> NoiseMo
         main = models[sources[shares.argmax()]]
         models[band] = main.scaled(np.linalg.norm(shares) / (main.sigma or 1))
     return _joined([models[band] for band in range(bands)], clip)
+
+
+def _shows_clipping(
+    pixels: Array, missing: Mask | None, models: list[NoiseModel], clip: tuple[float, float]
+) -> bool:
+    """Zeros may be true counts, unless the same noise shows well above them."""
+    low, high = clip
+    blocks = cut_small_blocks(pixels, missing, SAMPLED_BLOCKS)
+    if np.isfinite(high) or not blocks.size:
+        return True
+    heights = np.quantile(blocks.mean(axis=(2, 3), dtype=float), BRIGHT_SHARE, axis=1) - low
+    sigmas = np.array([model.sigma for model in models])
+    return bool(np.median(heights - CLEAR_OF_BOUND * sigmas) > 0)
 
 
 def _model_each(pixels: Array, missing: Mask | None, known: Known) -> list[NoiseModel]:
@@ -89,14 +105,14 @@ def _model_each(pixels: Array, missing: Mask | None, known: Known) -> list[Noise
 
     residuals = Residuals.of(pixels, missing, NoiseModel.white(1))
     share_a_signal = residuals is not None and residuals.share_a_signal
-    if bands <= MAX_MODELLED_BANDS and not (share_a_signal and known.kind == "rician"):
+    if not share_a_signal:
+        models = _models_of_unrelated(pixels, missing, spectra, residuals, known)
+        return _without_own_detail(models, pixels, missing, spectra)
+
+    if bands <= MAX_MODELLED_BANDS and known.kind != "rician":
         models = _models_of_few(pixels, missing, spectra, residuals, known)
     else:
         models = _models_of_many(pixels, missing, spectra, residuals, known)
-
-    if not share_a_signal:
-        return _without_own_detail(models, pixels, missing, spectra)
-
     noise = _joined(models, UNCLIPPED)
     if grows(noise) and not (known.kind or weigh_law(noise, pixels, missing).suffices):
         models = _models_of_many(pixels, missing, spectra, residuals, known, may_grow=False)
@@ -121,10 +137,31 @@ def _models_alone(pixels: Array, missing: Mask | None, known: Known) -> list[Noi
     if bands > MAX_MODELLED_BANDS:
         least, _, _ = _fine_variances(pixels, missing)
         return [NoiseModel.white(sigma) for sigma in np.sqrt(least)]
-    models = []
-    for band in (np.s_[..., index : index + 1] for index in range(bands)):
-        gaps = None if missing is None else missing[band]
-        models.append(estimate_model(pixels[band], gaps, known))
+    return [_model_as_image(pixels, missing, band, known) for band in range(bands)]
+
+
+def _model_as_image(pixels: Array, missing: Mask | None, band: int, known: Known) -> NoiseModel:
+    own = np.s_[..., band : band + 1]
+    return estimate_model(pixels[own], None if missing is None else missing[own], known)
+
+
+def _models_of_unrelated(
+    pixels: Array, missing: Mask | None, spectra: Array, residuals: Residuals | None, known: Known
+) -> list[NoiseModel]:
+    """For bands that tell little of each other: all noise, or each with a scene of its own.
+
+    If most show detail even in their flattest blocks, those are judged as any single image is.
+    """
+    if pixels.shape[3] <= MAX_MODELLED_BANDS:
+        models = _models_of_few(pixels, missing, spectra, residuals, known)
+    else:
+        models = _models_of_many(pixels, missing, spectra, residuals, known)
+    _, _, textures = _fine_variances(pixels, missing)
+    if np.median(textures) <= NOISE_ONLY:
+        return models
+    for band in np.flatnonzero(textures > NOISE_ONLY).tolist():
+        alone = _model_as_image(pixels, missing, band, known)
+        models[band] = min(models[band], alone, key=lambda model: model.sigma)
     return models
 
 

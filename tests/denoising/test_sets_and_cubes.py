@@ -5,6 +5,7 @@ import pytest
 from helpers import as_uint8, psnr, with_noise
 from numpy.testing import assert_array_equal
 from scipy.ndimage import gaussian_filter
+from skimage import data
 
 import imgpca
 
@@ -123,6 +124,29 @@ def test_unrelated_bands_are_not_taken_for_noise(gray):
     report = imgpca.denoise_with_report(with_noise(clean, 15), axes="YXC")
     assert report.sigma == pytest.approx(15, rel=0.08)
     assert psnr(clean, report.image) > 29
+
+
+def spots(rng, count):
+    return gaussian_filter(1.0 * (rng.random((64, 64, count)) < 0.01), (1, 1, 0))
+
+
+@pytest.mark.parametrize("materials", [2, 4])
+def test_a_cube_with_no_noise_at_all_stays(rng, materials):
+    cube = np.float32(spots(rng, materials) @ rng.random((materials, 24)))
+    assert np.abs(imgpca.denoise(cube, axes="YXC") - cube).max() < 1e-3 * cube.max()
+
+
+def test_unrelated_bands_lose_no_more_than_each_alone(rng):
+    corners = rng.integers(0, 400, (20, 2))
+    cube = np.dstack([data.grass()[y : y + 96, x : x + 96] for y, x in corners]) / 255
+    alone = np.dstack([imgpca.denoise(band) for band in np.moveaxis(cube, -1, 0)])
+    assert (imgpca.denoise(cube, axes="YXC") - cube).std() <= (alone - cube).std() + 1e-3
+
+
+def test_the_zeros_of_amplified_photons_are_not_taken_for_clipping(rng):
+    photons = rng.poisson(1 + 20 * spots(rng, 1) * rng.random(6))
+    cube = 30 * rng.gamma(photons + 1e-9)
+    assert imgpca.denoise(cube, axes="YXC").mean() == pytest.approx(cube.mean(), rel=0.03)
 
 
 def test_detail_that_only_the_sharp_bands_resolve_stays(rng):
