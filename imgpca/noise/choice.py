@@ -49,7 +49,8 @@ def is_gray(stack: Stack) -> bool:
 
 
 def first_channel(stack: Stack) -> Stack:
-    return replace(stack, pixels=stack.pixels[..., :1], colour=False)
+    codes = None if stack.codes is None else stack.codes[..., :1]
+    return replace(stack, pixels=stack.pixels[..., :1], colour=False, codes=codes)
 
 
 def is_colour(stack: Stack, noise: NoiseModel | None = None) -> bool:

@@ -191,3 +191,8 @@ def test_hot_pixels_stay_and_do_not_spread(rng, gray, noisy):
     result = imgpca.denoise(np.where(hot, 60_000, noisy))
     assert_allclose(result[hot], 60_000, rtol=0.01)
     assert psnr(gray[~hot], result[~hot]) > 30.6
+
+
+def test_colours_with_codes_may_be_gray_once_they_are_despiked():
+    specks = 1.0 * np.random.default_rng(1).poisson(0.05, (2, 26, 2, 3))
+    assert not imgpca.denoise(specks, axes="ZYXC", despike=True).any()
