@@ -86,7 +86,8 @@ EXERCISES = (
     _use_one_pca,
     _measure,
 )
-AFTER_BLOCK_ENCODER = (_decode_blocks, _code_values)
+# The decoder is last: it shares subroutines with the encoder, whose process compiles it sooner.
+AFTER_BLOCK_ENCODER = (_code_values, _measure, _decode_blocks)
 
 
 class WarmCache(NamedTuple):
