@@ -19,6 +19,12 @@ settings.load_profile("seeded")
 SAMPLES = Path(__file__).parent.parent / "sample_images"
 
 
+def pytest_configure():
+    """Workers inherit these. An idle thread of BLAS would spin on a core that another needs."""
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+
 def sample(name):
     pixels = imgpca.read(SAMPLES / "clean" / name).pixels
     pixels.flags.writeable = False  # so that every test checks that inputs are left alone
