@@ -86,7 +86,7 @@ EXERCISES = (
     _use_one_pca,
     _measure,
 )
-# The decoder is last: it shares subroutines with the encoder, whose process compiles it sooner.
+# The decoder is last. The main process compiles it quickly, from the encoder's subroutines.
 AFTER_BLOCK_ENCODER = (_code_values, _measure, _decode_blocks)
 
 

@@ -89,7 +89,9 @@ def _solved_unless_idle(plan: Denoiser, stream: StreamedFit) -> Denoiser:
 
 
 def as_scan(source: Source, options: DenoiseOptions, partner: Source | None = None) -> Source:
-    """A series of MRI volumes, or its `partner`, with those as bands. Other inputs stay.
+    """A series of MRI volumes with the volumes as bands. Any other input stays as it is.
+
+    Given a `partner`, such as the source's reference or phase, it returns that, treated alike.
 
     Each voxel keeps its place in such a series, so a PCA across the volumes suits it best, as in
     dwidenoise. That holds for fMRI, and for diffusion without its b-values.

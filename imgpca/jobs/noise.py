@@ -32,7 +32,7 @@ class MeasuredNoise(NamedTuple):
 
 
 def estimate_noise(source: Source, options: EstimateOptions) -> MeasuredNoise:
-    """With the input in the axes that `denoise` takes it in."""
+    """`measure_noise`, with a series of MRI volumes as bands, as `denoise` takes it."""
     scan = as_scan(source, DenoiseOptions(input=options.input))
     return measure_noise(scan, options.noise_kind)
 

@@ -53,7 +53,7 @@ GROWTH_BINS = 6
 MAX_UNPREDICTED = 2  # times the high-frequency energy; a larger residual is signal
 MIN_CONFIRMED = 0.7  # of the sigma that a band shows alone
 AVERAGED = 0.75  # a share of the usual sigma; the mean of two MRI volumes has 0.71
-BRIGHT_SHARE = 0.9  # of the blocks, that are darker than those which count as bright
+BRIGHT_QUANTILE = 0.9  # of the blocks' means
 MAX_EXCESS = 1.5  # a band's sigma over the others', beyond which it must look like noise
 
 
@@ -69,12 +69,7 @@ def estimate_bands(pixels: Array, missing: Mask | None, known: Known) -> NoiseMo
     if known.kind == "rician":
         found = _at_one_level(found)
 
-    step = quantum(pixels)
-    are_counts = any(0 < model.sigma <= 2 * step and not grows(model) for model in found)
-    is_clipped = any(map(grows, found)) if len(found) > MAX_MODELLED_BANDS else False
-    clip = find_clip(pixels) if is_clipped or not are_counts else UNCLIPPED
-    if not (any(map(grows, found)) or _shows_clipping(pixels, missing, found, clip)):
-        clip = UNCLIPPED
+    clip = _clip_of(pixels, missing, found)
 
     models = dict(zip(free, found, strict=True))
     for band, sources, weights in derived:
@@ -84,17 +79,33 @@ def estimate_bands(pixels: Array, missing: Mask | None, known: Known) -> NoiseMo
     return _joined([models[band] for band in range(bands)], clip)
 
 
-def _shows_clipping(
-    pixels: Array, missing: Mask | None, models: list[NoiseModel], clip: tuple[float, float]
+def _clip_of(pixels: Array, missing: Mask | None, models: list[NoiseModel]) -> tuple[float, float]:
+    """The bounds at which the noise was clipped."""
+    any_grows = any(map(grows, models))
+    step = quantum(pixels)
+    are_counts = any(0 < model.sigma <= 2 * step and not grows(model) for model in models)
+    many_bands_grow = any_grows and len(models) > MAX_MODELLED_BANDS
+    if are_counts and not many_bands_grow:
+        return UNCLIPPED
+
+    low, high = find_clip(pixels)
+    has_only_a_floor = np.isfinite(low) and not np.isfinite(high)
+    if has_only_a_floor and not any_grows and _stays_near(low, pixels, missing, models):
+        return UNCLIPPED  # zeros may be true counts, unless the same noise shows well above them
+    return low, high
+
+
+def _stays_near(
+    floor: float, pixels: Array, missing: Mask | None, models: list[NoiseModel]
 ) -> bool:
-    """Zeros may be true counts, unless the same noise shows well above them."""
-    low, high = clip
+    """Whether in most bands even the bright blocks are within the noise's reach of the floor."""
     blocks = cut_small_blocks(pixels, missing, SAMPLED_BLOCKS)
-    if np.isfinite(high) or not blocks.size:
-        return True
-    heights = np.quantile(blocks.mean(axis=(2, 3), dtype=float), BRIGHT_SHARE, axis=1) - low
-    sigmas = np.array([model.sigma for model in models])
-    return bool(np.median(heights - CLEAR_OF_BOUND * sigmas) > 0)
+    if not blocks.size:
+        return False
+    means = blocks.mean(axis=(2, 3), dtype=float)
+    heights = np.quantile(means, BRIGHT_QUANTILE, axis=1) - floor
+    reaches = CLEAR_OF_BOUND * np.array([model.sigma for model in models])
+    return bool(np.median(heights - reaches) <= 0)
 
 
 def _model_each(pixels: Array, missing: Mask | None, known: Known) -> list[NoiseModel]:
@@ -105,14 +116,15 @@ def _model_each(pixels: Array, missing: Mask | None, known: Known) -> list[Noise
 
     residuals = Residuals.of(pixels, missing, NoiseModel.white(1))
     share_a_signal = residuals is not None and residuals.share_a_signal
-    if not share_a_signal:
-        models = _models_of_unrelated(pixels, missing, spectra, residuals, known)
-        return _without_own_detail(models, pixels, missing, spectra)
-
-    if bands <= MAX_MODELLED_BANDS and known.kind != "rician":
+    if bands <= MAX_MODELLED_BANDS and not (share_a_signal and known.kind == "rician"):
         models = _models_of_few(pixels, missing, spectra, residuals, known)
     else:
         models = _models_of_many(pixels, missing, spectra, residuals, known)
+
+    if not share_a_signal:
+        models = _without_own_scenes(models, pixels, missing, known)
+        return _without_own_detail(models, pixels, missing, spectra)
+
     noise = _joined(models, UNCLIPPED)
     if grows(noise) and not (known.kind or weigh_law(noise, pixels, missing).suffices):
         models = _models_of_many(pixels, missing, spectra, residuals, known, may_grow=False)
@@ -145,24 +157,23 @@ def _model_as_image(pixels: Array, missing: Mask | None, band: int, known: Known
     return estimate_model(pixels[own], None if missing is None else missing[own], known)
 
 
-def _models_of_unrelated(
-    pixels: Array, missing: Mask | None, spectra: Array, residuals: Residuals | None, known: Known
+def _without_own_scenes(
+    models: list[NoiseModel], pixels: Array, missing: Mask | None, known: Known
 ) -> list[NoiseModel]:
-    """For bands that tell little of each other: all noise, or each with a scene of its own.
+    """Bands that tell little of each other are mostly noise, or each has a scene of its own.
 
-    If most show detail even in their flattest blocks, those are judged as any single image is.
+    Scenes show as detail in the flattest blocks. If most bands have that, each of those keeps no
+    more noise than it shows as a single image.
     """
-    if pixels.shape[3] <= MAX_MODELLED_BANDS:
-        models = _models_of_few(pixels, missing, spectra, residuals, known)
-    else:
-        models = _models_of_many(pixels, missing, spectra, residuals, known)
     _, _, textures = _fine_variances(pixels, missing)
     if np.median(textures) <= NOISE_ONLY:
         return models
+    bounded = list(models)
     for band in np.flatnonzero(textures > NOISE_ONLY).tolist():
         alone = _model_as_image(pixels, missing, band, known)
-        models[band] = min(models[band], alone, key=lambda model: model.sigma)
-    return models
+        if alone.sigma < models[band].sigma:
+            bounded[band] = alone
+    return bounded
 
 
 def _models_of_few(

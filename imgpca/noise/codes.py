@@ -134,10 +134,12 @@ def _are_peaks(values: Array, counts: Array) -> Mask:
         return np.zeros(len(values), bool)
     below = counts[0] if _starts_at_a_floor(values, counts) else 0
     padded = np.pad(counts, PEAK_REACH, constant_values=(below, 0))
-    is_peak: Mask = counts >= PEAK_FACTOR  # rarer values cannot be, and are most of all floats
-    around = sliding_window_view(padded, 2 * PEAK_REACH + 1)[is_peak]
+    # A rarer value cannot be a peak. Leaving those out spares sorting for nearly all floats.
+    candidates = np.flatnonzero(counts >= PEAK_FACTOR)
+    around = sliding_window_view(padded, 2 * PEAK_REACH + 1)[candidates]
     usual = np.sort(around, axis=1)[:, -1 - MAX_ADJACENT_CODES]
-    is_peak[is_peak] = counts[is_peak] >= PEAK_FACTOR * usual
+    is_peak = np.zeros(len(values), bool)
+    is_peak[candidates] = counts[candidates] >= PEAK_FACTOR * usual
     return is_peak
 
 

@@ -83,7 +83,8 @@ def _noise_variances(matrices: Floats) -> Floats:
     short, long = sorted(matrices.shape[1:])
     wide = matrices if matrices.shape[1] == short else matrices.swapaxes(1, 2)
     energies = np.linalg.eigvalsh(wide @ wide.swapaxes(1, 2))[:, ::-1]
-    energies = energies.clip(0)  # without noise, rounding leaves some below, which no edge holds
+    # Without noise, rounding makes some negative. Then no rank would pass, and 0 would be taken.
+    energies = energies.clip(0)
     rows = long - np.arange(short)
     columns = short - np.arange(short)
     variances = np.cumsum(energies[:, ::-1], axis=1)[:, ::-1] / (rows * columns)

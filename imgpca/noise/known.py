@@ -25,13 +25,13 @@ class Known:
 
     @classmethod
     def of(cls, source: Source, kind: str | None = None) -> Self:
+        spec = source.spec
         metadata = source.metadata
         coding = metadata.jpeg_coding
         jpeg_step = float(np.mean(coding.tables[0])) if coding and coding.tables else 0.0
-        sensor = sensor_of(metadata, source.spec.nyxc[3])
+        sensor = sensor_of(metadata, spec.nyxc[3])
         odds = math.inf if kind else 0.0
         hints = Hints(iso_of(metadata), jpeg_step)
-        spec = source.spec
         is_scan = spec.axes.startswith("XYZ")
         return cls(kind, sensor, hints, spec.nyxc[:3], spec.slices, odds, is_scan)
 
